@@ -1,0 +1,43 @@
+"""The vocabulary that every other package shares: plain data, with no I/O and no provider in it."""
+
+from replay.calls.http import Chunk, Headers, HttpReply, HttpRequest, WireFailure, header
+from replay.calls.model import (
+    Ending,
+    Message,
+    ModelReply,
+    ModelRequest,
+    Refusal,
+    ToolResult,
+    ToolSpec,
+    ToolUse,
+)
+from replay.calls.site import HTTP, MODEL, Origin, Site
+from replay.calls.tools import Effect, Hangs, Outcome, Raised, Returned, ToolInfo, Yielded
+
+__all__ = [
+    "HTTP",
+    "MODEL",
+    "Chunk",
+    "Effect",
+    "Ending",
+    "Hangs",
+    "Headers",
+    "HttpReply",
+    "HttpRequest",
+    "Message",
+    "ModelReply",
+    "ModelRequest",
+    "Origin",
+    "Outcome",
+    "Raised",
+    "Refusal",
+    "Returned",
+    "Site",
+    "ToolInfo",
+    "ToolResult",
+    "ToolSpec",
+    "ToolUse",
+    "WireFailure",
+    "Yielded",
+    "header",
+]

@@ -1,0 +1,59 @@
+"""A listed tool, and the ways in which a call of one can end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Effect = Literal["read", "write", "dangerous", "local"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolInfo:
+    """What the user declared and the signature says. It knows nothing of how the tool is intercepted."""
+
+    name: str
+    """The model's name for it. For a dispatcher, the function's own."""
+    kind: Literal["tool", "approval"] = "tool"
+    effect: Effect | None = None
+    raises: tuple[type[BaseException], ...] | None = None
+    """None: not declared, so anything."""
+    timeout_s: float | None = None
+    returns: Any = Any
+    """The return annotation, resolved. `Any` if there is none."""
+    generator: bool = False
+    dispatcher: bool = False
+    """It stands for many of the model's tools, and each call is named from its arguments."""
+    by_name: bool = False
+    """Accepted by its name alone: there is no function to intercept, so it takes no fault."""
+    defaults: dict[str, Any] = field(default_factory=dict, compare=False)
+    source: Any = field(default=None, compare=False, repr=False)
+    """The user's function, for the lint and for pointing at its line."""
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    error: BaseException
+
+
+@dataclass(frozen=True, slots=True)
+class Yielded:
+    """A generator's items, then its end."""
+
+    items: tuple[Any, ...]
+    error: BaseException | None = None
+    value: Any = None
+    closed_early: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Hangs:
+    """It never returns: injected, or recorded from a call that the agent gave up on."""
+
+
+Outcome = Returned | Raised | Yielded | Hangs

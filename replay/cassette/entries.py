@@ -1,0 +1,103 @@
+"""What a cassette holds, in memory. Everything here is already redacted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from replay.calls import Headers, HttpReply, Site
+
+Value = Any
+"""Plain data from `replay.cassette.values.encode`. Equal values encode to equal data."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRequest:
+    method: str
+    url: str
+    headers: Headers = ()
+    body: bytes = b""
+    """Empty when the body is JSON."""
+    load_json: Callable[[], Any] | None = field(default=None, compare=False, repr=False)
+    """Builds a JSON body on demand, from parts shared with other requests: never change the result.
+
+    Holding every request's history as a list of its own would make memory grow quadratically.
+    """
+    digest: bytes = b""
+    """`body_digest` of the bytes that were sent; empty if they are unknown or held a secret."""
+    length: int = 0
+    """Items in the JSON body's top-level `messages` or `input` list, known without building it."""
+    size_bytes: int = 0
+    """Of the body as it was sent."""
+
+
+@dataclass(frozen=True, slots=True)
+class HttpEntry:
+    """One attempt at a model call or another HTTP call."""
+
+    site: Site | None
+    """None in another recorder's cassette."""
+    request: StoredRequest
+    reply: HttpReply
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEntry:
+    """One attempt at a tool call or an approval."""
+
+    site: Site
+    kind: Literal["tool", "approval"]
+    arguments: Value
+    outcome: Value
+    """From `replay.cassette.values.encode_outcome`."""
+    duration_s: float = 0.0
+    use_id: str = ""
+    """The id under which the model asked for it, if it did."""
+    effect: str | None = None
+    fault: str = ""
+    """In a branch: the fault that gave this outcome, as text."""
+
+
+@dataclass(frozen=True, slots=True)
+class AideEntry:
+    """A ruling of the judge or a message of the simulated user, keyed by meaning and not by our prompt."""
+
+    role: Literal["judge", "user"]
+    key: str
+    answer: dict[str, Any]
+    """Plain JSON."""
+    model: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+Entry = HttpEntry | ToolEntry | AideEntry
+
+Readings = dict[str, list[Any]]
+"""What the agent's code read from the clock and from entropy. Plain data, owned by `replay.world`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """What happened live after these faults. Calls that the clean run answered are not repeated."""
+
+    faults: tuple[str, ...]
+    entries: tuple[Entry, ...]
+    readings: Readings = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Cassette:
+    entries: tuple[Entry, ...] = ()
+    """The clean run."""
+    branches: tuple[Branch, ...] = ()
+    readings: Readings = field(default_factory=dict)
+    recorded_at_s: float = 0.0
+    """Unix time. 0 if it is unknown."""
+    source: str = ""
+    """What it was recorded from, in words."""
+    scenario: str = ""
+    """The name of the scenario that recorded it, if one did."""
+    layout: str = "replay"
+    """Any other value names another recorder's layout, which is opened read-only."""

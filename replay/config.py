@@ -1,0 +1,156 @@
+"""Modes, limits, and the settings in `[tool.replay]`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tomllib
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from replay.errors import UsageError, did_you_mean
+
+Mode = Literal["replay", "record", "extend"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+
+command_line_mode: list[str] = []
+"""A stack: the last item is the `--replay-mode` of the pytest session that is running."""
+
+
+def resolve_mode(given: str | None) -> Mode:
+    """The argument, else `--replay-mode`, else `REPLAY_MODE`, else `replay`."""
+    where, name = "mode", given
+    if name is None and command_line_mode:
+        where, name = "--replay-mode", command_line_mode[-1]
+    if name is None:
+        where, name = "REPLAY_MODE", os.environ.get("REPLAY_MODE", "").strip() or "replay"
+    for mode in MODES:
+        if name == mode:
+            return mode
+    raise UsageError(f"{where} is {name!r}; use {', '.join(MODES)}.{did_you_mean(str(name), MODES)}")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    """Where a run is stopped. Calls count beyond the recording's own."""
+
+    model_calls: int = 100
+    tool_calls: int = 300
+    request_tokens: int | None = None
+    """None: 100,000, or 3 times the recording's largest request if that is more."""
+    total_tokens: int | None = None
+    """None: 2,000,000, or 3 times the recording's total if that is more."""
+    virtual_s: float = 3600.0
+    """Virtual time with no new site."""
+    real_s: float = 30.0
+    """Real time with no call, after which a faulted run is given up as inconclusive."""
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if value is None and item.default is None:
+                continue
+            if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+                raise UsageError(f"The limit {item.name} is {value!r}; give a number that is 0 or more.")
+
+    def updated(self, values: Limits | Mapping[str, Any] | None) -> Limits:
+        if values is None or isinstance(values, Limits):
+            return values or self
+        names = [item.name for item in fields(self)]
+        if not isinstance(values, Mapping):
+            raise UsageError(f"limits is {values!r}; give a dict with some of: {', '.join(names)}.")
+        for name in values:
+            if name not in names:
+                raise UsageError(
+                    f"There is no limit {name!r}.{did_you_mean(str(name), names)} Limits: {', '.join(names)}."
+                )
+        return Limits(**{name: values.get(name, getattr(self, name)) for name in names})
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Settings:
+    """`[tool.replay]` of the nearest `pyproject.toml`."""
+
+    root: Path
+    cassettes: str = "cassettes"
+    findings: str = ".replay/findings"
+    examples: int = 200
+    seed: int = 0
+    ignore: tuple[str, ...] = ()
+    redact: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    lint_disable: tuple[str, ...] = ()
+    judge_model: str = "claude-sonnet-4-6"
+    user_model: str = "claude-sonnet-4-6"
+    limits: Limits = field(default_factory=Limits)
+
+    def cassette_for(self, name: str) -> Path:
+        return self.root / self.cassettes / f"{file_stem(name)}.cassette"
+
+
+def load_settings(start: Path | None = None) -> Settings:
+    """From the nearest `pyproject.toml` at or above `start`; with none, paths start at the working directory."""
+    here = Path.cwd()
+    folder = here / start if start else here
+    for root in (folder, *folder.parents):
+        file = root / "pyproject.toml"
+        try:
+            stat = file.stat()
+        except OSError:
+            continue
+        return _read_settings(file, stat.st_mtime_ns, stat.st_size)
+    return Settings(root=here)
+
+
+@lru_cache(maxsize=32)
+def _read_settings(file: Path, _mtime_ns: int, _size: int) -> Settings:
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {}).get("replay", {})
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file} can't be read as TOML: {error}. Correct it and run again.") from None
+    defaults = Settings(root=file.parent)
+    names = [item.name for item in fields(Settings) if item.name != "root"]
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in names:
+            raise UsageError(
+                f"{file}: [tool.replay] has no setting {key!r}.{did_you_mean(name, names)} "
+                f"Settings: {', '.join(names)}."
+            )
+        try:
+            values[name] = _checked(name, value, getattr(defaults, name))
+        except UsageError as error:
+            raise UsageError(f"{file}: [tool.replay]: {error}") from None
+    return Settings(root=file.parent, **values)
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    if isinstance(default, Limits):
+        return default.updated(value)
+    if isinstance(default, tuple):
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return tuple(value)
+        raise UsageError(f'{name} is {value!r}; write a list of strings, such as {name} = ["a", "b"].')
+    if type(value) is not type(default) or (isinstance(value, int) and value < 0):
+        raise UsageError(f"{name} is {value!r}; write a value like {default!r}.")
+    return value
+
+
+_STEM_BYTES = 80
+_WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+
+
+def file_stem(name: str) -> str:
+    """A short file name that is legal everywhere. Names that differ never share one."""
+    name = unicodedata.normalize("NFC", name)
+    plain = re.sub(r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]+', "_", name).strip(". ")
+    short = plain.encode()[:_STEM_BYTES].decode(errors="ignore")
+    if short == name and name and not _WINDOWS_DEVICE.match(name):
+        return name
+    return f"{short.replace('.', '_')}-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:10]}"

@@ -1,0 +1,195 @@
+"""What a trace is made of. `replay.run` is the only writer.
+
+Bodies and values are read on first use, so that a run which nobody inspects pays nothing for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from replay.calls import (
+    Effect,
+    Hangs,
+    ModelReply,
+    ModelRequest,
+    Origin,
+    Outcome,
+    Raised,
+    Refusal,
+    Returned,
+    ToolUse,
+    Yielded,
+)
+from replay.calls import Site as Site
+
+
+@dataclass(eq=False, kw_only=True)
+class Call:
+    """One attempt at a call."""
+
+    address: Site
+    origin: Origin
+    attempt: int = 1
+    fault: str | None = None
+    """The injected fault, in its text form."""
+    fault_name: str | None = None
+    started_s: float = 0.0
+    """Since the run began."""
+    duration_s: float = 0.0
+
+    @property
+    def site(self) -> str:
+        return str(self.address)
+
+
+@dataclass(eq=False, kw_only=True)
+class HttpCall(Call):
+    method: str
+    url: str
+    status: int | None = None
+    """None if no header arrived."""
+    failure: str | None = None
+    """A `WireFailure`'s kind."""
+    retry_after_s: float | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class ModelCall(HttpCall):
+    read_request: Callable[[], ModelRequest] = field(repr=False)
+    read_reply: Callable[[], ModelReply] = field(repr=False)
+    read_refusal: Callable[[], Refusal | None] = field(repr=False)
+    estimated_tokens: int = 0
+    """The request's size, where the reply does not tell it."""
+
+    @property
+    def request(self) -> ModelRequest:
+        """Built anew each time, at a cost that grows with the history."""
+        return self.read_request()
+
+    @cached_property
+    def reply(self) -> ModelReply:
+        return self.read_reply()
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Why the real API would refuse the request, if it would."""
+        return self.read_refusal()
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.reply.stop_reason
+
+    @property
+    def text(self) -> str:
+        return self.reply.text
+
+    @property
+    def tool_calls(self) -> list[ToolUse]:
+        return list(self.reply.tool_uses)
+
+    @property
+    def input_tokens(self) -> int:
+        return self.reply.input_tokens
+
+    @property
+    def output_tokens(self) -> int:
+        return self.reply.output_tokens
+
+    @property
+    def context_tokens(self) -> int:
+        """The whole request, cached or not."""
+        return self.reply.input_tokens + self.reply.cached_tokens or self.estimated_tokens
+
+
+@dataclass(eq=False, kw_only=True)
+class ToolCall(Call):
+    """A call of a tool or of an approval."""
+
+    kind: Literal["tool", "approval"] = "tool"
+    read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
+    read_outcome: Callable[[], Outcome] = field(repr=False)
+    effect: Effect | None = None
+    took_effect: bool = True
+    """False if a fault kept it from happening. After `lost_reply` it did happen."""
+    use: ToolUse | None = None
+    """The model's request that this call answers."""
+    asked_by: ModelCall | None = field(default=None, repr=False)
+    listed: bool = True
+    """False if it is known only from the model's traffic."""
+    made_up: bool = False
+    """Its value was made from the annotation, because the tool was never recorded."""
+
+    @property
+    def name(self) -> str:
+        return self.address.name
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        return self.read_parameters()
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.read_outcome()
+
+    @property
+    def output(self) -> Any:
+        outcome = self.outcome
+        if isinstance(outcome, Yielded):
+            return list(outcome.items)
+        return outcome.value if isinstance(outcome, Returned) else None
+
+    @property
+    def error(self) -> BaseException | None:
+        outcome = self.outcome
+        return outcome.error if isinstance(outcome, Raised | Yielded) else None
+
+    @property
+    def hung(self) -> bool:
+        return isinstance(self.outcome, Hangs)
+
+
+@dataclass(eq=False, kw_only=True)
+class Turn:
+    """A scenario hands the agent one input. The calls that follow, up to the next turn, are its work."""
+
+    input: Any
+    origin: Origin = "recorded"
+    started_s: float = 0.0
+    finished: bool = False
+    """The agent returned."""
+    answer: str | None = None
+    """None if it has not returned, or no text can be had from its result."""
+    error: BaseException | None = None
+    """What the agent raised."""
+    allowed: bool = False
+    """`error` is one that the scenario says the agent may raise."""
+
+
+Event = ModelCall | HttpCall | ToolCall | Turn
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+    """`module.qualified_name`: with no path and no line, so that it can be part of a finding's id."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} in {self.function.rpartition('.')[2]}"
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Why the harness ended the run."""
+
+    reason: Literal["calls", "tokens", "hang", "watchdog", "unanswerable"]
+    """The last two say nothing about the agent: they make checks inconclusive."""
+    message: str
+    waiting_on: Literal["model", "tool", "other"] = "other"
+    place: Place | None = None
