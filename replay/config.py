@@ -85,8 +85,8 @@ class Settings:
     redact: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     lint_disable: tuple[str, ...] = ()
-    judge_model: str = "claude-sonnet-4-6"
-    user_model: str = "claude-sonnet-4-6"
+    judge_model: str = "claude-sonnet-5-6"
+    user_model: str = "claude-sonnet-5-6"
     limits: Limits = field(default_factory=Limits)
 
     def cassette_for(self, name: str) -> Path:
@@ -94,7 +94,7 @@ class Settings:
 
 
 def load_settings(start: Path | None = None) -> Settings:
-    """From the nearest `pyproject.toml` at or above `start`; with none, paths start at the working directory."""
+    """From the nearest `pyproject.toml` at or above `start`; with none, the root is the working folder."""
     here = Path.cwd()
     folder = here / start if start else here
     for root in (folder, *folder.parents):
