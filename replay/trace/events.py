@@ -103,6 +103,14 @@ class ModelCall(HttpCall):
         """The whole request, cached or not."""
         return self.reply.input_tokens + self.reply.cached_tokens or self.estimated_tokens
 
+    @property
+    def made_up(self) -> bool:
+        """The harness chose what it says. A fault on the wire only withholds what the model said."""
+        if self.origin == "injected":
+            on_stream = (self.fault_name or "").startswith("stream_")
+            return not on_stream and self.reply.ending != "error"
+        return self.origin == "simulated"
+
 
 @dataclass(eq=False, kw_only=True)
 class ToolCall(Call):
@@ -121,6 +129,8 @@ class ToolCall(Call):
     """False if it is known only from the model's traffic."""
     made_up: bool = False
     """Its value was made from the annotation, because the tool was never recorded."""
+    result_seen: bool = True
+    """False if it is not listed and no later request holds its result, so `output` is unknown."""
 
     @property
     def name(self) -> str:
