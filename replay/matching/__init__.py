@@ -1,0 +1,1 @@
+"""Which recorded call answers a call, and if none does, how the nearest one differs."""

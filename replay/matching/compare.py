@@ -1,0 +1,95 @@
+"""Where two requests, or two sets of arguments, differ in meaning."""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple
+
+import orjson
+
+from replay.matching.ignore import Ignore, Path
+from replay.matching.volatile import Volatile
+
+ABSENT: Final = object()
+
+_LITERAL_CHARS = 100_000
+
+
+class Difference(NamedTuple):
+    path: Path
+    recorded: Any
+    live: Any
+
+
+def identical(recorded: Any, live: Any) -> bool:
+    """Equal, and not only because Python takes True for 1."""
+    if recorded != live:
+        return False
+    try:
+        return orjson.dumps(recorded, option=orjson.OPT_SORT_KEYS) == orjson.dumps(
+            live, option=orjson.OPT_SORT_KEYS
+        )
+    except TypeError:
+        return json.dumps(recorded, sort_keys=True) == json.dumps(live, sort_keys=True)
+
+
+def literal(text: str) -> Any:
+    """The value that JSON or a Python literal spells, else `ABSENT`."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        if len(text) > _LITERAL_CHARS or not text.startswith(("{", "[", "(", "True", "False", "None")):
+            return ABSENT
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return ABSENT
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    ignore: Ignore
+    volatile: Volatile
+    respelled: bool = False
+    """Tool results were read back from text, so the agent may spell the same data another way."""
+
+    def same(self, recorded: Any, live: Any, path: Path = ()) -> bool:
+        return next(self.differences(recorded, live, path), None) is None
+
+    def differences(self, recorded: Any, live: Any, path: Path = ()) -> Iterator[Difference]:
+        if identical(recorded, live) or (self.ignore.paths and self.ignore.covers(path)):
+            return
+        if isinstance(recorded, dict) and isinstance(live, dict):
+            for key in {**recorded, **live}:
+                yield from self.differences(recorded.get(key, ABSENT), live.get(key, ABSENT), (*path, key))
+        elif isinstance(recorded, list) and isinstance(live, list):
+            for index in range(max(len(recorded), len(live))):
+                pair = (items[index] if index < len(items) else ABSENT for items in (recorded, live))
+                yield from self.differences(next(pair), next(pair), (*path, index))
+        elif isinstance(live, dict) and recorded is ABSENT and self._all_ignored(live, path):
+            return
+        elif isinstance(recorded, dict) and live is ABSENT and self._all_ignored(recorded, path):
+            return
+        elif not self._same_leaf(recorded, live):
+            yield Difference(path, recorded, live)
+
+    def _all_ignored(self, value: dict[str, Any], path: Path) -> bool:
+        return bool(value) and all(self.ignore.covers((*path, key)) for key in value)
+
+    def _same_leaf(self, recorded: Any, live: Any) -> bool:
+        if type(recorded) in (int, float) and type(live) in (int, float):
+            return bool(recorded == live) or self._same_text(repr(recorded), repr(live))
+        if not (isinstance(recorded, str) and isinstance(live, str)):
+            return False
+        if self._same_text(recorded, live):
+            return True
+        if not self.respelled or len(live) > 8 * len(recorded) + 8:
+            return False
+        then, now = literal(recorded), literal(live)
+        return bool(then == live or now == recorded or (then is not ABSENT and then == now))
+
+    def _same_text(self, recorded: str, live: str) -> bool:
+        return self.volatile.same(self.ignore.mask(recorded), self.ignore.mask(live))

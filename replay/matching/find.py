@@ -1,0 +1,145 @@
+"""Finds the recorded calls that a call matches: by its bytes if it can, else by its meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+from urllib.parse import urlsplit
+
+from replay.cassette.entries import Value
+from replay.cassette.requests import body_of
+from replay.matching.compare import Comparison, Difference, identical
+from replay.matching.probe import Probe, content_of, endpoint, fields_of, history_length
+from replay.matching.recording import RecordedHttp, RecordedTool, Recording
+from replay.matching.rounds import Round
+from replay.wire import Dialect
+
+_COUNTED_DIFFERENCES = 50
+_NEAR_CANDIDATES = 40
+
+
+def same_bytes(recording: Recording, probe: Probe) -> list[RecordedHttp]:
+    """A model is the same model at any base URL."""
+    request = probe.request
+    return [
+        item
+        for item in recording.by_digest.get(probe.digest, ())
+        if (
+            item.round.dialect is probe.dialect
+            if item.round
+            else item.entry.request.url == request.url and item.entry.request.method == request.method
+        )
+    ]
+
+
+def same_meaning(
+    recording: Recording, probe: Probe, round_: Round | None, comparison: Callable[[], Comparison]
+) -> list[RecordedHttp]:
+    """Those that are equal come first, then those that differ only in volatile parts."""
+    if round_ is None:
+        compare = comparison()
+        address = endpoint(compare.volatile.redact(probe.request.url))
+        found = [
+            item
+            for item in recording.http
+            if item.round is None
+            and item.entry.request.method == probe.request.method
+            and compare.same(endpoint(item.entry.request.url), address)
+            and next(http_differences(item, probe, None, compare), None) is None
+        ]
+        return sorted(found, key=lambda item: item.entry.request.url != probe.request.url)
+    dialect, body = round_.dialect, round_.body()
+    equal, similar = [], []
+    for item in recording.by_length.get((dialect.name, history_length(dialect, body)), ()):
+        recorded = item.round.body() if item.round else {}
+        if _equal(dialect, recorded, body):
+            equal.append(item)
+        elif _same_ending(dialect, recorded, body, comparison()) and comparison().same(
+            dialect.normalise(recorded), dialect.normalise(body)
+        ):
+            similar.append(item)
+    return equal + similar
+
+
+def _equal(dialect: Dialect, recorded: dict[str, Any], live: dict[str, Any]) -> bool:
+    """Types are checked only where earlier requests have not shown them: all but the older history."""
+    if recorded != live:
+        return False
+    history = live.get(dialect.history_key)
+    if not isinstance(history, list) or len(history) <= 2:
+        return identical(recorded, live)
+    key = dialect.history_key
+    return identical({**recorded, key: recorded[key][-2:]}, {**live, key: history[-2:]})
+
+
+def _same_ending(dialect: Dialect, recorded: dict[str, Any], live: dict[str, Any], by: Comparison) -> bool:
+    """A quick way to say no: after a fault, the history differs near its end, or in a reply's ids."""
+    then, now = recorded.get(dialect.history_key), live.get(dialect.history_key)
+    if not (isinstance(then, list) and isinstance(now, list) and len(then) == len(now)):
+        return True
+    for index in reversed(range(len(now))):
+        if then[index] != now[index]:
+            pair = dialect.normalise_item(then[index]), dialect.normalise_item(now[index])
+            if not by.same(*pair, (dialect.history_key, index)):
+                return False
+    return True
+
+
+def http_differences(
+    item: RecordedHttp, probe: Probe, round_: Round | None, by: Comparison
+) -> Iterator[Difference]:
+    if item.round and round_:
+        recorded = item.round.dialect.normalise(item.round.body())
+        yield from by.differences(recorded, round_.dialect.normalise(round_.body()))
+        return
+    stored, request = item.entry.request, probe.request
+    url = by.volatile.redact(request.url)
+    yield from by.differences(stored.method, request.method, ("method",))
+    yield from by.differences(endpoint(stored.url), endpoint(url), ("url",))
+    yield from by.differences(fields_of(urlsplit(stored.url).query), fields_of(urlsplit(url).query))
+    if stored.digest != probe.digest:
+        json = stored.load_json() if stored.load_json else None
+        recorded = content_of(stored.headers, b"" if json is not None else body_of(stored), json)
+        live = content_of(request.headers, request.body, probe.json)
+        yield from by.differences(recorded, live, () if isinstance(live, dict) else ("body",))
+
+
+def nearest_http(
+    candidates: list[RecordedHttp], probe: Probe, round_: Round | None, by: Comparison
+) -> tuple[RecordedHttp, list[Difference]] | None:
+    """Of equally near ones, the first."""
+    kin = [item for item in candidates if (item.round is None) == (round_ is None)]
+    if round_:
+        length = history_length(round_.dialect, round_.sent())
+        kin.sort(key=lambda item: abs(item.entry.request.length - length))
+    pairs = [
+        (item, list(islice(http_differences(item, probe, round_, by), _COUNTED_DIFFERENCES)))
+        for item in kin[:_NEAR_CANDIDATES]
+    ]
+    return min(pairs, key=lambda pair: len(pair[1]), default=None)
+
+
+def same_arguments(
+    candidates: list[RecordedTool], arguments: Value, comparison: Callable[[], Comparison]
+) -> list[RecordedTool]:
+    equal = [item for item in candidates if identical(item.arguments, arguments)]
+    return equal or [item for item in candidates if comparison().same(item.arguments, arguments)]
+
+
+def nearest_tool(
+    candidates: list[RecordedTool], arguments: Value, by: Comparison
+) -> tuple[RecordedTool, list[Difference]] | None:
+    pairs = [
+        (item, list(islice(by.differences(item.arguments, arguments), _COUNTED_DIFFERENCES)))
+        for item in candidates
+    ]
+    return min(pairs, key=lambda pair: (len(pair[1]), -_shared_words(pair[1])), default=None)
+
+
+def _shared_words(differences: list[Difference]) -> int:
+    """Breaks ties: "blue mood lamp" is nearer to "mood lamp" than to "desk"."""
+    return sum(
+        len(set(str(item.recorded)[:200].lower().split()) & set(str(item.live)[:200].lower().split()))
+        for item in differences
+    )

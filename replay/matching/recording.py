@@ -1,0 +1,210 @@
+"""A cassette, indexed. It is built once and shared by every run, so it holds no run's state."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from replay import wire
+from replay.calls import HTTP, MODEL, ModelReply, Refusal, Site, ToolResult
+from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
+from replay.cassette.requests import body_of
+from replay.cassette.values import encode
+from replay.matching.probe import history_length, host_of, is_loopback
+from replay.matching.rounds import Round, Rounds
+from replay.wire.tokens import Estimator
+
+PLUMBING = "mcp:"
+"""Calls with this prefix set a connection up. They are never faulted, used up or shown."""
+
+_CALIBRATION_SAMPLES = 12
+
+
+@dataclass(eq=False, slots=True)
+class RecordedHttp:
+    entry: HttpEntry
+    site: Site
+    branch: int | None
+    round: Round | None
+    """Set for a call to a model."""
+
+    def refusal(self) -> Refusal | None:
+        """A hosted API that took the request has the last word; a local server takes anything."""
+        if self.round is None or self.accepted_by_provider:
+            return None
+        return self.round.refusal
+
+    @property
+    def accepted_by_provider(self) -> bool:
+        return self.entry.reply.ok and not is_loopback(host_of(self.entry.request.url)[0])
+
+
+@dataclass(eq=False, slots=True)
+class RecordedTool:
+    site: Site
+    branch: int | None
+    arguments: Value
+    use_id: str
+    entry: ToolEntry | None = None
+    result: ToolResult | None = None
+    """In place of `entry`, for a tool that is known only from the model's traffic."""
+
+
+class Recording:
+    def __init__(self, cassette: Cassette) -> None:
+        self.cassette = cassette
+        self.http: list[RecordedHttp] = []
+        self.by_digest: dict[bytes, list[RecordedHttp]] = defaultdict(list)
+        self.tools: dict[str, list[RecordedTool]] = {}
+        self.aides: dict[tuple[str, str], AideEntry] = {}
+        self.branch_of = {branch.faults: index for index, branch in enumerate(cassette.branches)}
+        self._rounds = Rounds()
+        self._add(cassette.entries, None)
+        self.clean_http = tuple(self.http)
+        self.clean_tools = tuple(item for items in self.tools.values() for item in items)
+        for index, branch in enumerate(cassette.branches):
+            self._add(branch.entries, index)
+
+    def _add(self, entries: tuple[Entry, ...], branch: int | None) -> None:
+        counts: Counter[str] = Counter()
+        last: RecordedHttp | None = None
+        for entry in entries:
+            if isinstance(entry, AideEntry):
+                self.aides[entry.role, entry.key] = entry
+            elif isinstance(entry, ToolEntry):
+                tool = RecordedTool(entry.site, branch, entry.arguments, entry.use_id, entry)
+                self.tools.setdefault(entry.site.name, []).append(tool)
+            else:
+                round_ = self._round(entry)
+                site = entry.site
+                if site is None and last and _is_retry(last.entry, entry):
+                    site = last.site
+                elif site is None:
+                    name = MODEL if round_ else HTTP
+                    counts[name] += 1
+                    site = Site(name, counts[name])
+                last = RecordedHttp(entry, site, branch, round_)
+                self.http.append(last)
+                if entry.request.digest:
+                    self.by_digest[entry.request.digest].append(last)
+
+    def _round(self, entry: HttpEntry) -> Round | None:
+        dialect = wire.dialect_for(entry.request.method, entry.request.url)
+        if dialect is None or entry.request.load_json is None:
+            return None
+        round_ = self._rounds.begin(dialect, entry.request.load_json)
+        round_.wire = entry.reply
+        return round_
+
+    @cached_property
+    def by_length(self) -> dict[tuple[str, int], list[RecordedHttp]]:
+        """Model calls by their dialect and the length of their whole history."""
+        found = defaultdict(list)
+        for item in self.http:
+            if round_ := item.round:
+                length = item.entry.request.length
+                # Only a short request can be one that leaves its history on the server.
+                if length < 32:
+                    length = history_length(round_.dialect, round_.body())
+                found[round_.dialect.name, length].append(item)
+        return dict(found)
+
+    @cached_property
+    def answered(self) -> tuple[tuple[Site, Round], ...]:
+        """The clean run's model calls that got a usable reply: the last attempt at each site."""
+        rounds = {
+            item.site: item.round
+            for item in self.clean_http
+            if item.round and item.round.reply().ending != "error"
+        }
+        return tuple(rounds.items())
+
+    @cached_property
+    def script(self) -> tuple[ModelReply, ...]:
+        return tuple(round_.reply() for _, round_ in self.answered)
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        step = len(self.answered) // _CALIBRATION_SAMPLES + 1
+        samples = ((round_.body(), _input_tokens(round_.reply())) for _, round_ in self.answered[::step])
+        return Estimator([sample for sample in samples if sample[1]])
+
+    @cached_property
+    def request_tokens(self) -> tuple[int, ...]:
+        """The size of each request of the clean run, by its usage or by our estimate if that is more.
+
+        Faulted requests are estimated, so a limit must leave room for the estimate of the same request.
+        """
+        if not self.answered:
+            return (0,)
+        sizes = [_input_tokens(reply) for reply in self.script]
+        largest = max(self.clean_http, key=lambda item: item.entry.request.size_bytes if item.round else -1)
+        if largest.round and (estimate := self.estimator.request(largest.round.body())) > 2 * max(sizes):
+            return tuple(self.estimator.request(round_.body()) for _, round_ in self.answered)
+        return tuple(sizes) if any(sizes) else (estimate,)
+
+    @cached_property
+    def tolerated_rules(self) -> frozenset[str]:
+        """Rules that this provider was seen not to enforce."""
+        accepted = [item.round for item in self.clean_http if item.round and item.accepted_by_provider]
+        return frozenset(round_.refusal.rule for round_ in accepted[-3:] if round_.refusal)
+
+    @cached_property
+    def traffic_tools(self) -> dict[str, list[RecordedTool]]:
+        """Each tool call that the model asked for and was told the result of."""
+        found: dict[str, list[RecordedTool]] = {}
+        waiting: dict[str, RecordedTool] = {}
+        counts: Counter[str] = Counter()
+        for round_ in (item.round for item in self.clean_http if item.round):
+            for message in reversed(round_.request().messages if waiting else ()):
+                for result in message.tool_results:
+                    if tool := waiting.pop(result.id, None):
+                        tool.result = result
+                        found.setdefault(tool.site.name, []).append(tool)
+            for use in round_.reply().tool_uses:
+                counts[use.name] += 1
+                arguments = encode(use.parameters, where=use.name)
+                waiting[use.id] = RecordedTool(Site(use.name, counts[use.name]), None, arguments, use.id)
+        return {name: sorted(items, key=lambda item: item.site) for name, items in found.items()}
+
+    def calls_of(self, name: str) -> list[RecordedTool]:
+        return self.tools.get(name) or self.traffic_tools.get(name, [])
+
+    @cached_property
+    def sites_by_use(self) -> dict[tuple[str, str], list[Site]]:
+        found = defaultdict(list)
+        for item in self.clean_tools:
+            found[item.site.name, item.use_id].append(item.site)
+        return dict(found)
+
+    @cached_property
+    def _data(self) -> str:
+        given: list[Any] = [(reply.text, reply.tool_uses) for reply in self.script]
+        given += [item.entry.outcome for item in self.clean_tools if item.entry]
+        given += [item.entry.reply.body for item in self.clean_http if item.round is None]
+        if not self.tools:
+            given += [item.result for items in self.traffic_tools.values() for item in items]
+        return repr(given)
+
+    def is_data(self, text: str) -> bool:
+        """It came from a tool or a service, or from the model unprompted: the agent did not make it up."""
+        return text in self._data and text not in self._first_request
+
+    @cached_property
+    def _first_request(self) -> str:
+        first = next((item for item in self.clean_http if item.round), None)
+        return body_of(first.entry.request).decode(errors="replace") if first else ""
+
+
+def _input_tokens(reply: ModelReply) -> int:
+    return reply.input_tokens + reply.cached_tokens
+
+
+def _is_retry(before: HttpEntry, entry: HttpEntry) -> bool:
+    return (
+        not before.reply.ok
+        and before.request.url == entry.request.url
+        and body_of(before.request) == body_of(entry.request)
+    )

@@ -1,0 +1,94 @@
+"""Text that differs from its recording only where it can't be the same: secrets, uuids, the time.
+
+The world replays what the agent's code reads during a run. This covers the rest: values read at
+import, another recorder's cassettes, and a clock that a fault has moved.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from replay.cassette.redaction import PLACEHOLDER
+
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?"
+_ZONE = r"(?:Z|[+-]\d\d:?\d\d)?"
+_SHAPES = {
+    "uuid": r"(?i:[0-9a-f]{8}-[0-9a-f]{4}-[147][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
+    r"|[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15})",
+    "stamp": rf"\d{{4}}[-/.]\d\d[-/.]\d\d(?:[T ]{_TIME}{_ZONE})?|\d{{8}}[T_-]?\d{{6}}",
+    "epoch": r"[12]\d{9}(?:\.\d+|\d{3}|\d{9})?",
+    "time": _TIME,
+}
+_TOKEN = re.compile(
+    rf"(?P<secret>{PLACEHOLDER.pattern})|(?<![0-9A-Fa-f])(?:"
+    + "|".join(f"(?P<{kind}>{shape})" for kind, shape in _SHAPES.items())
+    + r")(?![0-9])"
+)
+_SHAPE = {kind: re.compile(shape) for kind, shape in _SHAPES.items()}
+_UNKNOWN_SECRET = re.compile(r"[^\s\"']*")
+_DAY_S = 86_400
+
+
+@dataclass(frozen=True)
+class Volatile:
+    recorded_at_s: float
+    now_s: float
+    """The real time: what a value read outside the run holds."""
+    clock_shifted: bool
+    is_data: Callable[[str], bool]
+    """True for text that the model or a tool gave, which the agent has no reason to change."""
+    redact: Callable[[str], str]
+
+    def same(self, recorded: str, live: str) -> bool:
+        if PLACEHOLDER.search(recorded):
+            live = self.redact(live)
+        at = done = 0
+        for token in _TOKEN.finditer(recorded):
+            if not live.startswith(recorded[done : token.start()], at):
+                return False
+            at += token.start() - done
+            done = token.end()
+            end = self._end_of(token, live, at, recorded[done : done + 1])
+            if end is None:
+                return False
+            at = end
+        return len(live) - at == len(recorded) - done and live.startswith(recorded[done:], at)
+
+    def _end_of(self, token: re.Match[str], live: str, at: int, follows: str) -> int | None:
+        """Where the live text's counterpart of a recorded token ends, if it has one."""
+        kind = "secret" if token["secret"] else token.lastgroup or ""
+        if kind == "secret":
+            # Whatever stands there will do: CI often holds a dummy that doesn't look like a secret.
+            if found := PLACEHOLDER.match(live, at):
+                return found.end()
+            word = found[0] if (found := _UNKNOWN_SECRET.match(live, at)) else ""
+            return at + (word.rindex(follows) if follows and follows in word else len(word))
+        found = _SHAPE[kind].match(live, at)
+        if found is None:
+            return None
+        return found.end() if found[0] == token[0] or self._may_vary(kind, token[0], found[0]) else None
+
+    def _may_vary(self, kind: str, recorded: str, live: str) -> bool:
+        if self.is_data(recorded) or self.is_data(live):
+            return False
+        if kind == "uuid":
+            return True
+        if kind == "time":
+            return self.clock_shifted
+        if kind == "epoch":
+            then, now = (float(text[:10]) for text in (recorded, live))
+            return abs(then - self.recorded_at_s) < _DAY_S and (
+                self.clock_shifted or abs(now - self.now_s) < _DAY_S
+            )
+        then_day, now_day = (re.sub(r"\D", "", text)[:8] for text in (recorded, live))
+        return then_day in self._days[0] and (self.clock_shifted or now_day in self._days[1])
+
+    @cached_property
+    def _days(self) -> list[set[str]]:
+        """The dates that the recording's time, and this moment, have in some time zone."""
+        moments = (datetime.fromtimestamp(at_s, UTC) for at_s in (self.recorded_at_s, self.now_s))
+        return [{f"{moment + timedelta(hours=h):%Y%m%d}" for h in (-12, 0, 14)} for moment in moments]
