@@ -1,0 +1,7 @@
+"""Providers' dialects: their bytes to and from the vocabulary of `replay.calls`. No I/O and no SDK."""
+
+from replay.wire.counting import is_provider_endpoint, side_reply
+from replay.wire.dialect import Dialect
+from replay.wire.routes import dialect_for
+
+__all__ = ["Dialect", "dialect_for", "is_provider_endpoint", "side_reply"]

@@ -1,0 +1,112 @@
+"""Anthropic's Messages API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from replay.calls import HttpReply, ModelReply, ModelRequest, Refusal
+from replay.wire import sse
+from replay.wire.dialect import Dialect, Earlier, EventRole, Fresh, nothing_earlier
+from replay.wire.messages import reading, requests, rules, writing
+from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind
+
+_MOST_BYTES = 32 * 1024 * 1024
+_THREAD_RULES = ("thread_not_found", "thread_already_continued")
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    409: "conflict_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+class Messages(Dialect):
+    name = "anthropic"
+    history_key = "messages"
+    overloaded_status = 529
+    endings = frozenset(writing.STOP_REASONS)
+
+    def read_request(self, body: Json) -> ModelRequest:
+        return requests.read(body)
+
+    def continues(self, body: Json) -> str | None:
+        return as_text(as_dict(body.get("thread")).get("previous_message_id")) or None
+
+    def expand(self, body: Json, earlier_body: Json, earlier_reply: ModelReply) -> Json:
+        return requests.expand(body, earlier_body, writing.content(earlier_reply, str))
+
+    def normalise_settings(self, body: Json) -> Json:
+        return requests.normalise_settings(body)
+
+    def normalise_item(self, item: Any) -> Any:
+        return requests.normalise_message(item)
+
+    def refusal(
+        self, body: Json, earlier: Earlier = nothing_earlier, *, may_be_paused: bool = True
+    ) -> Refusal | None:
+        if self.continues(body):
+            return None  # Without its history, nothing is certain.
+        return next(rules.broken(body, earlier, may_be_paused), None)
+
+    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
+        if size_bytes > _MOST_BYTES:
+            return Refusal("request_too_large", "Request exceeds the maximum size", 413, malformed=False)
+        if tokens > limit_tokens:
+            message = f"prompt is too long: {tokens} tokens > {limit_tokens} maximum"
+            return Refusal("context_too_long", message, malformed=False)
+        return None
+
+    def lost_history(self, reply_id: str) -> Refusal:
+        message = f"No thread was found for `previous_message_id`: {reply_id}"
+        return Refusal("thread_not_found", message, 404, malformed=False)
+
+    def already_continued(self, reply_id: str) -> Refusal:
+        message = f"The response {reply_id} has already been continued."
+        return Refusal("thread_already_continued", message, malformed=False)
+
+    def write_refusal(self, refusal: Refusal) -> HttpReply:
+        body = self._error(refusal.status, refusal.message)
+        if refusal.status == 413:
+            body = {"error": body["error"]}  # It comes from a proxy before the API, which sends no more.
+        elif refusal.rule in _THREAD_RULES:
+            body["error"]["details"] = {"error_code": refusal.rule}
+        return json_reply(refusal.status, body)
+
+    def stream_error_event(self) -> bytes:
+        return sse.named(self._error(self.overloaded_status, "Overloaded"))
+
+    def ping_event(self) -> bytes:
+        return sse.named({"type": "ping"})
+
+    def _read_message(self, message: Json) -> ModelReply | None:
+        return reading.read_message(message)
+
+    def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
+        return reading.read_stream(events)
+
+    def _message(self, reply: ModelReply, body: Json, fresh: Fresh) -> Json:
+        return writing.message(reply, body, fresh)
+
+    def _events(self, message: Json, reply: ModelReply, body: Json) -> Iterable[bytes]:
+        return map(sse.named, writing.events(message, reply))
+
+    def _error(self, status: int, message: str) -> Json:
+        error_type = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return {
+            "type": "error",
+            "error": {"type": error_type, "message": message},
+            "request_id": "req_replay",
+        }
+
+    def _event_role(self, payload: Json) -> EventRole:
+        if kind(payload) in ("message_delta", "message_stop", "error"):
+            return "stop"
+        delta = as_dict(payload.get("delta"))
+        return "delta" if delta.get("text") or delta.get("partial_json") or delta.get("thinking") else "other"

@@ -1,0 +1,111 @@
+"""JSON from strangers: reading it without trusting its shape, and putting it into an HTTP reply."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from replay.calls import Chunk, Headers, HttpReply
+
+Json = dict[str, Any]
+
+_decode = json.JSONDecoder().decode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+
+
+def load_object(data: bytes | str) -> Json | None:
+    """None for anything but a whole JSON object. Not orjson, which rounds big integers."""
+    try:
+        value = _decode(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def dump_text(value: object) -> str:
+    return _encode(value)
+
+
+def dump(value: object) -> bytes:
+    # A lone surrogate comes out as its JSON escape.
+    return _encode(value).encode("utf-8", "backslashreplace")
+
+
+def as_dict(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return value if type(value) is int and value > 0 else 0
+
+
+def objects(value: object) -> list[Json]:
+    """The objects in a list, without whatever else it holds."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def kind(item: Json) -> str:
+    """An item's `type`, safe to hash."""
+    value = item.get("type")
+    return value if isinstance(value, str) else ""
+
+
+def without_defaults(item: Json, defaults: Json) -> Json:
+    """A copy without null fields, and without those that only spell out their default."""
+    return {
+        key: value
+        for key, value in item.items()
+        if value is not None and not (key in defaults and value == defaults[key])
+    }
+
+
+def plain_text(content: object) -> object:
+    """A list of one block that holds nothing but text, as that text. Anything else as it is."""
+    if isinstance(content, list) and len(content) == 1 and isinstance(block := content[0], dict):
+        if len(block) == 2 and kind(block).endswith("text") and isinstance(block.get("text"), str):
+            return block["text"]
+    return content
+
+
+def content_text(content: object, separator: str = "\n") -> str:
+    """The text of a string or of a list of blocks. Other values, which no API takes, as JSON."""
+    if isinstance(content, str):
+        return content
+    if content is None:
+        return ""
+    if is_blocks(content):
+        return separator.join([block["text"] for block in objects(content) if _is_text(block)])
+    try:
+        return dump_text(content)
+    except (ValueError, TypeError, RecursionError):
+        return ""
+
+
+def has_media(content: object) -> bool:
+    return is_blocks(content) and not all(_is_text(block) for block in objects(content))
+
+
+def is_blocks(content: object) -> bool:
+    return isinstance(content, list) and all(isinstance(block, dict) and kind(block) for block in content)
+
+
+def _is_text(block: Json) -> bool:
+    return isinstance(block.get("text"), str)
+
+
+def json_reply(status: int, value: object, headers: Headers = ()) -> HttpReply:
+    return HttpReply(status, (("content-type", "application/json"), *headers), (Chunk(dump(value)),))
+
+
+def stream_reply(events: Iterable[bytes]) -> HttpReply:
+    headers = (("content-type", "text/event-stream; charset=utf-8"), ("cache-control", "no-cache"))
+    return HttpReply(200, headers, tuple([Chunk(event) for event in events]))
