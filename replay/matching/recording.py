@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from replay import wire
-from replay.calls import HTTP, MODEL, ModelReply, Refusal, Site, ToolResult
+from replay.calls import HTTP, MODEL, ModelReply, Refusal, Site, ToolResult, ToolUse
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
 from replay.cassette.requests import body_of
 from replay.cassette.values import encode
@@ -58,8 +59,11 @@ class Recording:
         self.http: list[RecordedHttp] = []
         self.by_digest: dict[bytes, list[RecordedHttp]] = defaultdict(list)
         self.tools: dict[str, list[RecordedTool]] = {}
+        self.injected: dict[tuple[int | None, Site, str], ToolEntry] = {}
         self.aides: dict[tuple[str, str], AideEntry] = {}
         self.branch_of = {branch.faults: index for index, branch in enumerate(cassette.branches)}
+        self.turn_of: dict[Round, int] = {}
+        """In which of a scenario's turns each reply was played. Runs fill it in, and all agree."""
         self._rounds = Rounds()
         self._add(cassette.entries, None)
         self.clean_http = tuple(self.http)
@@ -73,6 +77,8 @@ class Recording:
         for entry in entries:
             if isinstance(entry, AideEntry):
                 self.aides[entry.role, entry.key] = entry
+            elif isinstance(entry, ToolEntry) and entry.fault:
+                self.injected[branch, entry.site, entry.fault] = entry
             elif isinstance(entry, ToolEntry):
                 tool = RecordedTool(entry.site, branch, entry.arguments, entry.use_id, entry)
                 self.tools.setdefault(entry.site.name, []).append(tool)
@@ -124,6 +130,13 @@ class Recording:
     @cached_property
     def script(self) -> tuple[ModelReply, ...]:
         return tuple(round_.reply() for _, round_ in self.answered)
+
+    def script_turns(self) -> list[int]:
+        return list(accumulate((self.turn_of.get(round_, 0) for _, round_ in self.answered), max))
+
+    @cached_property
+    def uses(self) -> tuple[ToolUse, ...]:
+        return tuple(use for reply in self.script for use in reply.tool_uses)
 
     @cached_property
     def estimator(self) -> Estimator:

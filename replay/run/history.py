@@ -1,0 +1,78 @@
+"""A cassette as a trace, with no agent: for showing, comparing and linting it."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, partial
+
+from replay.calls import ToolUse
+from replay.cassette import values
+from replay.cassette.entries import Cassette, ToolEntry
+from replay.matching.recording import PLUMBING, RecordedHttp, Recording
+from replay.run.http_exchange import describe
+from replay.run.sites import Sites
+from replay.trace import Trace
+from replay.trace.events import Call, HttpCall, ModelCall, ToolCall
+
+
+def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace:
+    """The clean run, or the calls that one branch adds to it."""
+    recording = cassette if isinstance(cassette, Recording) else Recording(cassette)
+    stored = recording.cassette
+    entries = stored.entries if branch is None else stored.branches[branch].entries
+    http = {id(item.entry): item for item in recording.http}
+    trace = Trace()
+    trace.source = stored.source
+    trace.listed = set(recording.tools)
+    if branch is not None:
+        trace.faults, trace.on_branch = stored.branches[branch].faults, True
+    asked: dict[str, tuple[ToolUse, ModelCall]] = {}
+    sites, clock_s = Sites(), 0.0
+    for entry in entries:
+        event: Call
+        if isinstance(entry, ToolEntry) and not entry.site.name.startswith(PLUMBING):
+            event = _tool_call(entry, asked)
+        elif id(entry) in http:
+            event = _http_call(http[id(entry)])
+            if isinstance(event, ModelCall):
+                asked.update({use.id: (use, event) for use in event.tool_calls})
+        else:
+            continue
+        event.attempt, event.started_s = sites.attempt(event.address), clock_s
+        clock_s += event.duration_s if math.isfinite(event.duration_s) else 0.0
+        trace.events.append(event)
+    return trace
+
+
+def _http_call(item: RecordedHttp) -> HttpCall:
+    request = item.entry.request
+    if item.round is None:
+        event = HttpCall(address=item.site, origin="recorded", method=request.method, url=request.url)
+    else:
+        event = ModelCall(
+            address=item.site,
+            origin="recorded",
+            method=request.method,
+            url=request.url,
+            read_request=item.round.request,
+            read_reply=item.round.reply,
+            read_refusal=item.refusal,
+        )
+    describe(event, item.entry.reply)
+    return event
+
+
+def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) -> ToolCall:
+    use, asked_by = asked.get(entry.use_id, (None, None))
+    return ToolCall(
+        address=entry.site,
+        origin="injected" if entry.fault else "recorded",
+        fault=entry.fault or None,
+        fault_name=entry.fault.partition(":")[0] or None,
+        duration_s=entry.duration_s,
+        kind=entry.kind,
+        read_parameters=partial(values.decode_loosely, entry.arguments),
+        read_outcome=cache(partial(values.decode_outcome_loosely, entry.outcome)),
+        use=use,
+        asked_by=asked_by,
+    )

@@ -1,0 +1,121 @@
+"""One run, as the interceptors and the runner see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
+
+from replay import world
+from replay.calls import HttpRequest, ToolInfo
+from replay.cassette.entries import AideEntry
+from replay.errors import Divergence
+from replay.matching.probe import host_of
+from replay.matching.recording import PLUMBING
+from replay.run.http_calls import HttpCalls
+from replay.run.http_exchange import HttpExchange
+from replay.run.setup import Setup
+from replay.run.state import State
+from replay.run.tool_calls import ToolCalls
+from replay.run.tool_exchange import ToolExchange
+
+
+def current_run() -> Run | None:
+    """The run that a call belongs to. None: there is none, or it is part of a live tool's body."""
+    try:
+        scope = world.current()
+    except world.Unplaced as unplaced:
+        _refuse_unplaced([owner for owner in unplaced.owners if isinstance(owner, Run)])
+    if scope is None or scope.inside:
+        return None
+    run = scope.owner
+    assert isinstance(run, Run)
+    if run.state.ended:
+        raise Divergence(
+            f"A call was made after its run had ended, so it was refused. Cassette: {run.state.setup.path}\n"
+            "Wait for the agent's threads and tasks before the run ends."
+        )
+    return run
+
+
+def _refuse_unplaced(runs: list[Run]) -> NoReturn:
+    paths = ", ".join(str(run.state.setup.path) for run in runs)
+    divergence = Divergence(
+        f"A call came from a thread that belongs to no run while {len(runs)} runs were active ({paths}), "
+        "so it was refused.\nStart the thread inside its run, hand it the work through a "
+        "ThreadPoolExecutor, or run it in contextvars.copy_context()."
+    )
+    for run in runs:
+        run.state.halt = run.state.halt or divergence
+    raise divergence from None
+
+
+class Run:
+    def __init__(self, setup: Setup) -> None:
+        self.state = state = State(setup, self)
+        self.world = state.world
+        self.trace = state.trace
+        self.live = setup.mode != "replay"
+        self.allows = setup.allow
+        self._tools = ToolCalls(state)
+        self._http = HttpCalls(state)
+        for info in setup.known_tools:
+            self.declare(info)
+
+    def declare(self, info: ToolInfo) -> None:
+        self._tools.declare(info)
+
+    def begin_http(self, request: HttpRequest) -> HttpExchange | None:
+        if self.allows.hosts and self.allows(*host_of(request.url)):
+            return None
+        with self.state.lock:
+            return self._http.begin(request)
+
+    def begin_tool(self, info: ToolInfo, name: str, arguments: dict[str, object]) -> ToolExchange:
+        with self.state.lock:
+            return self._tools.begin(info, name, arguments)
+
+    def refuse_connection(self, host: str, port: int | None) -> NoReturn:
+        address = f"{host}:{port}" if port else host
+        self.state.admit("socket")
+        self.state.diverge(
+            f"The agent tried to connect to {address} through a client that replay does not record. "
+            "The connection was refused.",
+            advice=f"If a tool does this, put the tool in tools=. To let it through, use allow=[{address!r}].",
+        )
+
+    def aide(
+        self, role: Literal["judge", "user"], key: str, ask: Callable[[], AideEntry] | None
+    ) -> tuple[dict[str, Any], bool] | None:
+        """What the judge or the simulated user said, and whether it is live. None if it is unrecorded."""
+        state = self.state
+        tape = state.setup.tape
+        entry = state.recording.aides.get((role, key))
+        if entry is not None:
+            if tape and state.setup.mode == "extend":
+                tape.keep(tape.begin(), entry)
+            return entry.answer, False
+        if tape is None or ask is None or state.setup.mode == "branch":
+            return None
+        state.go_live()
+        slot = tape.begin()
+        with world.inside():
+            entry = ask()
+        answer = state.redactor.data(entry.answer)
+        kept = AideEntry(role, key, answer, entry.model, entry.input_tokens, entry.output_tokens)
+        tape.add(slot, kept, self.world.new_readings())
+        return entry.answer, True
+
+    def close(self) -> None:
+        """Called once the run's jobs have had their time. Later calls are refused."""
+        state = self.state
+        with state.lock:
+            for cut_short in list(state.open.values()):
+                cut_short()
+            state.ended = True
+        self.trace.faults = tuple(map(str, state.schedule.fired))
+        if state.setup.mode == "replay" and not state.off_script:
+            recorded = (*state.recording.clean_http, *state.recording.clean_tools)
+            sites = (item.site for item in recorded if item not in state.played)
+            self.trace.unplayed = tuple(
+                dict.fromkeys(str(site) for site in sites if not site.name.startswith(PLUMBING))
+            )

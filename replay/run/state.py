@@ -1,0 +1,220 @@
+"""What the deciders of one run share, and the two ways in which the harness ends a run."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NoReturn, TypeVar
+
+from replay.calls import Site
+from replay.cassette.redaction import Redactor
+from replay.config import Limits
+from replay.errors import Divergence, Halt, ReplayError
+from replay.faults import Fault
+from replay.faults.targets import ToolTarget, WireTarget
+from replay.matching.compare import Comparison
+from replay.matching.recording import RecordedHttp, RecordedTool, Recording
+from replay.matching.volatile import Volatile
+from replay.run.schedule import Schedule
+from replay.run.setup import Setup
+from replay.run.sites import Asks, Sites
+from replay.trace import Trace
+from replay.trace.events import Call, ModelCall, Place, Stop
+from replay.world import Stuck, World, frames, real
+
+Recorded = TypeVar("Recorded", RecordedHttp, RecordedTool)
+
+_SWALLOWED_HALTS = 20
+_CLEAN_RUN_PATIENCE = 10
+
+
+class Stopped(Halt):
+    """Raised inside the agent at a limit, or when the harness itself can't go on."""
+
+
+class State:
+    def __init__(self, setup: Setup, owner: object) -> None:
+        self.setup = setup
+        self.recording = recording = setup.recording
+        self.lock = threading.RLock()
+        self.redactor = Redactor(setup.redact)
+        self.trace = Trace()
+        self.trace.scrub = self.redactor.text
+        self.trace.reaction = setup.reaction
+        self.trace.source = recording.cassette.source
+        self.limits = self.trace.limits = (
+            _with_token_limits(setup.limits, recording) if setup.judged else setup.limits
+        )
+        self.sites = Sites()
+        self.asks = Asks(self.sites, recording)
+        self.schedule = Schedule(setup.faults)
+        self.played: set[RecordedHttp | RecordedTool] = set()
+        self.targets: dict[Site, ToolTarget | WireTarget] = {}
+        self.open: dict[Call, Callable[[], None]] = {}
+        """Live calls under way, each with what cuts it short."""
+        self.last_reply: ModelCall | None = None
+        self.turn = 0
+        self.off_script = setup.improvise
+        """A fault has fired, so a call that was never recorded is no divergence."""
+        self.is_live = setup.mode == "record"
+        self.waits_for_ever = False
+        self.branch = recording.branch_of.get(tuple(map(str, setup.faults))) if setup.faults else None
+        self.halt: Halt | None = None
+        self.problem: ReplayError | None = None
+        self.ended = False
+        self._calls_after_halt = 0
+        self._budget = {
+            "model": len(recording.clean_http) + setup.limits.model_calls,
+            "tool": len(recording.clean_tools) + setup.limits.tool_calls,
+        }
+        self.world = self._make_world(owner)
+
+    def _make_world(self, owner: object) -> World:
+        setup, cassette = self.setup, self.recording.cassette
+        watched = setup.mode == "replay" and (setup.judged or bool(setup.faults))
+        patience = 1 if setup.faults or setup.improvise else _CLEAN_RUN_PATIENCE
+        return World(
+            owner,
+            virtual=not self.is_live,
+            start_s=cassette.recorded_at_s or real.time(),
+            readings=cassette.readings if self.branch is None else cassette.branches[self.branch].readings,
+            seed=int(cassette.recorded_at_s * 1000),
+            virtual_limit_s=setup.limits.virtual_s if watched or setup.faults else math.inf,
+            real_limit_s=setup.limits.real_s * patience if watched else None,
+            on_stuck=self._stuck,
+        )
+
+    def comparison(self) -> Comparison:
+        volatile = Volatile(
+            self.recording.cassette.recorded_at_s,
+            self._real_start_s,
+            self.world.clock_shifted,
+            self.recording.is_data,
+            self.redactor.text,
+        )
+        return Comparison(self.setup.ignore, volatile, respelled=not self.recording.tools)
+
+    @cached_property
+    def _real_start_s(self) -> float:
+        return real.time()
+
+    def admit(self, kind: str) -> None:
+        """Every call passes here first."""
+        if self.halt is not None:
+            self._calls_after_halt += 1
+            if self._calls_after_halt == _SWALLOWED_HALTS:
+                self.world.stop_by_force(self.halt)
+            raise type(self.halt)(*self.halt.args)
+        if kind in self._budget and self.setup.mode in ("replay", "branch"):
+            self._budget[kind] -= 1
+            if self._budget[kind] < 0:
+                limit = self.limits.model_calls if kind == "model" else self.limits.tool_calls
+                self.stop(Stop("calls", f"The agent went on past {limit} {kind} calls beyond the recording."))
+
+    def choose(self, matches: Sequence[Recorded], site: Site | None) -> Recorded | None:
+        """The one to play. Until a fault fires each is played once, and branches are out of reach."""
+        if not self.off_script:
+            unplayed = [item for item in matches if item.branch is None and item not in self.played]
+            if site is not None and len(unplayed) > 1:
+                return next((item for item in unplayed if item.site == site), unplayed[0])
+            return unplayed[0] if unplayed else None
+        for scope in (self.branch, None):
+            if within := [item for item in matches if item.branch == scope]:
+                break
+        else:
+            within = [item for item in matches if item.branch == matches[0].branch]
+        if not within:
+            return None
+        # Of a call's recorded attempts take the last: with recorded failures on top, a fault would be unfair.
+        last = list({item.site: item for item in within}.values())
+        fresh = (item for item in last if item not in self.played)
+        return next((item for item in last if item.site == site), None) or next(fresh, last[-1])
+
+    def play(self, item: RecordedHttp | RecordedTool) -> None:
+        self.played.add(item)
+        if item.branch is not None:
+            self.branch = item.branch
+            self.trace.on_branch = True
+
+    def log(self, event: Call) -> None:
+        event.attempt = self.sites.attempt(event.address)
+        event.started_s = self.world.elapsed_s()
+        self.trace.events.append(event)
+        self.world.progress(event.attempt == 1)
+
+    def inject(self, event: Call, fault: Fault) -> None:
+        event.origin, event.fault, event.fault_name = "injected", str(fault), fault.name
+        if not self.off_script:
+            self.off_script = True
+            self.world.mark_fault()
+
+    def go_live(self) -> None:
+        if not self.is_live:
+            self.is_live = True
+            self.world.go_live()
+
+    def diverge(self, headline: str, details: Sequence[str] = (), advice: str = "") -> NoReturn:
+        command = self.setup.record_command
+        advice = advice or f"If the change is meant, record it again: {command}"
+        message = "\n".join([headline, *details, f"Cassette: {self.setup.path}", advice])
+        divergence = Divergence(self.redactor.text(message))
+        self.halt = self.halt or divergence
+        raise divergence
+
+    def fail(self, problem: ReplayError) -> NoReturn:
+        """The harness can't go on. The agent must not take that for a failure of its own call."""
+        self.problem = self.problem or problem
+        self.halt = self.halt or Stopped(str(problem))
+        raise Stopped(str(problem)) from None
+
+    def stop(self, stop: Stop) -> NoReturn:
+        halt = self._stopped(replace(stop, place=_place([sys._getframe()])))
+        self.world.stop(halt)
+        raise halt
+
+    def _stopped(self, stop: Stop) -> Halt:
+        if self.halt is None:
+            self.trace.stop, self.halt = stop, Stopped(stop.message)
+        return self.halt
+
+    def _stuck(self, stuck: Stuck) -> BaseException | None:
+        place = _place(stuck.frames)
+        if stuck.reason == "watchdog":
+            message = "The agent made no call for too long in real time, in a way that the clock can't see."
+            return self._stopped(Stop("watchdog", message, place=place))
+        if stuck.reason == "no_deadline" and not (self.off_script or self.waits_for_ever or self.halt):
+            # The recorded run got past this wait, so something outside the run will end it.
+            return None
+        calls = [event for event in self.trace.events if isinstance(event, Call)]
+        call = next((event for event in reversed(calls) if event.duration_s == math.inf), None)
+        what = f"on {call.site}" if call else f"after {calls[-1].site}" if calls else "before any call"
+        if stuck.reason == "no_deadline":
+            message = f"The agent waits {what} with no deadline."
+        else:
+            message = f"The agent was still waiting {what} after {self.limits.virtual_s:g} s of virtual time."
+        call = call or (calls[-1] if calls else None)
+        if call is None:
+            return self._stopped(Stop("hang", message, "other", place))
+        return self._stopped(Stop("hang", message, "model" if isinstance(call, ModelCall) else "tool", place))
+
+
+def _place(stacks: Sequence[object]) -> Place | None:
+    for stack in stacks:
+        if frame := frames.user_frame(stack):  # type: ignore[arg-type]
+            function = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
+            return Place(frame.f_code.co_filename, frame.f_lineno, function)
+    return None
+
+
+def _with_token_limits(limits: Limits, recording: Recording) -> Limits:
+    sizes = recording.request_tokens
+    request, total = limits.request_tokens, limits.total_tokens
+    return replace(
+        limits,
+        request_tokens=max(100_000, 3 * max(sizes)) if request is None else request,
+        total_tokens=max(2_000_000, 3 * sum(sizes)) if total is None else total,
+    )

@@ -1,0 +1,63 @@
+"""A tool call whose body runs: a live one, to be stored, or a local one."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+from replay.calls import Hangs, Outcome, ToolInfo
+from replay.cassette import values
+from replay.cassette.entries import ToolEntry, Value
+from replay.errors import CassetteError
+from replay.run.sites import Ask
+from replay.run.state import State
+from replay.run.tool_exchange import ToolExchange
+from replay.trace.events import ToolCall
+
+
+def run_body(
+    state: State, info: ToolInfo, event: ToolCall, arguments: Value, ask: Ask | None
+) -> ToolExchange:
+    local = info.effect == "local"
+    tape = None if local and state.setup.mode == "branch" else state.setup.tape
+    slot = tape.begin(event, ask.rank if ask else None) if tape else None
+    event.origin = "live"
+    if not local:
+        state.go_live()
+    started_s = state.world.elapsed_s()
+
+    def finish(outcome: Outcome) -> None:
+        with state.lock:
+            if state.open.pop(event, None) is None:
+                return
+            event.duration_s = round(state.world.elapsed_s() - started_s, 4)
+            event.read_outcome = lambda: outcome
+            try:
+                store(outcome)
+            except CassetteError as error:
+                # A local tool's value is never served, so it need not be one that can be stored.
+                if not local:
+                    state.fail(error)
+
+    def store(outcome: Outcome) -> None:
+        encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
+        event.read_outcome = cache(partial(values.decode_outcome_loosely, encoded))
+        if tape and slot:
+            use_id = ask.use.id if ask else ""
+            entry = ToolEntry(
+                event.address, info.kind, arguments, encoded, event.duration_s, use_id, info.effect
+            )
+            if state.is_live:
+                tape.add(slot, entry, state.world.new_readings())
+            else:
+                tape.keep(slot, entry)
+
+    def snapshot(item: Any) -> Any:
+        try:
+            return item if local else values.decode(values.encode(item, where=info.name))
+        except CassetteError as error:
+            state.fail(error)
+
+    exchange = ToolExchange(opaque=not local, on_finish=finish, snapshot=snapshot)
+    state.open[event] = partial(exchange.finish, Hangs())
+    return exchange
