@@ -1,0 +1,110 @@
+"""The walk from a stored form to a fresh object. The stored form is not trusted."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from types import MappingProxyType, SimpleNamespace
+from typing import Any
+
+from replay.cassette.entries import Value
+from replay.cassette.values import exceptions, instances, libraries
+from replay.cassette.values.classes import short_name
+from replay.cassette.values.codecs import codec_named
+from replay.cassette.values.plain import BULK_ITEMS, TAG, copy_if_untagged
+from replay.cassette.values.scalars import READERS
+from replay.errors import CassetteError
+
+_CONTAINERS: dict[str, Callable[[Any], object]] = {
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "ordereddict": OrderedDict,
+    "counter": Counter,
+    "mappingproxy": MappingProxyType,
+}
+
+
+class Decoder:
+    def __init__(self, *, loose: bool) -> None:
+        self.loose = loose
+
+    def whole(self, stored: Value) -> Any:
+        try:
+            return self.value(stored)
+        except RecursionError:
+            if self.loose:
+                return "<nested too deeply>"
+            raise CassetteError("A value in the cassette is nested too deeply. Record it again.") from None
+
+    def value(self, stored: Value) -> Any:
+        cls = type(stored)
+        if cls is not dict and cls is not list:
+            return stored
+        if len(stored) >= BULK_ITEMS and (copy := copy_if_untagged(stored)) is not None:
+            return copy
+        if cls is list:
+            return [self.value(item) for item in stored]
+        if TAG not in stored:
+            return {key: self.value(item) for key, item in stored.items()}
+        try:
+            return self._tagged(stored[TAG], stored)
+        except RecursionError:
+            raise
+        except Exception as error:
+            if self.loose:
+                return self._as_data(stored)
+            if isinstance(error, CassetteError):
+                raise
+            if isinstance(text := stored.get("text"), str) and "[redacted:" in text:
+                return text  # Such as a UUID that was a key: the placeholder is all that is left.
+            what = stored.get("class", stored[TAG])
+            raise CassetteError(
+                f"A value in the cassette ({what!s:.80}) can't be rebuilt: {type(error).__name__}: "
+                f"{error!s:.200}. If its class has changed, record the cassette again."
+            ) from error
+
+    def _tagged(self, kind: str, stored: dict[str, Value]) -> object:
+        if kind in READERS:
+            return READERS[kind](stored)
+        if kind in _CONTAINERS:
+            return _CONTAINERS[kind](self.value(stored["items"]))
+        if kind in instances.KINDS:
+            return instances.read(stored, self)
+        if kind in libraries.READERS:
+            return libraries.READERS[kind](stored)
+        match kind:
+            case "dict":
+                return {self.value(key): self.value(item) for key, item in stored["pairs"]}
+            case "deque":
+                return deque(self.value(stored["items"]), stored["maxlen"])
+            case "defaultdict":
+                return defaultdict(instances.read_factory(stored, self), self.value(stored["items"]))
+            case "namespace":
+                return SimpleNamespace(**self.value(stored["state"]))
+            case "exception":
+                return exceptions.read(stored, self)
+            case "remnant":
+                return exceptions.read_remnant(stored, self)
+            case "codec":
+                return self._by_codec(stored)
+        raise CassetteError(
+            f"The cassette holds a value of an unknown kind, {kind!r:.60}. "
+            "Upgrade replay-harness, or record the cassette again."
+        )
+
+    def _by_codec(self, stored: dict[str, Value]) -> object:
+        codec = codec_named(stored["class"])
+        if codec is None:
+            raise CassetteError(
+                f"The cassette holds a {stored['class']} that was stored by a codec, and none is registered. "
+                f"Call replay.register_codec({short_name(stored['class'])}, encode=..., decode=...) "
+                "before the run."
+            )
+        return codec.decode(self.value(stored["data"]))
+
+    def _as_data(self, stored: dict[str, Value]) -> object:
+        for key in ("pairs", "items", "data", "value", "state", "text", "name"):
+            if key in stored:
+                return self.value(stored[key])
+        return f"<{stored[TAG]!s:.60}>"
