@@ -1,0 +1,103 @@
+"""Secrets in parsed JSON and in stored values. What holds none is returned as the same object."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import orjson
+
+from replay.cassette.entries import Value
+from replay.cassette.redaction.bodies import in_body
+from replay.cassette.redaction.edits import apply, apply_to_bytes, placeholder
+from replay.cassette.redaction.envelope import clean_header, clean_url, learn_headers
+from replay.cassette.redaction.scanner import Scanner
+from replay.cassette.values.plain import BULK_ITEMS, TAG
+from replay.cassette.values.scalars import read_bytes, write_bytes
+
+_STRUCTURE = frozenset(
+    {TAG, "class", "module", "bases", "generic", "library", "factory", "zone", "fold", "maxlen", "status"}
+    | {"name", "given", "unset", "hex", "real", "imag"}
+)
+"""Parts of a stored value that say what it is, not what it holds."""
+
+
+def clean_data(node: Any, scanner: Scanner, name: str = "") -> Any:
+    """`name` is the key that `node` is stored under."""
+    if isinstance(node, str):
+        return apply(node, scanner.in_field(name, node))
+    if isinstance(node, list | tuple):
+        if len(node) >= BULK_ITEMS and _is_clean(node, scanner):
+            return node
+        # A pair is how a header, or an item of a dict with odd keys, is stored.
+        key = node[0] if len(node) == 2 and isinstance(node[0], str) else ""
+        items = [clean_data(item, scanner, key if number else "") for number, item in enumerate(node)]
+        return node if _same(items, node) else items if isinstance(node, list) else tuple(items)
+    if isinstance(node, dict):
+        return _clean_tagged(node, scanner) if TAG in node else _clean_dict(node, scanner, keys=True)
+    if type(node) is int and scanner.has_extra and node.bit_length() <= 64:
+        edits = scanner.in_plain(str(node))
+        return edits[0].text if edits else node
+    return node
+
+
+def _clean_dict(node: dict[Any, Any], scanner: Scanner, *, keys: bool) -> dict[Any, Any]:
+    if len(node) >= BULK_ITEMS and _is_clean(node, scanner):
+        return node
+    result: dict[Any, Any] = {}
+    for key, item in node.items():
+        new_key = clean_data(key, scanner) if keys and isinstance(key, str) else key
+        if new_key is not key and (new_key in result or new_key in node):
+            new_key = f"{new_key}#{len(result) + 1}"
+        result[new_key] = clean_data(item, scanner, key if isinstance(key, str) else "")
+    return node if _same(result, node) and _same(result.values(), node.values()) else result
+
+
+def _clean_tagged(node: dict[str, Value], scanner: Scanner) -> Value:
+    kind = node[TAG]
+    if kind in ("bytes", "bytearray", "memoryview"):
+        try:
+            data = read_bytes(node)
+        except (KeyError, TypeError, ValueError):
+            return _clean_dict(node, scanner, keys=False)
+        edits = in_body(data, scanner)
+        return write_bytes(apply_to_bytes(data, edits), kind) if edits else node
+    if kind == "secret" and node.get("text") != placeholder("secret"):
+        scanner.learn(str(node.get("text")), "secret")
+        return {TAG: kind, "text": placeholder("secret")}
+    result = {}
+    for key, item in node.items():
+        if key in _STRUCTURE or (key == "parts" and kind == "timedelta"):
+            result[key] = item
+        elif key == "parts" and isinstance(item, list):
+            parts = [clean_data(part, scanner) if isinstance(part, str) else part for part in item]
+            result[key] = item if _same(parts, item) else parts
+        elif key == "url" and isinstance(item, str):
+            result[key] = item if (url := clean_url(item, scanner)) == item else url
+        elif key == "headers" and _are_headers(item):
+            learn_headers(item, scanner)
+            headers = [[name, clean_header(name, value, scanner)] for name, value in item]
+            result[key] = item if headers == item else headers
+        elif (key == "state" or (key, kind) == ("items", "namedtuple")) and isinstance(item, dict):
+            result[key] = _clean_dict(item, scanner, keys=False)
+        else:
+            result[key] = clean_data(item, scanner)
+    return node if _same(result.values(), node.values()) else result
+
+
+def _are_headers(item: object) -> bool:
+    return isinstance(item, list) and all(
+        isinstance(pair, list) and [type(part) for part in pair] == [str, str] for pair in item
+    )
+
+
+def _is_clean(node: object, scanner: Scanner) -> bool:
+    """One scan of its JSON is much quicker than one for each string."""
+    try:
+        raw = orjson.dumps(node).decode()
+    except TypeError:
+        return False
+    return not (("$" in raw and TAG in raw) or scanner.suspects(raw))
+
+
+def _same(new: Any, old: Any) -> bool:
+    return all(one is other for one, other in zip(new, old, strict=True))

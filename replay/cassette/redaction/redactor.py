@@ -1,0 +1,166 @@
+"""Redaction of each thing that is stored or shown."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from replay.calls import Chunk, Headers, HttpReply, HttpRequest
+from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, StoredRequest, ToolEntry
+from replay.cassette.redaction.bodies import Conversations, in_body, is_token_request
+from replay.cassette.redaction.data import clean_data
+from replay.cassette.redaction.edits import Edit, apply, apply_to_bytes, spread
+from replay.cassette.redaction.envelope import clean_header, clean_url, learn_headers, with_length
+from replay.cassette.redaction.scanner import Scanner
+
+T = TypeVar("T")
+
+_REMEMBERED_HEADERS = 512
+
+
+class Redactor:
+    """For one run. It remembers the credentials that it has seen, and replaces them wherever they recur."""
+
+    def __init__(self, extra: Sequence[str | re.Pattern[str]] = ()) -> None:
+        self._scanner = Scanner(extra)
+        self._conversations = Conversations(self._scanner)
+        self._headers_seen: dict[tuple[str, str], tuple[int, tuple[str, str]]] = {}
+
+    def text(self, text: str) -> str:
+        return self._settled(lambda: apply(text, self._scanner.in_text(text)))
+
+    def data(self, value: Any) -> Any:
+        """Parsed JSON, or a stored value. It is never changed, and is returned itself if it is clean."""
+        return self._settled(lambda: clean_data(value, self._scanner))
+
+    def url(self, url: str) -> str:
+        return self._settled(lambda: clean_url(url, self._scanner))
+
+    def request(self, request: HttpRequest) -> HttpRequest:
+        """Its body is the same object if that held no secret."""
+        self._learn(request.headers)
+        return self._settled(lambda: self._request(request))
+
+    def reply(self, reply: HttpReply, request: HttpRequest) -> HttpReply:
+        self._learn(request.headers)
+        self._learn(reply.headers)
+        return self._settled(lambda: self._reply(reply, is_token_request(request.url, request.body)))
+
+    def cassette(self, cassette: Cassette) -> Cassette:
+        """Also removes a credential from the calls before the one that gave it away."""
+        for entries in (cassette.entries, *(branch.entries for branch in cassette.branches)):
+            for entry in entries:
+                if isinstance(entry, HttpEntry):
+                    self._learn(entry.request.headers)
+                    self._learn(entry.reply.headers)
+        return self._settled(lambda: self._cassette(cassette))
+
+    def _settled(self, redact: Callable[[], T]) -> T:
+        """Once more if a secret was learned on the way, since it may also stand earlier."""
+        self._scanner.read_environment()
+        version = self._scanner.version
+        result = redact()
+        return result if version == self._scanner.version else redact()
+
+    def _learn(self, headers: Headers) -> None:
+        self._scanner.read_environment()
+        learn_headers(tuple([pair for pair in headers if pair not in self._headers_seen]), self._scanner)
+
+    def _headers(self, headers: Headers) -> Headers:
+        """A client sends nearly the same ones with every request."""
+        seen, version, result = self._headers_seen, self._scanner.version, []
+        if len(seen) > _REMEMBERED_HEADERS:
+            seen.clear()
+        for pair in headers:
+            known = seen.get(pair)
+            if known is None or known[0] != version:
+                known = seen[pair] = version, (pair[0], clean_header(*pair, self._scanner))
+            result.append(known[1])
+        return tuple(result)
+
+    def _request(self, request: HttpRequest) -> HttpRequest:
+        url, headers = clean_url(request.url, self._scanner), self._headers(request.headers)
+        body = request.body
+        if body and (edits := self._conversations.in_request(body, exchange=is_token_request(url, body))):
+            body = apply_to_bytes(body, edits)
+            headers = with_length(headers, len(body))
+        return HttpRequest(request.method, url, headers, body, request.timeout_s)
+
+    def _reply(self, reply: HttpReply, exchange: bool) -> HttpReply:
+        headers, chunks, failure = self._headers(reply.headers), reply.chunks, reply.failure
+        if edits := in_body(reply.body, self._scanner, exchange=exchange):
+            chunks = _edited(chunks, edits)
+            headers = with_length(headers, sum(len(chunk.data) for chunk in chunks))
+        if failure is not None:
+            failure = replace(failure, message=self.text(failure.message))
+        return replace(reply, headers=headers, chunks=chunks, failure=failure)
+
+    def _cassette(self, cassette: Cassette) -> Cassette:
+        parts: dict[int, tuple[Any, Any]] = {}
+
+        def clean_part(part: Any) -> Any:
+            """Requests share their messages, so each is scanned once. Holding it keeps its id its own."""
+            if id(part) not in parts:
+                parts[id(part)] = part, clean_data(part, self._scanner)
+            return parts[id(part)][1]
+
+        def clean(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+            return tuple(self._entry(entry, clean_part) for entry in entries)
+
+        branches = tuple(
+            replace(branch, faults=tuple(map(self.text, branch.faults)), entries=clean(branch.entries))
+            for branch in cassette.branches
+        )
+        source = self.text(cassette.source)
+        return replace(cassette, entries=clean(cassette.entries), branches=branches, source=source)
+
+    def _entry(self, entry: Entry, clean_part: Callable[[Any], Any]) -> Entry:
+        match entry:
+            case HttpEntry(site, request, reply):
+                exchange = is_token_request(request.url, request.body)
+                return HttpEntry(site, self._stored(request, clean_part), self._reply(reply, exchange))
+            case ToolEntry():
+                # The keys at the top are the tool's parameters and the outcome's kind.
+                arguments, outcome = self._under_keys(entry.arguments), self._under_keys(entry.outcome)
+                return replace(entry, arguments=arguments, outcome=outcome, fault=self.text(entry.fault))
+            case AideEntry():
+                return replace(entry, answer=self._under_keys(entry.answer))
+
+    def _under_keys(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return self.data(value)
+        return {key: clean_data(item, self._scanner, key) for key, item in value.items()}
+
+    def _stored(self, stored: StoredRequest, clean_part: Callable[[Any], Any]) -> StoredRequest:
+        parsed = stored.load_json() if stored.load_json else None
+        conversation = isinstance(parsed, dict) and stored.length > 0
+        body = stored.body if parsed is None or conversation else json.dumps(parsed).encode()
+        request = self._request(HttpRequest(stored.method, stored.url, stored.headers, body))
+        stored = replace(stored, url=request.url, headers=request.headers)
+        if isinstance(parsed, dict) and conversation:
+            cleaned = {
+                key: [*map(clean_part, item)] if isinstance(item, list) else clean_part(item)
+                for key, item in parsed.items()
+            }
+            return stored if cleaned == parsed else replace(stored, load_json=lambda: cleaned, digest=b"")
+        if request.body is body:
+            return stored
+        if parsed is None:
+            return replace(stored, body=request.body, digest=b"")
+        return replace(stored, load_json=lambda: json.loads(request.body), digest=b"")
+
+
+def _edited(chunks: tuple[Chunk, ...], edits: list[Edit]) -> tuple[Chunk, ...]:
+    """A chunk that held nothing but the middle of a secret is dropped, and its wait goes to the next."""
+    by_chunk = spread(edits, [len(chunk.data) for chunk in chunks])
+    result, owed_s = [], 0.0
+    for number, (data, wait_s) in enumerate(chunks):
+        if data := apply_to_bytes(data, by_chunk.get(number, ())):
+            result.append(Chunk(data, wait_s + owed_s))
+            owed_s = 0.0
+        else:
+            owed_s += wait_s
+    return tuple(result)
