@@ -1,0 +1,128 @@
+"""Reads the answer's text from whatever an agent returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from replay.intercept.frameworks import is_a
+
+_ANSWER_FIELDS = (
+    "answer",
+    "output",
+    "final_output",
+    "response",
+    "reply",
+    "result",
+    "text",
+    "content",
+    "message",
+)
+_ASSISTANT = ("assistant", "ai", "AIMessageChunk")
+_MOST_LEVELS = 6
+
+
+def text_of(result: object, _level: int = 0) -> str | None:
+    """None where no text can be had. A bare list of content blocks is not text."""
+    if isinstance(result, str):
+        return result
+    if result is None or _level > _MOST_LEVELS or isinstance(result, int | float | bytes):
+        return None
+    if is_a(result, "pydantic_ai.run", "AgentRunResult"):
+        return _output_text(_field(result, "output"))
+    if is_a(result, "agents.result", "RunResultBase"):
+        return _output_text(_field(result, "final_output"))
+    if isinstance(result, list | tuple):
+        return _message_text(result[-1]) if result and _role(result[-1]) in _ASSISTANT else None
+    if _role(result) in _ASSISTANT:
+        return _message_text(result)
+    if isinstance(text := _field(result, "output_text"), str):
+        return text
+    if isinstance(choices := _field(result, "choices"), list) and choices:
+        return text_of(_field(choices[0], "message"), _level + 1)
+    if (structured := _field(result, "structured_response")) is not None:
+        return _output_text(structured)
+    for name in (*_ANSWER_FIELDS[:3], "messages", *_ANSWER_FIELDS[3:]):
+        if (text := text_of(_field(result, name), _level + 1)) is not None:
+            return text
+    return None
+
+
+def text_of_stream(items: Sequence[object]) -> str | None:
+    """The text of a drained generator: its pieces joined, or else its last whole answer."""
+    if all(isinstance(item, str) for item in items):
+        return "".join(map(str, items))
+    pieces: list[str] = []
+    reply_id = None
+    for item in items:
+        # LangGraph's "messages" mode yields each chunk with its metadata.
+        chunk = item[0] if isinstance(item, tuple) and item else item
+        if _role(chunk) == "AIMessageChunk":
+            if _field(chunk, "id") != reply_id:
+                pieces, reply_id = [], _field(chunk, "id")
+            pieces.append(_message_text(chunk))
+        elif _field(item, "type") == "message_start":
+            pieces = []
+        elif (piece := _delta(item)) is not None:
+            pieces.append(piece)
+    if pieces:
+        return "".join(pieces)
+    return next((text for item in reversed(items) if (text := _whole(item)) is not None), None)
+
+
+def _whole(item: object) -> str | None:
+    if isinstance(item, tuple) and item:
+        return next((text for part in item if not isinstance(part, str) and (text := _whole(part))), None)
+    text = text_of(item)
+    if text is None and isinstance(item, Mapping) and len(item) == 1:
+        # LangGraph's "updates" mode: a node's name, and what it added to the state.
+        update = next(iter(item.values()))
+        return text_of(update) if isinstance(update, Mapping) else None
+    return text
+
+
+def _delta(event: object) -> str | None:
+    kind = _field(event, "type")
+    if kind == "content_block_delta":
+        piece = _field(_field(event, "delta"), "text")
+    elif kind == "response.output_text.delta":
+        piece = _field(event, "delta")
+    elif _field(event, "object") == "chat.completion.chunk" and _field(event, "choices"):
+        piece = _field(_field(_field(event, "choices")[0], "delta"), "content")
+    else:
+        return None
+    return piece if isinstance(piece, str) else None
+
+
+def _output_text(output: Any) -> str | None:
+    """A structured output counts as its JSON."""
+    if hasattr(output, "model_dump_json"):
+        return str(output.model_dump_json())
+    return output if isinstance(output, str) else None
+
+
+def _role(message: object) -> str | None:
+    role = _field(message, "role") or _field(message, "type")
+    return role if isinstance(role, str) else None
+
+
+def _message_text(message: object) -> str:
+    content = _field(message, "content")
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    texts = (
+        block if isinstance(block, str) else _field(block, "text")
+        for block in content
+        if isinstance(block, str) or _field(block, "type") in ("text", "output_text")
+    )
+    return "".join(text for text in texts if isinstance(text, str))
+
+
+def _field(value: object, name: str) -> Any:
+    if isinstance(value, Mapping):
+        return value.get(name)
+    try:
+        return getattr(value, name, None)
+    except Exception:
+        # An SDK's property can fail on a reply that lacks fields.
+        return None

@@ -1,0 +1,109 @@
+"""Intercepts the functions that a run lists, for as long as it lasts."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from replay.intercept import mcp, patches, swaps, telemetry
+from replay.intercept.delivery import Delivery
+from replay.intercept.listed import Listed, choose, read_call
+from replay.intercept.locate import Target
+from replay.run import current_run
+
+if TYPE_CHECKING:
+    from replay.run import Run
+
+
+class _Table:
+    """One run's tools."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.points: dict[swaps.Point, list[Listed]] = {}
+        self.targets: list[Target] = []
+
+    def add(self, listed: Listed) -> None:
+        if not listed.pending:
+            self.run.declare(listed.info)
+        if (target := listed.target) is not None:
+            _empty_caches(target)
+            point = swaps.install(target.function, target.path, _decide)
+            self.targets.append(target)
+            self.points[point] = [*self.points.get(point, ()), listed]
+
+    def close(self) -> None:
+        while self.targets:
+            target = self.targets.pop()
+            swaps.remove(target.function, target.path)
+            _empty_caches(target)
+
+
+_lock = threading.RLock()
+_tables: dict[int, _Table] = {}
+
+
+def hook(run: Run, listed: Iterable[Listed]) -> Callable[[], None]:
+    """Declares the tools to the run and intercepts them, and MCP's too. Returns the undo."""
+    listed = tuple(listed)
+    table = _tables[id(run)] = _Table(run)
+    release = patches.hold()
+    forget = mcp.attach(run, [item for item in listed if item.target is None])
+
+    def undo() -> None:
+        with _lock:
+            if _tables.get(id(run)) is not table:
+                return
+            del _tables[id(run)]
+            table.close()
+        forget()
+        release()
+
+    try:
+        for item in listed:
+            table.add(item)
+    except BaseException:
+        undo()
+        raise
+    return undo
+
+
+def adopt(resolve: Callable[[], Iterable[Listed]]) -> None:
+    """Adds a decorated tool to the current run as it is called, unless the run lists it already."""
+    if not _tables or (run := current_run()) is None:
+        return
+    for listed in resolve():
+        with _lock:
+            table = _tables.get(id(run))
+            if table is None or listed.target is None:
+                continue
+            others = table.points.get(swaps.point_at(listed.target.function, listed.target.path, _decide), [])
+            is_another = listed.pins and all(o.pins and o.info.name != listed.info.name for o in others)
+            if not others or is_another:
+                table.add(listed)
+
+
+def _empty_caches(target: Target) -> None:
+    """A cached result would hide the call from this run, or carry an injected value into the next."""
+    for empty in target.caches:
+        empty()
+
+
+def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> Any:
+    args, kwargs = point.shape.spread(values)
+    run = current_run() if _tables else None
+    table = _tables.get(id(run))
+    candidates = table.points.get(point) if table else None
+    listed = choose(candidates, point.shape, values) if candidates else None
+    if run is None or listed is None:
+        return body(*args, **kwargs)
+    exchange = run.begin_tool(listed.info, *read_call(listed, point.shape, values))
+    delivery = Delivery(run, exchange, partial(body, *args, **kwargs))
+    return delivery.carry_out(point.shape.kind, awaitable=listed.awaitable)
+
+
+telemetry.register()
+mcp.register()

@@ -1,0 +1,183 @@
+"""Turns what a user put in `tools=` into listed tools."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from replay.calls import ToolInfo
+from replay.errors import UsageError, did_you_mean
+from replay.intercept import frameworks
+from replay.intercept.listed import Listed
+from replay.intercept.locate import Target, follow, locate, options_on, variable_name
+from replay.intercept.options import checked_name
+from replay.intercept.signatures import read_definition
+from replay.intercept.trampolines import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """Options for something that is not called through this object: a name, or a set of tools."""
+
+    thing: object
+    options: Mapping[str, Any]
+
+
+def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
+    """A tool that is listed twice takes its last options, so that one of an agent's own can be overridden."""
+    if tools is None:
+        return ()
+    if isinstance(tools, str) or not isinstance(tools, Iterable) or frameworks.parts_of(tools) is not None:
+        tools = [tools]
+    found: dict[tuple[Any, ...], Listed] = {}
+    owners: dict[str, set[Any]] = {}
+    for thing in tools.values() if isinstance(tools, Mapping) else tools:
+        for group in _groups(thing, {}):
+            name, bodies = group[0].info.name, {_body(listed) for listed in group}
+            if not owners.setdefault(name, bodies) & bodies:
+                raise UsageError(
+                    f"Two different tools are listed as {name!r}. Give each the model's name for it, "
+                    "with replay.tool(function, name=...)."
+                )
+            for listed in group:
+                _keep(found, listed)
+    return tuple(found.values())
+
+
+def _body(listed: Listed) -> tuple[Any, ...]:
+    target = listed.target
+    return (target.function, target.path, id(target.mock)) if target else (listed.info.name,)
+
+
+def _keep(found: dict[tuple[Any, ...], Listed], listed: Listed) -> None:
+    key = (*_body(listed), *((name, id(pin)) for name, pin in listed.pins.items()))
+    earlier = found.get(key)
+    if earlier is not None and earlier.info.name != listed.info.name:
+        raise UsageError(
+            f"One function is listed as both {earlier.info.name!r} and {listed.info.name!r}, and its calls "
+            "can't be told apart. List it once; name= may be a function of its arguments."
+        )
+    if earlier is None or listed.options or not earlier.options:
+        found[key] = listed
+
+
+def _groups(thing: object, options: Mapping[str, Any]) -> Iterator[list[Listed]]:
+    """One group for each tool. A framework's tool may have two bodies, sync and async."""
+    if isinstance(thing, Listed):
+        yield [thing]
+    elif isinstance(thing, Declared):
+        yield from _groups(thing.thing, {**thing.options, **options})
+    elif isinstance(thing, Target):
+        yield [_listed(thing, options)]
+    elif isinstance(thing, str):
+        yield from _groups(follow(thing), options) if ":" in thing else [[_by_name(thing, options)]]
+    elif (parts := frameworks.parts_of(thing)) is not None:
+        options = {**options_on(thing), **options}
+        if len(parts) > 1 and "name" in options:
+            raise UsageError(f"name= can't be given to a {type(thing).__name__}, which holds several tools.")
+        for part in parts:
+            if not part.bodies:
+                yield [_by_name(part.name, {"effect": "local"})]
+            else:
+                yield [_listed(locate(body), {**part.options, **options}, part) for body in part.bodies]
+    elif isinstance(thing, list | tuple):
+        for item in thing:
+            yield from _groups(item, options)
+    else:
+        yield [_listed(locate(thing), options)]
+
+
+def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
+    local = options.get("effect") == "local"
+    if "name" in options or "kind" in options or not (local or "mcp" in sys.modules):
+        raise UsageError(
+            f"{name!r} is only a name, so there is no function to intercept. List the function itself, or "
+            f"name it as 'module:{name}'. If it may run for real in every mode, write "
+            f'replay.tool({name!r}, effect="local"). If it is an MCP tool, import mcp first.'
+        )
+    info = ToolInfo(
+        checked_name(name),
+        effect=options.get("effect"),
+        raises=options.get("raises"),
+        timeout_s=options.get("timeout_s"),
+        by_name=local,
+    )
+    return Listed(info, ignored=frozenset(options.get("ignore_args", ())), options=options)
+
+
+def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | None = None) -> Listed:
+    options = {**target.options, **given}
+    kind = options.get("kind", "tool")
+    shape = Shape.of(target.code)
+    definition = read_definition(target)
+    namer = options["name"] if callable(options.get("name")) else None
+    name = (None if namer else options.get("name")) or (part and part.name) or _own_name(target, kind)
+    spill = _spill(target, shape)
+    ignored = {*definition.contexts, *(part.contexts if part else ()), *options.get("ignore_args", ())}
+    positional = shape.positional + spill
+    if positional and (target.bound or positional[0] in ("self", "cls")):
+        ignored.add(positional[0])
+    if part and part.takes_context:
+        ignored.update(positional[len(target.leading) :][:1])
+    packed = bool(part and part.packed)
+    if not (shape.extra or namer or packed):
+        _check_ignored(name, options.get("ignore_args", ()), (*shape.names, *spill))
+    pins = {**dict(zip(shape.positional, target.leading, strict=False)), **target.keywords}
+    defaults = {**definition.defaults, **target.keywords}
+    runs_anyway = target.mock is not None or bool(part and part.local)
+    info = ToolInfo(
+        name=checked_name(name),
+        kind=kind,
+        effect=options.get("effect", "local" if runs_anyway else None),
+        raises=options.get("raises"),
+        timeout_s=options.get("timeout_s"),
+        returns=definition.returns,
+        generator=shape.kind in ("generator", "async generator"),
+        dispatcher=namer is not None,
+        defaults={}
+        if namer or packed
+        else {key: value for key, value in defaults.items() if key not in ignored},
+        source=None if target.mock is not None else definition.source or target.function,
+    )
+    awaitable = definition.awaitable or (target.mock is not None and inspect.iscoroutinefunction(target.mock))
+    return Listed(info, target, pins, frozenset(ignored), namer, spill, packed, awaitable, options)
+
+
+def _own_name(target: Target, kind: str) -> str:
+    if target.name is None and target.mock is not None and kind == "tool":
+        raise UsageError(
+            f"{target.mock!r} has no name. Make it with Mock(name='search'), "
+            "or list it as replay.tool(mock, name='search')."
+        )
+    return target.name or variable_name(target.function) or ("lambda" if kind == "tool" else "approval")
+
+
+def _spill(target: Target, shape: Shape) -> tuple[str, ...]:
+    """Names for `*args`, from a mock's spec or from the signature that a wrapper shows."""
+    if not shape.rest or target.path:
+        return ()
+    mock = target.mock
+    with suppress(TypeError, ValueError):
+        if mock is None:
+            signature, skipped = inspect.signature(target.function), len(shape.positional)
+        else:
+            signature, skipped = (
+                mock._spec_signature or inspect.signature(mock._mock_wraps or mock.side_effect),
+                0,
+            )
+        parameters = signature.parameters.values()
+        return tuple(item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD)[skipped:]
+    return ()
+
+
+def _check_ignored(name: str, ignored: Iterable[str], parameters: tuple[str, ...]) -> None:
+    for key in ignored:
+        if key not in parameters:
+            raise UsageError(
+                f"ignore_args names {key!r}, but {name} has no such parameter.{did_you_mean(key, parameters)} "
+                f"Parameters: {', '.join(parameters) or 'none'}."
+            )

@@ -1,0 +1,219 @@
+"""Finds the function whose body does a tool's work, behind methods, partials, decorators and names."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from replay.errors import UsageError, did_you_mean
+from replay.intercept.swaps import Path, code_at, original_code
+from replay.intercept.trampolines import Shape
+from replay.world.frames import is_user_file
+
+MARK = "__replay_tool__"
+"""The attribute in which `replay.tool` leaves its options."""
+
+_MOST_LAYERS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    function: FunctionType
+    path: Path = ()
+    name: str | None = None
+    leading: tuple[Any, ...] = ()
+    """Arguments that a bound method or a partial puts first."""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    """Those that a partial gives by name."""
+    bound: bool = False
+    """The first argument is the object that the function belongs to."""
+    called_object: bool = False
+    """The object is itself the tool, so other objects that share the function may be other tools."""
+    mock: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """From each `replay.tool` on the way. The outermost wins."""
+    caches: tuple[Callable[[], None], ...] = ()
+    """Each empties a cache that stands before the function."""
+
+    @property
+    def code(self) -> CodeType:
+        return code_at(original_code(self.function), self.path)
+
+
+def options_on(thing: object) -> Mapping[str, Any]:
+    options: Mapping[str, Any] = getattr(thing, "__dict__", {}).get(MARK, {})
+    return options
+
+
+def locate(thing: Any, _depth: int = 0) -> Target:
+    """Decorators are the agent's code, so they stay outside: a retrying one retries an injected error."""
+    if _depth > _MOST_LAYERS:
+        raise UsageError(f"{thing!r} wraps itself, so it can't be a tool. List the function that it calls.")
+    inner = functools.partial(locate, _depth=_depth + 1)
+    if _is_mock(thing):
+        return _mock(thing)
+    if isinstance(thing, MethodType):
+        target = inner(thing.__func__)
+        return replace(target, leading=(*target.leading, thing.__self__), bound=True)
+    if isinstance(thing, functools.partial):
+        target = inner(thing.func)
+        target = replace(
+            target, leading=(*target.leading, *thing.args), keywords={**target.keywords, **thing.keywords}
+        )
+    elif isinstance(thing, staticmethod | classmethod):
+        return inner(thing.__func__)
+    elif isinstance(thing, type):
+        raise UsageError(
+            f"{thing.__name__} is a class, so it can't be a tool. List an object of it if that is callable, "
+            f"or the methods that are tools, such as {thing.__name__}.search."
+        )
+    elif (wrapped := _wrapped(thing)) is not None:
+        target = inner(wrapped)
+        if callable(clear := getattr(thing, "cache_clear", None)):
+            target = replace(target, caches=(*target.caches, clear))
+        if isinstance(thing, FunctionType) and not hasattr(thing, "__wrapped__"):
+            return target
+    elif isinstance(thing, FunctionType):
+        target = Target(thing, mock=thing.__dict__["mock"] if _is_mock(thing.__dict__.get("mock")) else None)
+    elif _is_python(call := inspect.getattr_static(type(thing), "__call__", None)):
+        target = replace(inner(MethodType(call, thing)), called_object=True, name=type(thing).__name__)
+    elif callable(thing):
+        name = getattr(thing, "__name__", "tool")
+        raise UsageError(
+            f"{thing!r} is not written in Python, so its calls can't be intercepted. Have the agent call it "
+            f"through a function, such as `def my_{name}(*args): return {name}(*args)`, and list that."
+        )
+    else:
+        raise UsageError(
+            f"{_short(thing)} is not a tool. List functions, methods, a framework's tool objects, "
+            "or names such as 'module:build_tools.search'."
+        )
+    return replace(
+        target, name=name_of(thing) or target.name, options={**target.options, **options_on(thing)}
+    )
+
+
+def name_of(thing: object) -> str | None:
+    for attribute in ("__name__", "name"):
+        name = getattr(thing, attribute, None)
+        if isinstance(name, str) and name and name != "<lambda>":
+            return name
+    return None
+
+
+def variable_name(function: FunctionType) -> str | None:
+    """What a lambda's module calls it: a variable, or a key of a dispatch dict."""
+    variables = list(function.__globals__.items())
+    keys = [item for _, value in variables if type(value) is dict for item in list(value.items())]
+    return next((key for key, value in keys + variables if value is function and isinstance(key, str)), None)
+
+
+def _short(thing: object) -> str:
+    text = repr(thing)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _is_python(thing: Any) -> bool:
+    for _ in range(_MOST_LAYERS):
+        if thing is None or isinstance(thing, FunctionType | MethodType | functools.partial):
+            break
+        thing = getattr(thing, "__wrapped__", None)
+    return thing is not None
+
+
+def _wrapped(thing: Any) -> Any:
+    """What a decorator calls, if it is certain that it does."""
+    wrapped = getattr(thing, "__wrapped__", None)
+    if not isinstance(thing, FunctionType):
+        return wrapped if _is_python(wrapped) else None
+    held = [cell.cell_contents for cell in thing.__closure__ or () if _is_filled(cell)]
+    code = original_code(thing)
+    if wrapped is None:
+        # A decorator written without functools.wraps.
+        functions = [item for item in held if isinstance(item, FunctionType) and item is not thing]
+        shape = Shape.of(code)
+        passes_all = shape.rest and shape.extra and len(shape.names) == 2
+        return functions[0] if passes_all and len(functions) == 1 and _is_wrapper_name(code.co_name) else None
+    if hasattr(thing, "registry") and hasattr(thing, "dispatch"):
+        return None  # singledispatch: the wrapped function is only one of several bodies
+    # functools.wraps also serves to borrow the signature of a function that is never called.
+    calls_it = any(item is wrapped for item in held) or not is_user_file(code.co_filename)
+    declared = thing.__dict__.get(MARK) is not None and not is_user_file(code.co_filename)
+    return wrapped if declared or (calls_it and _is_python(wrapped)) else None
+
+
+def _is_wrapper_name(name: str) -> bool:
+    return any(word in name for word in ("wrap", "inner", "decorat"))
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
+
+
+def _is_mock(thing: object) -> bool:
+    mock = sys.modules.get("unittest.mock")
+    return mock is not None and issubclass(type(thing), mock.CallableMixin)
+
+
+def _mock(mock: Any) -> Target:
+    call = inspect.getattr_static(type(mock), "__call__")
+    name = mock._mock_name or mock.__dict__.get("__name__") or mock._mock_new_name or None
+    if name is None and isinstance(mock._mock_wraps, FunctionType | MethodType):
+        name = name_of(mock._mock_wraps)
+    return Target(call, name=name, leading=(mock,), bound=True, called_object=True, mock=mock)
+
+
+def follow(reference: str) -> object:
+    """What `"module:Class.method"` names; a `Target` if it is a function defined inside another."""
+    module_name, _, qualified = reference.partition(":")
+    try:
+        thing: Any = importlib.import_module(module_name)
+    except (ImportError, ValueError, TypeError) as error:
+        raise UsageError(
+            f"The tool {reference!r} names the module {module_name!r}, which can't be imported: {error}. "
+            "Write the module as the agent imports it."
+        ) from None
+    parts = [part for part in qualified.split(".") if part != "<locals>"]
+    for index, part in enumerate(parts):
+        if index and not isinstance(thing, type) and (inspect.isroutine(thing) or _wrapped(thing)):
+            return _nested(reference, locate(thing).function, parts[index:])
+        if not hasattr(thing, part):
+            raise UsageError(
+                f"The tool {reference!r} can't be found: {'.'.join(parts[:index]) or module_name} has no "
+                f"{part!r}.{did_you_mean(part, dir(thing))}"
+            )
+        thing = getattr(thing, part)
+    return thing
+
+
+def _nested(reference: str, function: FunctionType, parts: list[str]) -> Target:
+    path: Path = ()
+    for part in parts:
+        parent = code_at(original_code(function), path)
+        inner = {i: item.co_name for i, item in enumerate(parent.co_consts) if isinstance(item, CodeType)}
+        matches = [index for index, name in inner.items() if name == part]
+        if not matches:
+            raise UsageError(
+                f"The tool {reference!r} can't be found: {parent.co_name} defines no function {part!r}."
+                f"{did_you_mean(part, inner.values())}"
+            )
+        if len(matches) > 1:
+            raise UsageError(
+                f"The tool {reference!r} is ambiguous: {parent.co_name} defines {part!r} {len(matches)} times. "
+                "Give each its own name, or put @replay.tool on each."
+            )
+        path += (matches[0],)
+    target = Target(function, path, name=parts[-1])
+    if not target.code.co_flags & inspect.CO_NEWLOCALS:
+        raise UsageError(f"The tool {reference!r} is a class. Name one of its methods.")
+    return target

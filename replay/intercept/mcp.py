@@ -1,0 +1,6 @@
+def attach(run, named):
+    return lambda: None
+
+
+def register():
+    pass
