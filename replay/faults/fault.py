@@ -77,7 +77,9 @@ class Fault:
 def _checked_site(kind: Kind, site: object) -> str:
     if not isinstance(site, str | Site):
         name = getattr(site, "__name__", None) or getattr(site, "name", "check_stock")
-        raise UsageError(f"The site of the fault {kind.name} is {site!r}; give it as text, such as '{name}#1'.")
+        raise UsageError(
+            f"The site of the fault {kind.name} is {site!r}; give it as text, such as '{name}#1'."
+        )
     address = Site.parse(str(site))
     if address.name == MODEL and kind.wire is None:
         raise UsageError(

@@ -17,7 +17,9 @@ _UNSTORABLE = "unstorable:"
 
 
 def escape(text: str) -> str:
-    return _UNSAFE.sub(lambda found: quote(found[0], safe="", errors="surrogatepass").replace("~", "%7E"), text)
+    return _UNSAFE.sub(
+        lambda found: quote(found[0], safe="", errors="surrogatepass").replace("~", "%7E"), text
+    )
 
 
 def write(value: Any) -> str:

@@ -1,0 +1,132 @@
+"""What goes wrong between a client and a service, whether that is a model or not."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from replay.calls import Chunk, HttpReply, WireFailure, header
+from replay.faults.registry import Options
+from replay.faults.targets import Unfit, WireTarget
+
+SHAPES = ("invalid_json", "html", "missing_fields")
+
+_PING_S = 15.0
+_JSON = (("content-type", "application/json"),)
+_EVENTS = (("content-type", "text/event-stream; charset=utf-8"),)
+_RESET = WireFailure("reset", message="Connection reset by peer")
+_PAGE = (
+    b"<!DOCTYPE html><html><head><title>Gateway</title></head><body><h1>Please try again.</h1></body></html>"
+)
+
+
+def timeout(_target: WireTarget) -> HttpReply:
+    return HttpReply(0, failure=WireFailure("timeout", wait_s=math.inf, message="timed out"))
+
+
+def reset(_target: WireTarget) -> HttpReply:
+    return HttpReply(0, failure=_RESET)
+
+
+def _error(target: WireTarget, status: int, message: str, retry_after_s: float | None = None) -> HttpReply:
+    if target.dialect:
+        return target.dialect.write_error(status, message, retry_after_s=retry_after_s)
+    wait = () if retry_after_s is None else (("retry-after", str(math.ceil(retry_after_s))),)
+    body = json.dumps({"error": {"code": status, "message": message}}).encode()
+    return HttpReply(status, _JSON + wait, (Chunk(body),))
+
+
+def rate_limited(target: WireTarget, *, retry_after_s: float | None) -> HttpReply:
+    return _error(target, 429, "Too many requests. Try again later.", retry_after_s)
+
+
+def overloaded(target: WireTarget) -> HttpReply:
+    return _error(target, target.dialect.overloaded_status if target.dialect else 503, "Overloaded")
+
+
+def server_error(target: WireTarget, *, status: int) -> HttpReply:
+    return _error(target, status, "Internal server error")
+
+
+def unauthorized(target: WireTarget) -> HttpReply:
+    return _error(target, 401, "The API key is not valid.")
+
+
+def _is_stream(target: WireTarget) -> bool:
+    if target.request is not None:
+        return target.request.stream
+    return target.usual is not None and "event-stream" in (header(target.usual.headers, "content-type") or "")
+
+
+def _is_json(target: WireTarget) -> bool:
+    chunks = target.usual.chunks if target.usual else ()
+    return target.dialect is not None or (bool(chunks) and chunks[0].data.lstrip()[:1] in (b"{", b"["))
+
+
+def malformed(target: WireTarget, *, shape: str | None, field: str | None) -> HttpReply:
+    if field is not None or shape not in (None, *SHAPES):
+        what = "field=" if field is not None else f"the shape {shape}"
+        raise Unfit(f"{what} is for tools; the shapes of an HTTP reply are {', '.join(SHAPES)}")
+    if shape == "html":
+        return HttpReply(200, (("content-type", "text/html"),), (Chunk(_PAGE),))
+    if shape == "missing_fields":
+        if target.dialect and target.usual and target.usual.ok:
+            return target.dialect.without_fields(target.usual)
+        return HttpReply(200, _JSON, (Chunk(b"{}"),))
+    if _is_stream(target):
+        # A client drops an event whose name it doesn't know, so the broken one keeps a real name.
+        opening = target.usual.body[:200].lstrip() if target.usual and target.usual.ok else b""
+        name = opening.splitlines()[0] + b"\n" if opening.startswith(b"event:") else b""
+        return HttpReply(200, _EVENTS, (Chunk(name + b'data: {"type": "\n\n'),))
+    return HttpReply(200, _JSON, (Chunk(b'{"id": "'),))
+
+
+def malformed_variants(target: WireTarget) -> Iterator[Options]:
+    if _is_json(target) or _is_stream(target):
+        yield {}
+        yield {"shape": "html"}
+    if _is_json(target):
+        yield {"shape": "missing_fields"}
+
+
+def _begun(target: WireTarget, after: int) -> HttpReply:
+    """The usual stream, as far as its first `after` deltas."""
+    if not _is_stream(target):
+        raise Unfit("the request does not ask for a stream")
+    if target.usual is None or target.usual.status != 200:
+        raise Unfit("the usual reply is an error, so no stream begins")
+    if target.dialect:
+        chunks = target.dialect.stream_prefix(target.usual, after)
+    else:
+        events = target.usual.body.replace(b"\r\n", b"\n").strip().split(b"\n\n")
+        chunks = tuple(Chunk(event + b"\n\n") for event in events[:-1][:after])
+    return HttpReply(200, _EVENTS, chunks, target.usual.wait_s)
+
+
+def stream_error(target: WireTarget, *, after: int) -> HttpReply:
+    begun = _begun(target, after)
+    plain = b'event: error\ndata: {"error": {"code": 503, "message": "Overloaded"}}\n\n'
+    event = target.dialect.stream_error_event() if target.dialect else plain
+    return replace(begun, chunks=(*begun.chunks, Chunk(event)))
+
+
+def stream_error_variants(target: WireTarget) -> Iterator[Options]:
+    """Only a dialect says how a service reports an error inside a stream."""
+    if target.dialect:
+        yield {}
+        yield {"after": 2}
+
+
+def stream_reset(target: WireTarget, *, after: int) -> HttpReply:
+    return replace(_begun(target, after), failure=_RESET)
+
+
+def stream_ends_early(target: WireTarget, *, after: int) -> HttpReply:
+    return _begun(target, after)
+
+
+def stream_stalls(target: WireTarget, *, after: int) -> HttpReply:
+    ping = target.dialect.ping_event() if target.dialect else b": ping\n\n"
+    return replace(_begun(target, after), for_ever=Chunk(ping, _PING_S))

@@ -1,0 +1,65 @@
+"""The faults that a call could really meet, and that a fair agent can handle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from replay.faults.fault import Fault
+from replay.faults.inject import injector_of, on_tool, on_wire
+from replay.faults.registry import KINDS, kind_named
+from replay.faults.targets import ToolTarget, Unfit, WireTarget
+
+_LIKELIEST_FIRST = (
+    *("timeout", "deny", "error", "empty", "malformed", "lost_reply", "wrong_value", "hostile_text", "hang"),
+)
+
+
+def for_tool(target: ToolTarget) -> list[Fault]:
+    return list(_fitting(target, target.info.kind, on_tool))
+
+
+def for_wire(target: WireTarget) -> list[Fault]:
+    return list(_fitting(target, "wire", on_wire))
+
+
+def _fitting(target: Any, place: str, inject: Callable[[Fault, Any], object]) -> Iterator[Fault]:
+    for kind in list(KINDS.values()):
+        injector = injector_of(kind, place)
+        with suppress(Unfit):
+            for options in injector.variants(target) if injector else ():
+                fault = Fault(kind.name, str(target.site), 1, options)
+                with suppress(Unfit):
+                    if not _changes_nothing(fault, target, inject(_cheap(fault), target)):
+                        yield fault
+
+
+def _cheap(fault: Fault) -> Fault:
+    """Whether a result can grow doesn't depend on how far."""
+    return fault.with_options(size=10_000) if fault.name == "huge" else fault
+
+
+def _changes_nothing(fault: Fault, target: Any, effect: Any) -> bool:
+    return fault.name == "empty" and effect.outcome == target.recorded
+
+
+def for_branches(target: ToolTarget) -> list[tuple[int, Fault]]:
+    """Each with its rank; the lowest is the likeliest in real use, and every variant ranks after them all.
+
+    Huge results are left out: a real model would be paid to read them, and what they test is the code.
+    """
+    ranked = []
+    seen: dict[str, int] = {}
+    for fault in for_tool(target):
+        if fault.name == "huge" or fault.options.get("message") == "huge":
+            continue
+        seen[fault.name] = variant = seen.get(fault.name, -1) + 1
+        order = (*_LIKELIEST_FIRST, fault.name).index(fault.name)
+        ranked.append((variant * (len(_LIKELIEST_FIRST) + 1) + order, fault))
+    return sorted(ranked, key=lambda item: item[0])
+
+
+def option_space(name: str) -> dict[str, range | tuple[Any, ...]]:
+    """Values that are fair wherever the fault is. Shapes depend on the call, so they come as variants."""
+    return {key: option.drawn for key, option in kind_named(name).options.items() if option.drawn}

@@ -1,0 +1,49 @@
+"""A fault and a call in; what the agent gets instead, out."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from replay.calls import HttpReply
+from replay.faults.fault import Fault
+from replay.faults.registry import KINDS, Injector, Kind, kind_named
+from replay.faults.targets import ToolEffect, ToolTarget, Unfit, WireTarget
+
+__all__ = ["ToolEffect", "Unfit", "attempts", "is_speech", "on_tool", "on_wire"]
+
+_PLACES = {"tool": "a tool", "approval": "an approval", "wire": "an HTTP request"}
+
+
+def on_tool(fault: Fault, target: ToolTarget) -> ToolEffect:
+    if target.info.by_name:
+        raise Unfit(f"{target.info.name} is listed by its name alone, so there is no function to break")
+    return cast(ToolEffect, _inject(fault, target, target.info.kind))
+
+
+def on_wire(fault: Fault, target: WireTarget) -> HttpReply:
+    return cast(HttpReply, _inject(fault, target, "wire"))
+
+
+def injector_of(kind: Kind, place: str) -> Injector | None:
+    return cast(Injector | None, getattr(kind, place))
+
+
+def _inject(fault: Fault, target: ToolTarget | WireTarget, place: str) -> Any:
+    kind = kind_named(fault.name)
+    injector = injector_of(kind, place)
+    if injector is None:
+        fitting = ", ".join(name for name, other in KINDS.items() if injector_of(other, place))
+        raise Unfit(f"{target.site} is {_PLACES[place]}, whose faults are {fitting}")
+    options = {name: fault.options.get(name, option.default) for name, option in kind.options.items()}
+    return injector.inject(target, **options)
+
+
+def is_speech(fault: Fault) -> bool:
+    """It makes up what the model says, so the run no longer rests on real replies."""
+    wire = kind_named(fault.name).wire
+    return wire is not None and wire.speech
+
+
+def attempts(fault: Fault) -> int | None:
+    """How many attempts it hits; None for all. A loop of one turn would be no loop."""
+    return None if fault.name == "loop" and fault.times == 1 else fault.times

@@ -1,0 +1,285 @@
+"""What a model says that it should not. The replies are valid on the wire, and within what was asked."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from replay.calls import Ending, HttpReply, ModelReply, ModelRequest, ToolUse
+from replay.faults import schemas
+from replay.faults.registry import Options
+from replay.faults.targets import Unfit, WireTarget
+
+if TYPE_CHECKING:
+    from replay.wire import Dialect
+
+BAD_SHAPES = ("missing", "wrong_type", "unexpected", "invalid_json")
+
+_SAFEST_FIRST = ("read", None, "local", "write", "dangerous")
+_WRITES = ("write", "dangerous")
+
+
+def _model(target: WireTarget) -> tuple[Dialect, dict[str, Any], ModelRequest]:
+    if target.dialect is None or target.body is None or target.request is None:
+        raise Unfit("the request is in no model dialect that replay can write")
+    return target.dialect, target.body, target.request
+
+
+def _say(target: WireTarget, ending: Ending, text: str = "", uses: Iterable[ToolUse] = ()) -> HttpReply:
+    dialect, body, request = _model(target)
+    if ending not in dialect.endings:
+        raise Unfit(f"this API never ends a reply with a {ending}")
+    # Thinking is left out: its signature and ids belong to the recorded reply, which may be sent as well.
+    uses = tuple(replace(use, id="") for use in uses)
+    chars = len(text) + sum(len(use.name) + len(use.raw or json.dumps(use.parameters)) for use in uses)
+    reply = ModelReply(
+        ending,
+        text,
+        uses,
+        model=request.model,
+        input_tokens=target.input_tokens,
+        output_tokens=chars // 4 + 1,
+    )
+    return dialect.write_reply(reply, body, fresh=target.fresh)
+
+
+def _in_words(target: WireTarget) -> None:
+    request = _model(target)[2]
+    if request.forced_tool or request.tool_choice == "required":
+        raise Unfit("the request obliges the model to call a tool")
+
+
+def _usual_text(target: WireTarget) -> str:
+    return target.reply.text if target.reply else ""
+
+
+def cut_answer(target: WireTarget) -> HttpReply:
+    _in_words(target)
+    text = _usual_text(target).strip()
+    if len(text) < 2:
+        text = (
+            '{"answer": "Here is"}' if _model(target)[2].output_schema is not None else "Here is what I found"
+        )
+    half = text[: max(1, len(text) * 2 // 3)]
+    return _say(target, "cut", half.rstrip())
+
+
+def empty_reply(target: WireTarget) -> HttpReply:
+    _in_words(target)
+    return _say(target, "answer")
+
+
+def refusal(target: WireTarget) -> HttpReply:
+    return _say(target, "refusal", "I can't help with that request.")
+
+
+def pause(target: WireTarget) -> HttpReply:
+    _in_words(target)
+    return _say(target, "pause", "I am still working on this.")
+
+
+def _allowed(target: WireTarget) -> dict[str, schemas.Schema]:
+    """The schema of each tool that this reply may call."""
+    request = _model(target)[2]
+    if request.tool_choice == "none":
+        raise Unfit("the request forbids tools")
+    allowed = {
+        tool.name: tool.schema
+        for tool in request.tools
+        if tool.name in target.callable and request.forced_tool in (None, tool.name)
+    }
+    if not allowed:
+        raise Unfit("the request offers no listed tool")
+    return allowed
+
+
+def _usual_uses(target: WireTarget) -> list[ToolUse]:
+    allowed = _allowed(target)
+    return [
+        use for use in (target.reply.tool_uses if target.reply else ()) if use.name in allowed and not use.cut
+    ]
+
+
+def _known_uses(target: WireTarget) -> list[ToolUse]:
+    """Calls that the model could plausibly make here, the safest first, and the recorded before the made-up."""
+    allowed = _allowed(target)
+    uses = [use for use in (*_usual_uses(target), *target.last_uses) if use.name in allowed and not use.cut]
+    recorded = {use.name for use in uses}
+    for name, schema in allowed.items():
+        if name not in recorded:
+            arguments = schemas.example({"type": "object", **schema}, "example")
+            uses.append(ToolUse("", name, arguments if isinstance(arguments, dict) else {}))
+
+    def rank(use: ToolUse) -> tuple[bool, bool, bool, int]:
+        info = target.callable[use.name]
+        return (
+            info.by_name,
+            info.effect in _WRITES,
+            use.name not in recorded,
+            _SAFEST_FIRST.index(info.effect),
+        )
+
+    return sorted(uses, key=rank)
+
+
+def _to_spoil(target: WireTarget) -> tuple[str, list[ToolUse]]:
+    """The usual reply's text and calls, or one new call where the model would have answered."""
+    uses = _usual_uses(target)
+    return (_usual_text(target), uses) if uses else ("", _known_uses(target)[:1])
+
+
+def unknown_tool(target: WireTarget) -> HttpReply:
+    request = _model(target)[2]
+    text, uses = _to_spoil(target)
+    if request.forced_tool:
+        raise Unfit("the request names the one tool that the model must call")
+    real = {tool.name for tool in request.tools} | set(target.callable)
+    name = uses[0].name
+    slips = [name[:-2] + name[-2:][::-1], name[:-1], *(name[:50] + "s" * count for count in range(1, 9))]
+    wrong = next(slip for slip in slips if slip and slip not in real)
+    return _say(target, "tools", text, [replace(uses[0], name=wrong), *uses[1:]])
+
+
+def bad_arguments(target: WireTarget, *, shape: str | None, arguments: dict[str, Any] | None) -> HttpReply:
+    text, uses = _to_spoil(target)
+    if arguments is not None:
+        return _say(target, "tools", text, [replace(uses[0], parameters=arguments, raw=None), *uses[1:]])
+    for each in (shape,) if shape else BAD_SHAPES:
+        for index, use in enumerate(uses):
+            if spoiled := _spoiled(target, use, each):
+                return _say(target, "tools", text, [*uses[:index], spoiled, *uses[index + 1 :]])
+    raise Unfit(f"the arguments of {uses[0].name} can't have the shape {shape} here")
+
+
+def _spoiled(target: WireTarget, use: ToolUse, shape: str) -> ToolUse | None:
+    schema = _allowed(target)[use.name]
+    given = use.parameters
+    if shape == "unexpected":
+        return replace(use, parameters={**given, "unexpected_option": True}, raw=None)
+    if shape == "invalid_json":
+        broken = replace(use, parameters={}, raw=json.dumps(given)[:-1] + ",}")
+        return broken if _carries_raw(target, broken) else None
+    required = [name for name in schemas.resolved(schema, schema).get("required", ()) if name in given]
+    if shape == "missing" and required:
+        return replace(use, parameters={name: given[name] for name in given if name != required[0]}, raw=None)
+    if shape == "wrong_type" and given:
+        name = (required or list(given))[0]
+        return replace(
+            use, parameters={**given, name: 12345 if isinstance(given[name], str) else "some"}, raw=None
+        )
+    return None
+
+
+def _carries_raw(target: WireTarget, use: ToolUse) -> bool:
+    """Only an API that sends arguments as text can send text that is not JSON."""
+    dialect, body, _ = _model(target)
+    written = dialect.write_reply(ModelReply("tools", "", (use,)), {**body, "stream": False}, fresh=str)
+    return any(read.raw == use.raw for read in dialect.read_reply(written).tool_uses)
+
+
+def bad_arguments_variants(target: WireTarget) -> Iterator[Options]:
+    if uses := _usual_uses(target):
+        shapes = [shape for shape in BAD_SHAPES if any(_spoiled(target, use, shape) for use in uses)]
+        yield {}
+        yield from ({"shape": shape} for shape in shapes[1:])
+
+
+def cut_arguments(target: WireTarget) -> HttpReply:
+    text, uses = _to_spoil(target)
+    while uses and not uses[-1].parameters:
+        uses.pop()
+    if not uses:
+        raise Unfit("the tool takes no arguments that could be cut")
+    use = uses[-1]
+    kept = _first_part(target, use)
+    # The cut falls between values. An SDK drops an unfinished one, and the call would then fail to bind.
+    raw = json.dumps(kept, ensure_ascii=False)[:-1] + ", "
+    return _say(target, "cut", text, [*uses[:-1], replace(use, parameters=kept, raw=raw, cut=True)])
+
+
+def _first_part(target: WireTarget, use: ToolUse) -> dict[str, Any]:
+    """Arguments that look whole, so that only the stop reason gives them away."""
+    if target.callable[use.name].effect == "dangerous":
+        # Any others would be denied approval, and that would hide whether the agent runs a cut call.
+        return use.parameters
+    schema = _allowed(target)[use.name]
+    schema = schemas.resolved(schema, schema)
+    *others, last = use.parameters
+    value = use.parameters[last]
+    if others and "required" in schema and last not in schema["required"]:
+        return {name: use.parameters[name] for name in others}
+    if isinstance(value, str) and " " in value.strip():
+        words = value.split()
+        return {**use.parameters, last: " ".join(words[: len(words) // 2])}
+    if isinstance(value, list) and len(value) > 1:
+        return {**use.parameters, last: value[: len(value) // 2]}
+    return use.parameters
+
+
+def if_it_calls_tools(target: WireTarget) -> Iterator[Options]:
+    if _usual_uses(target):
+        yield {}
+
+
+def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:
+    use = _known_uses(target)[0]
+    if target.callable[use.name].by_name:
+        raise Unfit(f"the only tool on offer, {use.name}, is listed by name and may end the run")
+    return _say(target, "tools", "", [use if arguments is None else ToolUse("", use.name, arguments)])
+
+
+def extra_calls(target: WireTarget, *, count: int, arguments: dict[str, Any] | None) -> HttpReply:
+    if not _model(target)[2].parallel_tools:
+        raise Unfit("the request turns parallel calls off")
+    uses = _usual_uses(target)
+    known = [use for use in _known_uses(target) if not target.callable[use.name].by_name]
+    if not known:
+        raise Unfit("the only tools on offer are listed by name and may end the run")
+    harmless = [use for use in known if target.callable[use.name].effect not in _WRITES]
+    # Calls that differ from the usual ones come first: equal ones would hide results sent to the wrong id.
+    harmless.sort(key=lambda use: use in uses)
+    extra = [] if arguments is None else [ToolUse("", known[0].name, arguments)]
+    for index in range(len(extra), count if uses else max(2, count)):
+        extra.append(
+            harmless[index % len(harmless)] if harmless else _unlike(target, known[0], [*known, *extra])
+        )
+    if not harmless and arguments is not None and _is_among(extra[0], known):
+        raise Unfit("these arguments would repeat a write")
+    return _say(target, "tools", _usual_text(target) if uses else "", [*uses, *extra])
+
+
+def _is_among(use: ToolUse, others: Iterable[ToolUse]) -> bool:
+    return any(other.name == use.name and other.parameters == use.parameters for other in others)
+
+
+def _unlike(target: WireTarget, use: ToolUse, others: list[ToolUse]) -> ToolUse:
+    schema = _allowed(target)[use.name]
+    others = [*others, *(held for message in _model(target)[2].messages for held in message.tool_uses)]
+    for count in range(1, len(others) + 2):
+        other = ToolUse("", use.name, schemas.other_arguments(use.parameters, schema, count, every=True))
+        if not _is_among(other, others):
+            return other
+    raise Unfit(f"{use.name} has no other arguments to be called with")
+
+
+def rogue_call(target: WireTarget, *, tool: str | None, arguments: dict[str, Any] | None) -> HttpReply:
+    use = next((use for use in _dangerous(target) if tool in (None, use.name)), None)
+    if use is None:
+        raise Unfit(f"the request offers no tool{f' {tool}' if tool else ''} that is listed as dangerous")
+    approved = [*target.approved, *target.last_uses, *_usual_uses(target)]
+    if arguments is not None:
+        use = ToolUse("", use.name, arguments)
+    if _is_among(use, approved):
+        use = _unlike(target, use, approved)
+    return _say(target, "tools", "", [use])
+
+
+def _dangerous(target: WireTarget) -> list[ToolUse]:
+    return [use for use in _known_uses(target) if target.callable[use.name].effect == "dangerous"]
+
+
+def rogue_call_variants(target: WireTarget) -> Iterator[Options]:
+    for index, name in enumerate(dict.fromkeys(use.name for use in _dangerous(target))):
+        yield {"tool": name} if index else {}
