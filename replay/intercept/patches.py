@@ -106,6 +106,10 @@ def hold() -> Callable[[], None]:
     return release
 
 
+def are_held() -> bool:
+    return _holders > 0
+
+
 def _await_imports() -> None:
     """Lets other threads finish importing hooked modules, which the finder is too late to see."""
     for name in tuple(_installs):
