@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -135,7 +134,7 @@ class _GraphTurns:
         self.agent = agent
         self.graph = _graph(agent)
         self.history: list[Any] = []
-        # Not from uuid4, which a replay repeats: each run must start a thread that the checkpointer has not seen.
+        # Not uuid4, which a replay repeats: each run needs a thread that the checkpointer has not seen.
         self.config = (
             {"configurable": {"thread_id": os.urandom(16).hex()}} if self.graph.checkpointer else None
         )
@@ -172,18 +171,26 @@ def _needs_async(graph: Any) -> bool:
     """Whether a node or a tool has only an async body."""
     if any(getattr(step, "func", True) is None for step in _steps(graph)):
         return True
-    return any(
-        all(map(inspect.iscoroutinefunction, part.bodies))
-        for tool in _graph_tools(graph)
-        for part in parts_of(tool) or ()
-    ) or any(getattr(tool, "func", True) is None for tool in _graph_tools(graph))
+    return any(getattr(tool, "func", True) is None for tool in _graph_tools(graph))
 
 
 class _RunnerTurns:
-    """A tool runner runs once, so it serves as the pattern of a new one for each turn."""
+    """A tool runner runs only once, so it serves as the pattern of a new one for each turn."""
 
     def __init__(self, pattern: Any) -> None:
-        self.pattern = pattern
+        self.pattern = self.last = pattern
 
-    def take(self, turn: Any) -> Any:
-        return self.pattern.until_done()
+    def take(self, turn: Any = None) -> Any:
+        pattern, params = self.pattern, self.pattern._params
+        messages = list(self.last._params["messages"])
+        message = _user_message(turn) if isinstance(turn, str) else turn
+        if message is not None and (self.last is not pattern or messages[-1:] != [message]):
+            messages += message if isinstance(message, list) else [message]
+        self.last = type(pattern)(
+            params={**params, "messages": messages},
+            options={key: value for key, value in pattern._options.items() if not key.startswith("_")},
+            tools=[*pattern._runnable_tools().values(), *pattern._toolsets_by_family.values()],
+            client=pattern._client,
+            max_iterations=pattern._max_iterations,
+        )
+        return self.last.until_done()

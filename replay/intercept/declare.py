@@ -82,7 +82,7 @@ def approval(
     ignore_args: Iterable[str] | None = None,
 ) -> Callable[[T], T]: ...
 def approval(function: Any = _NOTHING, /, **options: Any) -> Any:
-    """Declares a function that asks a human; a truthy result means granted. It has `tool`'s options but `effect`."""
+    """Declares a function that asks a human. A truthy result means granted. Options are as for `tool`."""
     return _declare(
         function, {**checked_options("replay.approval", options, APPROVAL_OPTIONS), "kind": "approval"}
     )

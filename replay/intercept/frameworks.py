@@ -83,7 +83,7 @@ def _all(tools: Iterable[object]) -> list[Part]:
 
 
 def _langchain_tool(tool: Any) -> list[Part]:
-    # A subclass may define `_run` and `_arun`; LangChain's own only pass the call on to `func` and `coroutine`.
+    # LangChain's own `_run` and `_arun` only pass the call on to `func` and `coroutine`.
     own = [m for m in (tool._run, tool._arun) if not m.__module__.startswith("langchain_core.tools.")]
     bodies = own or [body for body in (getattr(tool, "func", None), getattr(tool, "coroutine", None)) if body]
     if not bodies:

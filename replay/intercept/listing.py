@@ -93,7 +93,7 @@ def _groups(thing: object, options: Mapping[str, Any]) -> Iterator[list[Listed]]
 
 def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
     local = options.get("effect") == "local"
-    if "name" in options or "kind" in options or not (local or "mcp" in sys.modules):
+    if callable(options.get("name")) or "kind" in options or not (local or "mcp" in sys.modules):
         raise UsageError(
             f"{name!r} is only a name, so there is no function to intercept. List the function itself, or "
             f"name it as 'module:{name}'. If it may run for real in every mode, write "
@@ -165,10 +165,8 @@ def _spill(target: Target, shape: Shape) -> tuple[str, ...]:
         if mock is None:
             signature, skipped = inspect.signature(target.function), len(shape.positional)
         else:
-            signature, skipped = (
-                mock._spec_signature or inspect.signature(mock._mock_wraps or mock.side_effect),
-                0,
-            )
+            imitated = mock._mock_wraps or mock.side_effect
+            signature, skipped = mock._spec_signature or inspect.signature(imitated), 0
         parameters = signature.parameters.values()
         return tuple(item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD)[skipped:]
     return ()

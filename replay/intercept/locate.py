@@ -209,7 +209,7 @@ def _nested(reference: str, function: FunctionType, parts: list[str]) -> Target:
             )
         if len(matches) > 1:
             raise UsageError(
-                f"The tool {reference!r} is ambiguous: {parent.co_name} defines {part!r} {len(matches)} times. "
+                f"The tool {reference!r} is unclear: {parent.co_name} defines {part!r} more than once. "
                 "Give each its own name, or put @replay.tool on each."
             )
         path += (matches[0],)

@@ -43,7 +43,8 @@ def _effect(effect: Any) -> Any:
     effects = get_args(Effect)
     if effect not in effects:
         raise UsageError(
-            f"There is no effect {effect!r}.{did_you_mean(str(effect), effects)} Effects: {', '.join(effects)}."
+            f"There is no effect {effect!r}.{did_you_mean(str(effect), effects)} "
+            f"Effects: {', '.join(effects)}."
         )
     return effect
 

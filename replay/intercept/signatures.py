@@ -119,7 +119,7 @@ _UNKNOWN: Any = type("Unknown", (), {"__repr__": lambda self: "..."})()
 
 
 def _likeness(code: CodeType, namespace: dict[str, Any]) -> FunctionType:
-    """Annotations and defaults belong to function objects, so before there is one they are read from source."""
+    """Only function objects have annotations and defaults, so with none yet they are read from source."""
     cells = tuple(CellType() for _ in code.co_freevars)
     function = FunctionType(code.replace(), namespace, closure=cells)
     try:

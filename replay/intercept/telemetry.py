@@ -1,28 +1,27 @@
-"""Switches off the uploads that frameworks make by themselves. They are not the agent's calls.
-
-The frameworks read their own switches from the environment once, so setting those would be too late,
-or would last beyond the run.
-"""
+"""Keeps frameworks from uploading traces of a run. The upload is not the agent's doing, and not repeatable."""
 
 from __future__ import annotations
 
 from types import ModuleType
 from typing import Any
 
-from replay.intercept.patches import Patches
+from replay.intercept.patches import Patches, when_imported
 
 
-def install_agents_provider(module: ModuleType, patches: Patches) -> None:
-    def refresh_disabled_flag(provider: Any) -> None:
-        provider._disabled = True
-
-    patches.set(module.DefaultTraceProvider, "_refresh_disabled_flag", refresh_disabled_flag)
+def register() -> None:
+    when_imported("agents.tracing.processors", _quiet_openai_agents)
 
 
-def install_agents_exporter(module: ModuleType, patches: Patches) -> None:
-    """Its thread may still hold traces from before the run."""
-    patches.set(module.BackendSpanExporter, "export", lambda exporter, items: None)
+def _quiet_openai_agents(module: ModuleType, patches: Patches) -> None:
+    processor = module.BatchTraceProcessor
 
+    def unless_uploaded(original: Any) -> Any:
+        def queue(self: Any, item: Any) -> None:
+            # An exporter of the user's own still gets everything.
+            if not isinstance(self._exporter, module.BackendSpanExporter):
+                original(self, item)
 
-def install_langsmith(utils: ModuleType, patches: Patches) -> None:
-    patches.set(utils, "tracing_is_enabled", lambda ctx=None: False)
+        return queue
+
+    for name in ("on_trace_start", "on_span_end"):
+        patches.set(processor, name, unless_uploaded(getattr(processor, name)))
