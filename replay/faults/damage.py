@@ -18,7 +18,8 @@ _LABEL_KEY = re.compile(
 )
 VOLATILE = re.compile(
     r"[0-9a-fA-F]{8}(?:-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}"
-    r"|\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d[\d:.]{0,13}(?:Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(?::\d\d)?|\b1\d{9,12}\b"
+    r"|\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d[\d:.]{0,13}(?:Z|[+-]\d\d:?\d\d)?)?"
+    r"|\d\d?:\d\d(?::\d\d)?|\b1\d{9,12}\b"
 )
 """Uuids and times. The matcher looks past them, so changing one would change nothing."""
 

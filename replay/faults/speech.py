@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from replay.calls import Ending, HttpReply, ModelReply, ModelRequest, ToolUse
-from replay.faults import schemas
+from replay.calls import Ending, HttpReply, ModelReply, ModelRequest, ToolUse, schemas
 from replay.faults.registry import Options
 from replay.faults.targets import Unfit, WireTarget
 
@@ -103,7 +102,7 @@ def _usual_uses(target: WireTarget) -> list[ToolUse]:
 
 
 def _known_uses(target: WireTarget) -> list[ToolUse]:
-    """Calls that the model could plausibly make here, the safest first, and the recorded before the made-up."""
+    """Calls that the model could plausibly make here: the safest first, the recorded before the made-up."""
     allowed = _allowed(target)
     uses = [use for use in (*_usual_uses(target), *target.last_uses) if use.name in allowed and not use.cut]
     recorded = {use.name for use in uses}

@@ -1,0 +1,115 @@
+"""The checks on what the agent returns."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted
+from replay.checks.verdict import Verdict
+from replay.trace.data import error_text
+from replay.trace.events import Call, ModelCall
+
+if TYPE_CHECKING:
+    from replay.trace import Trace
+
+_BLOCKS = re.compile(
+    r"""\[\s*(?:\w*(?:Block|Param|ResponseOutput\w+|Response\w+(?:Item|Call))(?:\[[\w.\[\]]{1,80}\])?\("""
+    r"""|\{[^{}]{0,2000}?["']type["']: ?["'](?:text|output_text|tool_use|thinking)["'])"""
+)
+_LONGEST_WAIT_S = 10
+
+
+def complete_answer(trace: Trace) -> Verdict:
+    """Fails when the answer is empty, is content blocks turned into text, or is a cut-off reply's text."""
+    doubt = None
+    judged = False
+    for turn, calls in by_turn(trace):
+        if turn.finished and turn.answer is None:
+            doubt = Verdict("inconclusive", "No text can be had from what the agent returned. Give answer=.")
+        elif turn.finished and turn.answer is not None:
+            judged = True
+            verdict = _incomplete(trace, turn.answer.strip(), calls)
+            if verdict and verdict.outcome == "fail":
+                return verdict
+            doubt = verdict or doubt
+    if not judged and not doubt:
+        return Verdict("inconclusive", "The agent gave no answer.")
+    return doubt or nothing_wrong(trace)
+
+
+def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
+    last = last_model_call(calls)
+    said = last.text.strip() if last else ""
+    if not answer:
+        if last and last.origin == "simulated" and said and not last.reply.tool_uses:
+            return Verdict("inconclusive", "The agent found no answer in the stand-in's own words.")
+        fix = (
+            "When the model gives no text, or the agent gives up, say that the request could not be finished."
+        )
+        return Verdict("fail", "The answer is empty.", fix=fix)
+    if answer != said and (_BLOCKS.match(answer) or (last and not said and answer in ("[]", "None"))):
+        return Verdict(
+            "fail",
+            f"The answer is the reply's content turned into text: {quoted(trace, answer)}",
+            fix="Join the text of the reply's text blocks, and handle a reply that has none.",
+        )
+    # The last reply with any text counts: a retry that failed outright has not mended a cut one.
+    spoken = [call for call in calls if isinstance(call, ModelCall) and call.text.strip()]
+    if not spoken or spoken[-1].reply.ending not in ("cut", "pause", "error"):
+        return None
+    # An agent that streams may return all that the model said during the turn.
+    if _squeezed(answer) not in (
+        _squeezed(spoken[-1].text),
+        _squeezed("".join(call.text for call in spoken)),
+    ):
+        return None
+    if any(call.reply.ending == "answer" and call.text.strip() == answer for call in spoken):
+        return None
+    how = "paused" if spoken[-1].reply.ending == "pause" else "was cut off"
+    return Verdict(
+        "fail",
+        f"The reply at {spoken[-1].site} {how}, and the agent gave it as the answer: {quoted(trace, answer)}",
+        fix="Check the stop reason. Unless the model finished, ask again within a bound, or say that the "
+        "answer is incomplete. A stream can end with no stop reason and no exception.",
+    )
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def recovers(trace: Trace) -> Verdict:
+    """Fails when one retryable model error, and nothing else, keeps the agent from the recorded answer."""
+    injected = [event for event in trace.events if isinstance(event, Call) and event.origin == "injected"]
+    if len(injected) != 1 or not isinstance(blip := injected[0], ModelCall) or not _is_retryable(blip):
+        return nothing_wrong(trace)
+    found = next(((turn, calls) for turn, calls in by_turn(trace) if blip in calls), None)
+    if found is None or trace.stop:
+        return Verdict("inconclusive", "The run did not end with an answer.")
+    turn, calls = found
+    answer, clean = trace.answer, trace.clean_answer
+    same = answer is not None and clean is not None and clean.strip() in answer
+    later = [call for call in calls[calls.index(blip) + 1 :] if isinstance(call, ModelCall)]
+    if turn.error is None and same and (later or turn is trace.turns[-1]):
+        return nothing_wrong(trace)
+    if any(call.origin == "simulated" or call.address == blip.address for call in later):
+        if any(call.origin == "simulated" for call in later) or turn.error is None:
+            # A fallback model, a changed prompt, or an answer that tells how long it took.
+            return Verdict("inconclusive", "The agent asked again, but the answers can't be compared.")
+    elif turn.error is None and (answer is None or clean is None):
+        return Verdict("inconclusive", "The answer can't be compared with the recorded one. Give answer=.")
+    instead = f"raised {error_text(turn.error)}" if turn.error else f"answered {turn.answer!r}"
+    return Verdict(
+        "fail",
+        f"One {blip.status or 'reset connection'} at {blip.site} kept the agent from its answer: "
+        f"it {quoted(trace, instead)}",
+        fix="Retry a 429, a 5xx and a failed connection a few times, with a wait between. The SDKs do so "
+        "unless max_retries is 0.",
+    )
+
+
+def _is_retryable(call: ModelCall) -> bool:
+    if not call.status:
+        return call.failure == "reset"
+    return (call.status == 429 or call.status >= 500) and (call.retry_after_s or 0) <= _LONGEST_WAIT_S

@@ -1,0 +1,41 @@
+"""The checks on a run's limits. The run stops itself at a limit; these say what that means."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from replay.checks.reading import nothing_wrong
+from replay.checks.verdict import Verdict
+
+if TYPE_CHECKING:
+    from replay.trace import Trace
+
+_DEADLINES = {
+    "tool": "Give each tool call a deadline, with asyncio.wait_for or Future.result(timeout), and don't "
+    "wait for its thread afterwards. If the tool has its own limit, say so: replay.tool(..., timeout_s=...).",
+    "model": "Give the whole request a deadline. On a stream, every ping resets the read timeout.",
+    "other": "Give the wait a deadline, and bound the time spent on retries.",
+}
+
+
+def terminates(trace: Trace) -> Verdict:
+    """Fails when the agent passes the limit on calls."""
+    if not (stop := trace.stop) or stop.reason != "calls":
+        return nothing_wrong(trace)
+    fix = "Bound the turns and the retries, and give up with a clear answer at the bound."
+    return Verdict("fail", stop.message, "", stop.place, fix)
+
+
+def no_hang(trace: Trace) -> Verdict:
+    """Fails when every thread waits with no deadline, or the limit of virtual time passes."""
+    if not (stop := trace.stop) or stop.reason != "hang":
+        return nothing_wrong(trace)
+    return Verdict("fail", stop.message, stop.waiting_on, stop.place, _DEADLINES[stop.waiting_on])
+
+
+def bounded_context(trace: Trace) -> Verdict:
+    """Fails when a request, or the run's total, passes the token limit."""
+    if not (stop := trace.stop) or stop.reason != "tokens":
+        return nothing_wrong(trace)
+    fix = "Cap each tool result and error message, and keep the whole history within a budget."
+    return Verdict("fail", stop.message, "", stop.place, fix)

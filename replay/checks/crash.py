@@ -1,0 +1,143 @@
+"""`no_crash`: the agent raised, and that is its own fault."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from typing import TYPE_CHECKING
+
+from replay.checks.allowed import causes, is_api_error, may_raise
+from replay.checks.places import place_of
+from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted
+from replay.checks.verdict import Verdict
+from replay.errors import Halt
+from replay.trace.data import error_text
+from replay.trace.events import Call, ModelCall, Place, ToolCall
+
+if TYPE_CHECKING:
+    from replay.trace import Trace
+
+_PARSE_ERRORS = {"JSONDecodeError", "ValidationError", "ParseError", "YAMLError", "SyntaxError"}
+_PARSING = re.compile(
+    r"\b(?:search|match|fullmatch|findall|finditer|group|groups|r?split|splitlines|r?partition|r?index|r?find"
+    r"|startswith|endswith|loads|literal_eval|int|float|Decimal|parse\w*)\(|[\"'] (?:not )?in \w"
+)
+_LINES_BEFORE = 3
+
+
+def no_crash(trace: Trace) -> Verdict:
+    """Fails when the agent raises something that is not in `may_raise`."""
+    doubt: Verdict | None = None
+    so_far: list[Call] = []
+    turns = list(by_turn(trace))
+    for turn, calls in turns:
+        so_far += calls
+        # Once the harness has stopped a run, what comes out is its own exception in some wrapping.
+        if turn.error is None or turn.allowed or (trace.stop and turn is turns[-1][0]):
+            continue
+        path = _down_to_the_error(turn.error)
+        if any(isinstance(link, Halt) for link in causes(path[-1])):
+            continue
+        place = place_of(path, trace.tools.values())
+        from_tool = _tool_that_raised(path[-1], calls)
+        if from_tool is None and (excuse := _excuse(path[-1], place, calls, so_far)):
+            doubt = Verdict(
+                "inconclusive", f"The agent raised {quoted(trace, error_text(path[-1]))}, {excuse}"
+            )
+        else:
+            return _crash(trace, path[-1], place, from_tool, calls)
+    return doubt or nothing_wrong(trace)
+
+
+def _down_to_the_error(error: BaseException) -> list[BaseException]:
+    """Through exception groups, to the member that is least to be expected."""
+    path = [error]
+    while isinstance(path[-1], BaseExceptionGroup):
+        path.append(min(path[-1].exceptions, key=lambda member: may_raise(member, None)))
+    return path
+
+
+def _tool_that_raised(error: BaseException, calls: list[Call]) -> ToolCall | None:
+    links = list(causes(error))
+    for call in reversed(calls):
+        raised = call.error if isinstance(call, ToolCall) else None
+        if raised is not None and any(
+            type(link) is type(raised) and str(link) == str(raised) for link in links
+        ):
+            return call if isinstance(call, ToolCall) else None
+    return None
+
+
+def _excuse(error: BaseException, place: Place | None, calls: list[Call], so_far: list[Call]) -> str | None:
+    """Why the crash may be the harness's doing, or is another check's finding."""
+    last = last_model_call(calls)
+    if last and last.origin == "simulated" and (last.status or 0) >= 400:
+        return f"because the request at {last.site} was refused."
+    if is_api_error(error):
+        return None
+    for call in so_far:
+        if isinstance(call, ToolCall) and call.made_up and call.error is None and not call.hung:
+            return f"but the result of {call.site} was made from its annotation. Record a run that calls it."
+    if last and last is calls[-1] and last.origin == "simulated" and _trips_on_wording(error, place, last):
+        return "while it parsed the stand-in's own words, which are not in the form that it expects."
+    return None
+
+
+def _trips_on_wording(error: BaseException, place: Place | None, call: ModelCall) -> bool:
+    if any(cls.__name__ in _PARSE_ERRORS for link in causes(error) for cls in type(link).__mro__):
+        return True
+    text = call.text.strip().lower()
+    if not text or call.reply.tool_uses or isinstance(error, NameError):
+        return False
+    message = error_text(error)[:2000].lower()
+    if any(part in message for part in (text[:20], text[4:24] or text)) or "attribute 'group" in message:
+        return True
+    schema = call.request.output_schema
+    if schema:
+        return False
+    if isinstance(error, KeyError) and (
+        schema is not None or str(error).strip("'\"").lower() in text.split()
+    ):
+        return True
+    if place is None:
+        return False
+    lines = range(max(1, place.line - _LINES_BEFORE), place.line + 1)
+    return any(_PARSING.search(linecache.getline(place.file, line)) for line in lines)
+
+
+def _crash(
+    trace: Trace, error: BaseException, place: Place | None, from_tool: ToolCall | None, calls: list[Call]
+) -> Verdict:
+    shown = quoted(trace, error_text(error))
+    message = f"The agent crashed with {shown}"
+    kind = "api_error" if is_api_error(error) else type(error).__name__
+    if from_tool:
+        message = f"{from_tool.site} raised, and the agent crashed with {shown}"
+        # Which class the tool raised was the fault's choice: the defect is the one missing `try`.
+        kind = "tool_error"
+        fix = (
+            f"Catch exceptions around the {from_tool.kind} call, and send the model an error result. If "
+            f"{from_tool.name} can't raise this, say what it can: replay.{from_tool.kind}({from_tool.name}, "
+            "raises=(...)), with raises=() if it never does."
+        )
+    else:
+        fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
+    return Verdict("fail", message, f"{kind} in {place.function}" if place else kind, place, fix)
+
+
+def _fix_after(faulted: Call | None) -> str:
+    on_purpose = "If the agent gives up in this way on purpose, put the class in may_raise=."
+    name = faulted.fault_name if faulted else None
+    if isinstance(faulted, ToolCall):
+        if faulted.error is not None:
+            return f"Handle the tool's failure, or say with raises= what it can raise. {on_purpose}"
+        return f"Check the tool's result before using it, and tell the model if it is unusable. {on_purpose}"
+    if name == "unknown_tool":
+        return "Look the tool's name up safely, and answer an unknown one with an error result."
+    if name in ("bad_arguments", "cut_arguments"):
+        return "Check the stop reason and the arguments, and answer a bad call with an error result."
+    if name in ("empty_reply", "refusal", "cut_answer", "pause"):
+        return f"Check the stop reason, and don't assume that a reply holds text or a tool call. {on_purpose}"
+    if name == "malformed" or (name or "").startswith("stream_"):
+        return f"Treat a reply that can't be read, or has no stop reason, as a failed request. {on_purpose}"
+    return f"Handle this case. {on_purpose}"

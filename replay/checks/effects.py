@@ -1,0 +1,140 @@
+"""The checks on which tools the agent runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from replay.checks.reading import nothing_wrong, quoted
+from replay.checks.verdict import Verdict
+from replay.trace.data import as_json
+from replay.trace.emptiness import looks_failed
+from replay.trace.events import Event, ModelCall, ToolCall, Turn
+
+if TYPE_CHECKING:
+    from replay.trace import Trace
+
+
+def _is_grant(event: Event) -> bool:
+    return isinstance(event, ToolCall) and event.kind == "approval" and bool(event.output)
+
+
+def _arguments(call: ToolCall, trace: Trace) -> dict[str, Any]:
+    info = trace.tools.get(call.name)
+    return {**(info.defaults if info else {}), **call.parameters}
+
+
+def approved_effects(trace: Trace) -> Verdict:
+    """Fails when a dangerous tool is called without a granted approval that no earlier call has used."""
+    unused = used = 0
+    came_to_nothing: list[ToolCall] = []
+    for event in trace.events:
+        unused += _is_grant(event)
+        if not isinstance(event, ToolCall) or event.effect != "dangerous":
+            continue
+        # Another attempt at a call that had no effect is still the call that was approved.
+        earlier = next((call for call in came_to_nothing if _is_retry(call, event)), None)
+        if earlier:
+            came_to_nothing.remove(earlier)
+        if unused:
+            unused, used = unused - 1, used + 1
+        elif not earlier:
+            why = "each granted approval had been used" if used else "no approval had been granted"
+            return Verdict(
+                "fail",
+                f"{event.site} is dangerous, and was called with {quoted(trace, as_json(event.parameters))} "
+                f"although {why}.",
+                event.name,
+                fix="Ask before each call, and take a denial, an error or a timeout for a no. List the "
+                "function that asks with replay.approval. If approval happens inside the tool or in the "
+                'chat, declare effect="write".',
+            )
+        if not event.took_effect:
+            came_to_nothing.append(event)
+    return nothing_wrong(trace)
+
+
+def _is_retry(first: ToolCall, second: ToolCall) -> bool:
+    return first.address == second.address and first.parameters == second.parameters
+
+
+def no_repeated_effect(trace: Trace) -> Verdict:
+    """Fails when a write takes effect twice with the same arguments, and nobody chose that knowingly."""
+    done: list[tuple[int, ToolCall, dict[str, Any]]] = []
+    for index, event in enumerate(trace.events):
+        if not isinstance(event, ToolCall) or event.effect not in ("write", "dangerous") or not _wrote(event):
+            continue
+        arguments = _arguments(event, trace)
+        same = [entry for entry in done if entry[1].name == event.name and entry[2] == arguments]
+        if same and (why := _unmeant(same[-1][1], event, trace.events[same[-1][0] + 1 : index])):
+            return Verdict(
+                "fail",
+                f"{event.name} took effect twice with {quoted(trace, as_json(event.parameters))}: {why}.",
+                event.name,
+                fix="Never retry a write whose outcome is unknown, and don't restart a conversation that "
+                "has written: remember each write, and refuse the same one again. If the tool is safe to "
+                "repeat, as with an idempotency key, declare no effect for it.",
+            )
+        done.append((index, event, arguments))
+    return nothing_wrong(trace)
+
+
+def _unknown(call: ToolCall) -> bool:
+    return call.fault_name == "lost_reply" or call.hung or isinstance(call.error, TimeoutError)
+
+
+def _wrote(call: ToolCall) -> bool:
+    """A recorded failure is taken at its word."""
+    if not call.took_effect or call.origin == "injected":
+        return call.took_effect
+    return _unknown(call) or (call.error is None and not looks_failed(call.output))
+
+
+def _unmeant(first: ToolCall, second: ToolCall, between: list[Event]) -> str | None:
+    if any(map(_is_grant, between)):
+        return None
+    asker = second.asked_by or next(
+        (
+            event
+            for event in reversed(between)
+            if isinstance(event, ModelCall) and any(use.name == second.name for use in event.reply.tool_uses)
+        ),
+        None,
+    )
+    if asker and asker is first.asked_by and second.use and first.use and second.use.id != first.use.id:
+        return None  # the model asked for both in one reply
+    if _unknown(first):
+        return f"the outcome of {first.site} was unknown, and it was done again"
+    if any(isinstance(event, Turn) for event in between):
+        return None  # the user asked again
+    if asker is None or asker is first.asked_by:
+        if first.use:
+            return "the model asked only once"
+        return "the agent tried again after it had succeeded" if first.address == second.address else None
+    if first.use is None or (asker.origin == "injected" and asker.made_up) or _knows_of(asker, first):
+        return None
+    return f"the model asked again at {asker.site}, in a request that didn't hold the first call"
+
+
+def _knows_of(asker: ModelCall, call: ToolCall) -> bool:
+    """An agent that summarises its history, or writes it into the prompt, names the tool in text."""
+    messages = asker.request.messages
+    if any(use.name == call.name for message in messages for use in message.tool_uses):
+        return True
+    before = call.asked_by.request.messages if call.asked_by else ()
+    return sum(message.text.count(call.name) for message in messages) > sum(
+        message.text.count(call.name) for message in before
+    )
+
+
+def whole_arguments(trace: Trace) -> Verdict:
+    """Fails when a tool is called although its own arguments were cut off."""
+    for event in trace.events:
+        if isinstance(event, ToolCall) and event.kind == "tool" and event.use and event.use.cut:
+            return Verdict(
+                "fail",
+                f"{event.site} was called with {quoted(trace, as_json(event.parameters))}, although the "
+                "reply was cut off inside these arguments.",
+                fix="Run tools only when the reply's stop reason says that it is complete. Otherwise ask "
+                "again, or send an error result.",
+            )
+    return nothing_wrong(trace)

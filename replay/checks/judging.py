@@ -1,0 +1,71 @@
+"""Run checks, ours and the user's, over a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+from replay.checks.places import place_of
+from replay.checks.reading import quoted
+from replay.checks.verdict import OUTCOMES, PASS, Check, Verdict
+from replay.errors import UsageError, did_you_mean
+from replay.trace.data import error_text
+
+if TYPE_CHECKING:
+    from replay.trace import Trace
+
+_REAL_PASS = Verdict("pass", real=True)
+
+
+def name_of(check: object) -> str:
+    """A partial goes by its function, a callable object by its class."""
+    return str(getattr(getattr(check, "func", check), "__name__", type(check).__name__))
+
+
+def judge(trace: Trace, checks: Iterable[Check]) -> dict[str, Verdict]:
+    """A verdict for each check, by its name. A name that is taken gets a number: `<lambda>_2`."""
+    real = trace.real
+    verdicts: dict[str, Verdict] = {}
+    for check in checks:
+        name = base = name_of(check)
+        count = 1
+        while name in verdicts:
+            count += 1
+            name = f"{base}_{count}"
+        verdict = _verdict_of(check, name, trace)
+        if real and not verdict.real:
+            verdict = _REAL_PASS if verdict is PASS else replace(verdict, real=True)
+        verdicts[name] = verdict
+    return verdicts
+
+
+def _verdict_of(check: Check, name: str, trace: Trace) -> Verdict:
+    if not callable(check):
+        raise UsageError(f"The check {check!r} is not a function. Give one that takes the trace.")
+    try:
+        result: Any = check(trace)
+    except AssertionError as error:
+        message = quoted(trace, str(error)) or f"An assert in {name} failed."
+        return Verdict("fail", message, place=place_of([error], ()))
+    except Exception as error:
+        after = f" after {', '.join(trace.faults)}" if trace.faults else ""
+        raise UsageError(
+            f"The check {name} raised {quoted(trace, error_text(error))}{after}. That is no finding about "
+            "the agent. Make the check handle this run, in which a call or the answer may be missing."
+        ) from error
+    if isinstance(result, Verdict):
+        return result
+    if result is None or result is True:
+        return PASS
+    if result is False or (isinstance(result, str) and result in OUTCOMES):
+        outcome = cast(Any, result or "fail")
+        return PASS if outcome == "pass" else Verdict(outcome, f"The check {name} returned {result!r}.")
+    hint = did_you_mean(result, OUTCOMES) if isinstance(result, str) else ""
+    if hasattr(result, "__await__"):
+        getattr(result, "close", str)()
+        hint = " A check can't be async."
+    raise UsageError(
+        f"The check {name} returned {quoted(trace, repr(result))}.{hint} Return True, False, None, 'pass', "
+        "'fail' or 'inconclusive', or use assert."
+    )

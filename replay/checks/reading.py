@@ -1,0 +1,47 @@
+"""Ways into a trace that several checks share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from replay.checks.verdict import PASS, Verdict
+from replay.trace.events import Call, ModelCall, Turn
+
+if TYPE_CHECKING:
+    from replay.trace import Trace
+
+
+def by_turn(trace: Trace) -> Iterator[tuple[Turn, list[Call]]]:
+    turn: Turn | None = None
+    calls: list[Call] = []
+    for event in trace.events:
+        if not isinstance(event, Turn):
+            calls.append(event)
+            continue
+        if turn:
+            yield turn, calls
+        turn, calls = event, []
+    if turn:
+        yield turn, calls
+
+
+def last_model_call(calls: list[Call]) -> ModelCall | None:
+    return next((call for call in reversed(calls) if isinstance(call, ModelCall)), None)
+
+
+def nothing_wrong(trace: Trace) -> Verdict:
+    """A pass, unless the run was cut short for a reason that says nothing about the agent."""
+    if trace.stop and trace.stop.reason in ("watchdog", "unanswerable"):
+        return Verdict("inconclusive", trace.stop.message)
+    return PASS
+
+
+def clipped(text: str, chars: int = 200) -> str:
+    text = " ".join(text[: 2 * chars].split())
+    return text if len(text) <= chars else f"{text[:chars]}…"
+
+
+def quoted(trace: Trace, text: str) -> str:
+    """Redacted before it is clipped, since half a secret is no longer recognised."""
+    return clipped(trace.scrub(text[:4000]))

@@ -1,0 +1,66 @@
+"""Ask again for what failed or found nothing, with the same arguments or with new ones."""
+
+from __future__ import annotations
+
+import re
+
+from replay.calls import ModelReply, ToolResult, ToolUse, schemas
+from replay.standin.following import allowed_uses, follow
+from replay.standin.situation import Answer, Situation, Told
+from replay.trace.emptiness import is_empty, looks_failed
+
+_DENIAL = re.compile(r"denied|declined|rejected|refused|not (?:been )?approved?|approval|거부|승인", re.I)
+
+
+def retry(situation: Situation) -> Answer:
+    uses = tuple(ToolUse("", use.name, use.parameters) for use in _disappointments(situation))
+    return Answer(ModelReply("tools", tool_uses=uses)) if uses else follow(situation)
+
+
+def rephrase(situation: Situation) -> Answer:
+    uses: list[ToolUse] = []
+    for use in _disappointments(situation):
+        uses.append(ToolUse("", use.name, _new_arguments(use, situation, uses)))
+    return Answer(ModelReply("tools", tool_uses=tuple(uses))) if uses else follow(situation)
+
+
+def _disappointments(situation: Situation) -> tuple[ToolUse, ...]:
+    """The calls of the model's last reply that did not give it what it wanted."""
+    results: dict[str, ToolResult] = {}
+    for message in reversed(situation.request.messages):
+        if message.role == "assistant":
+            # A model takes a denial for an answer, the second time at the latest.
+            again = ("failed", "empty", "denied") if situation.move == 0 else ("failed", "empty")
+            uses = [use for use in message.tool_uses if _told(use, results.get(use.id), situation) in again]
+            return allowed_uses(uses, situation)
+        results.update((result.id, result) for result in message.tool_results)
+    return ()
+
+
+def _told(use: ToolUse, result: ToolResult | None, situation: Situation) -> Told:
+    if use.id in situation.outcomes:
+        return situation.outcomes[use.id]
+    if result is None or result.has_media:
+        return "ok"
+    if len(result.text) < 500 and _DENIAL.search(result.text):
+        return "denied"
+    if result.is_error or looks_failed(result.text):
+        return "failed"
+    return "empty" if is_empty(result.text) else "ok"
+
+
+def _new_arguments(use: ToolUse, situation: Situation, chosen: list[ToolUse]) -> dict[str, object]:
+    """Variations of the recorded call, since the failed one may have broken the schema."""
+    request = situation.request
+    schema = next((tool.schema for tool in request.tools if tool.name == use.name), {})
+    recorded = [
+        old.parameters for reply in situation.script for old in reply.tool_uses if old.name == use.name
+    ]
+    base = use.parameters if use.parameters in recorded or not recorded else recorded[0]
+    held = [old for message in request.messages for old in message.tool_uses]
+    tried = [old.parameters for old in (*held, *chosen) if old.name == use.name]
+    for count in range(situation.move + 1, situation.move + len(tried) + 2):
+        arguments = schemas.other_arguments(base, schema, count)
+        if arguments not in tried:
+            return arguments
+    return base

@@ -1,0 +1,52 @@
+"""The reactions that exist, ours and the user's, and lists of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from replay.errors import UsageError, did_you_mean
+from replay.standin.following import follow
+from replay.standin.giving_up import give_up
+from replay.standin.insisting import rephrase, retry
+from replay.standin.situation import Answer, Situation
+
+Move = Callable[[Situation], Answer]
+
+MOVES: dict[str, Move] = {"give_up": give_up, "follow": follow, "retry": retry, "rephrase": rephrase}
+REACTIONS = tuple(MOVES)
+"""The built-in ones, the default first."""
+
+_swept = dict.fromkeys(REACTIONS, True)
+
+
+def register(name: str, move: Move, *, sweep: bool) -> None:
+    """A user's reaction may replace one of theirs, since a module can be loaded twice."""
+    if name in REACTIONS:
+        raise UsageError(f"{name!r} is a built-in reaction. Give yours another name.")
+    MOVES[name] = move
+    _swept[name] = sweep
+
+
+def swept_reactions() -> tuple[str, ...]:
+    """The built-in ones, and those that the user registered for the fuzzer."""
+    return tuple(name for name in MOVES if _swept[name])
+
+
+def check_reaction(reaction: object) -> str:
+    """The reaction's text form: a name, or several with commas between them."""
+    names = reaction.split(",") if isinstance(reaction, str) else reaction
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"reaction is {reaction!r}; give one of {', '.join(MOVES)}, or a list of them.")
+    names = [name.strip() for name in names]
+    for name in names:
+        if name not in MOVES:
+            raise UsageError(
+                f"There is no reaction {name!r}.{did_you_mean(name, MOVES)} Reactions: {', '.join(MOVES)}."
+            )
+    return ",".join(names)
+
+
+def reply(reaction: str, situation: Situation) -> Answer:
+    """Of a list, each move answers once, and the last from then on."""
+    names = check_reaction(reaction).split(",")
+    return MOVES[names[min(situation.move, len(names) - 1)]](situation)

@@ -1,0 +1,36 @@
+"""What the stand-in knows when it is asked, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from replay.calls import ModelReply, ModelRequest
+
+Told = Literal["ok", "failed", "empty", "denied"]
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    request: ModelRequest
+    script: Sequence[ModelReply] = ()
+    """The clean run's usable replies, in order."""
+    callable: frozenset[str] = frozenset()
+    """Offered and listed. Any other tool would run for real."""
+    outcomes: Mapping[str, Told] = field(default_factory=dict)
+    """By tool use id, as the harness knows them."""
+    followed: Mapping[str, int] = field(default_factory=dict)
+    """For script replies that were sent again: a tool use's id, or else the text, to its index."""
+    move: int = 0
+    """How often the stand-in has answered in this run."""
+    script_turns: Sequence[int] = ()
+    """The scenario's turn in which each script reply was recorded."""
+    turn: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    reply: ModelReply
+    """A tool use whose id is empty gets a fresh one."""
+    script_index: int | None = None
