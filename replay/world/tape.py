@@ -1,0 +1,177 @@
+"""A run's readings of the clock and of entropy: kept in order for each site, and given back in replay.
+
+A stored reading is `[reader, value]`. The reader is a hash of the calling line and of the thread or task,
+so that callers of one helper, and parallel jobs, each get their own values whatever their order.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+from threading import RLock
+from typing import Any
+
+from replay.world.sites import Site, former_keys
+
+Readings = dict[str, list[Any]]
+
+ZONE = "zone"
+MOST_PER_SITE = 2000
+_TICK_S = 2.0**-20
+"""Each look at the clock finds it later, or code that divides by a duration would divide by zero."""
+_SLACK_NS = 50_000_000
+"""By how much rounding in the recorded durations may put the virtual clock ahead of a stored reading."""
+
+
+class _Track:
+    """The stored readings of one site."""
+
+    def __init__(self, stored: list[Any]) -> None:
+        self._pairs = [pair for pair in stored if isinstance(pair, list | tuple) and len(pair) == 2]
+        self._by_reader: dict[Any, deque[int]] = {}
+        for index, (reader, _) in enumerate(self._pairs):
+            self._by_reader.setdefault(reader, deque()).append(index)
+        self._taken: set[int] = set()
+        self._strangers: set[int] = set()
+        self._next = 0
+
+    def take(self, reader: int, *, faulted: bool) -> Any | None:
+        if (own := self._by_reader.get(reader)) is not None:
+            if not own:
+                return None
+            self._taken.add(own[0])
+            return self._pairs[own.popleft()][1]
+        # An unknown reader is either an old one whose calling line has changed, or a new one such as a
+        # retry. It takes nothing away from the known ones, and after a fault it is taken to be new.
+        if faulted and self._taken and reader not in self._strangers:
+            return None
+        self._strangers.add(reader)
+        while self._next in self._taken:
+            self._next += 1
+        self._next += 1
+        return self._pairs[self._next - 1][1] if self._next <= len(self._pairs) else None
+
+
+class Tape:
+    def __init__(self, stored: Readings, seed: int, start_s: float, *, live: bool) -> None:
+        self.live = live
+        self.seed = seed
+        self.faulted = self.shifted = False
+        self.drift_s = 0.0
+        """How far the user's code finds the clock ahead of the scheduler's, as computing takes no time."""
+        self.seeded: random.Random | None = None
+        """The global generator as the user's code has seeded it, safe from the SDK's draws."""
+        self._stored = stored
+        self._start_ns = round(start_s * 1e6) * 1000
+        self._wall_drift_ns = self._last_wall_ns = 0
+        self._tracks: dict[str, _Track | None] = {}
+        self._claimed: set[str] = set()
+        self._generators: dict[str, random.Random] = {}
+        self._read: Readings = {}
+        self._reported: dict[str, int] = {}
+        self._lock = RLock()
+
+    @property
+    def zone(self) -> tuple[int, str] | None:
+        """The recording's offset from UTC in seconds, and its name, if its code read the clock."""
+        match self._stored.get(ZONE):
+            case [[int(offset_s), str(name)], *_] if abs(offset_s) < 86_400:
+                return offset_s, name
+        return None
+
+    def readings(self) -> Readings:
+        with self._lock:
+            return {key: list(values) for key, values in self._read.items()}
+
+    def new_readings(self) -> Readings:
+        with self._lock:
+            new = {key: values[self._reported.get(key, 0) :] for key, values in self._read.items()}
+            self._reported = {key: len(values) for key, values in self._read.items()}
+        return {key: values for key, values in new.items() if values}
+
+    def knows(self, site: Site, kind: str) -> bool:
+        return site.key(kind) in self._stored
+
+    def _take(self, site: Site, kind: str, reader: int) -> Any | None:
+        key = site.key(kind)
+        if key not in self._tracks:
+            self._tracks[key] = self._find_track(site, kind, key)
+        track = self._tracks[key]
+        return None if track is None else track.take(reader, faulted=self.faulted)
+
+    def _find_track(self, site: Site, kind: str, key: str) -> _Track | None:
+        if key not in self._stored:
+            former = former_keys(site, kind, tuple(self._stored)) if self._stored else ()
+            key = next((old for old in former if old not in self._claimed), "")
+        self._claimed.add(key)
+        return _Track(self._stored[key]) if key in self._stored else None
+
+    def _keep(self, key: str, reader: int, value: Any) -> None:
+        values = self._read.setdefault(key, [])
+        if len(values) < MOST_PER_SITE:
+            values.append([reader, value])
+
+    def draw(
+        self,
+        site: Site,
+        kind: str,
+        reader: int,
+        real: Callable[[], Any],
+        make: Callable[[random.Random], Any],
+    ) -> Any:
+        """A value from entropy, as plain data. `make` makes one of the same sort from a generator."""
+        key = site.key(kind)
+        with self._lock:
+            values = self._read.get(key, ())
+            if len(values) >= MOST_PER_SITE:
+                # The rest follows from what is stored, in the recording as in its replays.
+                return make(self._generator(key, lambda: str([value for _, value in values[-64:]])))
+            value = real() if self.live else self._take(site, kind, reader)
+            if value is None:
+                value = make(self._generator(f"{key}|{reader}", lambda: f"{self.seed}|{key}|{reader}"))
+            self._keep(key, reader, value)
+            return value
+
+    def _generator(self, name: str, seed: Callable[[], str]) -> random.Random:
+        if name not in self._generators:
+            self._generators[name] = random.Random(seed())
+        return self._generators[name]
+
+    def virtual_wall_ns(self, elapsed_s: float) -> int:
+        return self._start_ns + round(elapsed_s * 1e6) * 1000 + self._wall_drift_ns
+
+    def keep_wall(self, site: Site, reader: int, wall_ns: int) -> int:
+        with self._lock:
+            if ZONE not in self._read:
+                local = time.localtime(wall_ns // 10**9)
+                self._read[ZONE] = [[local.tm_gmtoff, local.tm_zone]]
+            self._keep(site.key("time"), reader, wall_ns)
+        return wall_ns
+
+    def replay_wall(self, site: Site, reader: int, elapsed_s: float) -> int:
+        with self._lock:
+            stored = self._take(site, "time", reader)
+            virtual_ns = self.virtual_wall_ns(elapsed_s)
+            if isinstance(stored, int) and not (self.faulted and stored < virtual_ns - _SLACK_NS):
+                wall_ns = stored
+            else:
+                wall_ns = max(virtual_ns, self._last_wall_ns + 1000)
+                self.shifted = self.shifted or self.faulted
+            self._wall_drift_ns += max(0, wall_ns - virtual_ns)
+            self._last_wall_ns = max(self._last_wall_ns, wall_ns)
+            return self.keep_wall(site, reader, wall_ns)
+
+    def keep_elapsed(self, site: Site, reader: int, elapsed_s: float) -> None:
+        with self._lock:
+            self._keep(site.key("elapsed"), reader, round(elapsed_s, 6))
+
+    def replay_elapsed(self, site: Site, reader: int, elapsed_s: float) -> None:
+        """Moves the drift on, so that a duration in a prompt comes out as it was recorded."""
+        with self._lock:
+            stored = None if self.faulted else self._take(site, "elapsed", reader)
+            self.drift_s += _TICK_S
+            if isinstance(stored, float):
+                self.drift_s = max(self.drift_s, round((stored - elapsed_s) / _TICK_S) * _TICK_S)
+            self.keep_elapsed(site, reader, elapsed_s + self.drift_s)
