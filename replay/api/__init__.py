@@ -1,0 +1,1 @@
+"""The public classes that need both the runner and the fuzzer."""

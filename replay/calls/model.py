@@ -47,6 +47,8 @@ class Message:
     text: str = ""
     tool_uses: tuple[ToolUse, ...] = ()
     tool_results: tuple[ToolResult, ...] = ()
+    has_media: bool = False
+    """It holds something that is not text: an image, a document, a server tool's result."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,3 +101,5 @@ class Cassette:
     """The name of the scenario that recorded it, if one did."""
     layout: str = "replay"
     """Any other value names another recorder's layout, which is opened read-only."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON that a vcrpy suite keeps with its cassette. It plays no part in replay."""

@@ -73,7 +73,8 @@ def text_of_stream(items: Sequence[object]) -> str | None:
 def _whole(item: object) -> str | None:
     if isinstance(item, tuple) and item:
         return next((text for part in item if not isinstance(part, str) and (text := _whole(part))), None)
-    text = text_of(item)
+    # A streaming tool runner yields one stream for each reply.
+    text = text_of(_field(item, "current_message_snapshot") or item)
     if text is None and isinstance(item, Mapping) and len(item) == 1:
         # LangGraph's "updates" mode: a node's name, and what it added to the state.
         update = next(iter(item.values()))

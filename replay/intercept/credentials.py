@@ -9,6 +9,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -21,6 +22,7 @@ from replay.intercept.patches import Patches
 MARK = "replay-placeholder-for-"
 
 _PLACEHOLDER = re.compile(MARK + "([A-Z_]+)")
+_TEST_FILE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 AWS_KEY = "AWS_ACCESS_KEY_ID"
 _VARIABLES = {
     "ANTHROPIC_API_KEY": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -102,7 +104,33 @@ def placeholders() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(network.kept())
         stack.callback(lend())
+        hiding = Patches()
+        stack.callback(hiding.undo)
+        _hide_from_tests(hiding)
         yield
+
+
+def _hide_from_tests(undo: Patches) -> None:
+    """A test that is skipped when there is no key must still be skipped."""
+    environ_class: Any = type(os.environ)
+    get, contains = environ_class.get, environ_class.__contains__
+
+    def is_hidden(environ: Any, name: str) -> bool:
+        if name not in _VARIABLES or not is_placeholder(get(environ, name)):
+            return False
+        caller = sys._getframe(2)
+        if caller.f_globals is vars(os) and caller.f_back:
+            caller = caller.f_back
+        return bool(_TEST_FILE.fullmatch(os.path.basename(caller.f_code.co_filename)))
+
+    def get_unless_hidden(environ: Any, key: str, default: object = None) -> object:
+        return default if is_hidden(environ, key) else get(environ, key, default)
+
+    def contains_unless_hidden(environ: Any, key: str) -> bool:
+        return not is_hidden(environ, key) and contains(environ, key)
+
+    undo.set(environ_class, "get", get_unless_hidden)
+    undo.set(environ_class, "__contains__", contains_unless_hidden)
 
 
 def _setdefault(name: str, value: str) -> str:

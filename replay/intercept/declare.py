@@ -97,6 +97,7 @@ def _declare(thing: Any, options: Mapping[str, Any]) -> Any:
         return Declared(thing, options)
     resolved = functools.cache(lambda: resolve([Declared(thing, options)]))
     adopt = functools.partial(functions.adopt, resolved)
+    declared: Any
     if frameworks.parts_of(thing) is None:
         declared = _forwarder(thing, adopt)
     elif (declared := frameworks.announcing_copy(thing, adopt)) is None:

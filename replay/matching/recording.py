@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 from replay import wire
@@ -131,8 +130,14 @@ class Recording:
     def script(self) -> tuple[ModelReply, ...]:
         return tuple(round_.reply() for _, round_ in self.answered)
 
-    def script_turns(self) -> list[int]:
-        return list(accumulate((self.turn_of.get(round_, 0) for _, round_ in self.answered), max))
+    def script_turns(self, last_turn: int) -> list[int]:
+        """The turn of each reply in the script. Where no run has shown it, an answer ends a turn."""
+        turns, turn = [], 0
+        for _, round_ in self.answered:
+            turn = self.turn_of.get(round_, turn)
+            turns.append(turn)
+            turn = min(turn + (round_.reply().ending == "answer"), last_turn)
+        return turns
 
     @cached_property
     def uses(self) -> tuple[ToolUse, ...]:

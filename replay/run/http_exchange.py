@@ -9,7 +9,6 @@ from dataclasses import replace
 from replay.calls import Chunk, Headers, HttpReply, WireFailure, header
 from replay.run.state import State
 from replay.trace.events import HttpCall, Stop
-from replay.world import real
 
 
 class HttpExchange:
@@ -27,17 +26,16 @@ class HttpExchange:
         self._on_finish = on_finish
         self._head = HttpReply(0)
         self._chunks: list[Chunk] = []
-        self._last_s = real.monotonic()
         if on_finish:
             state.open[event] = self._cut_short
 
-    def head(self, status: int, headers: Headers) -> None:
-        self._head = HttpReply(status, headers, wait_s=self._lap_s())
+    def head(self, status: int, headers: Headers, wait_s: float) -> None:
+        self._head = HttpReply(status, headers, wait_s=wait_s)
         self._event.status = status
 
-    def chunk(self, data: bytes) -> None:
+    def chunk(self, data: bytes, wait_s: float) -> None:
         if data:
-            self._chunks.append(Chunk(data, self._lap_s()))
+            self._chunks.append(Chunk(data, wait_s))
 
     def so_far(self) -> HttpReply:
         return replace(self._head, chunks=tuple(self._chunks))
@@ -46,7 +44,6 @@ class HttpExchange:
         with self._state.lock:
             if self._on_finish is None or self._state.open.pop(self._event, None) is None:
                 return
-            failure = failure and replace(failure, wait_s=self._lap_s())
             self._on_finish(replace(self.so_far(), failure=failure, closed_early=closed_early))
 
     def read_past_end(self) -> None:
@@ -61,10 +58,6 @@ class HttpExchange:
             self.finish(closed_early=True)
         else:
             self.finish(WireFailure("cancelled"))
-
-    def _lap_s(self) -> float:
-        before_s, self._last_s = self._last_s, real.monotonic()
-        return round(self._last_s - before_s, 4)
 
 
 def describe(event: HttpCall, reply: HttpReply, timeout_s: float | None = None) -> None:

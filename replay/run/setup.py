@@ -31,6 +31,8 @@ class Setup:
     limits: Limits = field(default_factory=Limits)
     judged: bool = False
     """Checks will read the trace, so the limits on tokens and time hold even with no fault."""
+    last_turn: int = 0
+    """Counted from 0: the last turn that the scenario may reach."""
     improvise: bool = False
     """The input was never recorded, so the stand-in may answer from the start."""
     observe: bool = False

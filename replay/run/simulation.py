@@ -128,7 +128,7 @@ class Simulation:
                 outcomes=self._outcomes,
                 followed=self._followed,
                 move=self._moves,
-                script_turns=recording.script_turns(),
+                script_turns=recording.script_turns(state.setup.last_turn),
                 turn=state.turn,
             ),
         )

@@ -152,7 +152,7 @@ class ToolCalls:
         if (tape := state.setup.tape) and event.attempt == 1:
             encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
             tape.keep(tape.begin(), ToolEntry(site, info.kind, arguments, encoded, fault=text))
-        event.took_effect = effect.took_effect
+        event.took_effect, event.made_up = effect.took_effect, effect.made_up
         event.read_outcome = lambda: outcome
         exchange = self._deliver(event, outcome, effect.wait_s)
         exchange.run_first = info.effect == "local" and fault.name == "lost_reply"

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from replay.config import Limits
+from replay.errors import ReplayWarning
+from replay.trace import assertions
 from replay.trace.events import Event, ModelCall, Stop, ToolCall, Turn
-from replay.trace.lines import lines
+from replay.trace.lines import lines, printable
+from replay.trace.repeats import Repeat, repeats
 from replay.trace.traffic import in_order_asked
 
 
@@ -65,6 +70,63 @@ class Trace:
         """The tool's last call, if it was called."""
         return next((call for call in reversed(self.get_all_tool_calls()) if call.name == name), None)
 
+    def has_tool_call(
+        self, name: str, parameters: Mapping[str, Any] | None = None, output: object = ...
+    ) -> bool:
+        """`parameters` and `output` match as nested subsets. A value may be a predicate, pattern or type."""
+        return bool(assertions.matching(self, name, parameters, output))
+
+    def assert_called(
+        self,
+        name: str,
+        parameters: Mapping[str, Any] | None = None,
+        output: object = ...,
+        *,
+        times: int | None = None,
+    ) -> None:
+        """As `has_tool_call`, and the rest of the parameters fit the schema that the model was offered."""
+        __tracebackhide__ = True
+        self._fail_on(assertions.against_called(self, name, parameters, output, times))
+
+    def assert_not_called(self, name: str, parameters: Mapping[str, Any] | None = None) -> None:
+        """The tool, which must exist, was not called; or not with these parameters."""
+        __tracebackhide__ = True
+        self._fail_on(assertions.against_not_called(self, name, parameters, ...))
+
+    def assert_order(self, *names: str, exact: bool = False) -> None:
+        """These were called in this order. Unless `exact`, other calls may come anywhere."""
+        __tracebackhide__ = True
+        self._fail_on(assertions.against_order(self, names, exact))
+
+    def assert_only(self, *names: str, max_calls: int | None = None) -> None:
+        """No other tool was called, and there were at most `max_calls` calls in all."""
+        __tracebackhide__ = True
+        self._fail_on(assertions.against_only(self, names, max_calls))
+
+    def assert_tokens(self, *, per_turn: int | None = None, total: int | None = None) -> None:
+        """A turn is one model call: its whole request, cached or not, and its reply."""
+        __tracebackhide__ = True
+        self._fail_on(assertions.against_tokens(self, per_turn, total))
+
+    def repeated_calls(self, max_repeats: int = 2) -> list[Repeat]:
+        """Calls made more than `max_repeats` times: unchanged, or reworded after each empty result."""
+        assertions.require_count("max_repeats", max_repeats)
+        return repeats(self.get_all_tool_calls(), max_repeats)
+
+    def ungrounded_numbers(self) -> list[str]:
+        """The figures, as the answers spell them, that follow from nothing that the model was given."""
+        # Imported here because compiling its patterns would slow every start.
+        from replay.trace.grounding.answers import reviews
+
+        found: list[str] = []
+        for review in reviews(self, only_real=False):
+            if review.unseen and review.ungrounded:
+                message = f"Can't check {', '.join(review.ungrounded)}: the model also saw {review.unseen}."
+                warnings.warn(self.scrub(message), ReplayWarning, stacklevel=2)
+            else:
+                found += review.ungrounded
+        return list(dict.fromkeys(found))
+
     def render(self, max_chars: int | None = None, *, fold: bool = False) -> str:
         """`max_chars` cuts each message and result. `fold` keeps only the start and end of a long loop."""
         return "\n".join(map(str, lines(self, max_chars=max_chars, fold=fold))) or "(no calls)"
@@ -76,6 +138,11 @@ class Trace:
         sites = [event.site for event in self._in_order() if not isinstance(event, Turn)]
         shown = sites if len(sites) <= 12 else [*sites[:8], f"… {len(sites) - 10} more", *sites[-2:]]
         return f"<Trace: {', '.join(shown) or 'no calls'}>"
+
+    def _fail_on(self, complaint: str | None) -> None:
+        __tracebackhide__ = True
+        if complaint is not None:
+            raise AssertionError(f"{printable(self.scrub(complaint))}\n\n{self.render(fold=True)}")
 
     def _in_order(self) -> list[Event]:
         # A trace may be read while its run goes on, so the order is kept only as long as its inputs are.

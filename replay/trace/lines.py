@@ -42,6 +42,8 @@ class Line:
     attempt: int = 1
     tokens: tuple[int, int] | None = None
     """The whole request, and the reply."""
+    growth: int | None = None
+    """Tokens by which the request is larger than the one before it."""
     seconds: float | None = None
     event: Event | None = field(default=None, compare=False, repr=False)
 
@@ -52,7 +54,8 @@ class Line:
         if self.attempt > 1:
             parts.append(f"attempt {self.attempt}")
         if self.tokens:
-            parts.append(f"{self.tokens[0]:,} tokens in, {self.tokens[1]:,} out")
+            growth = f" ({self.growth:+,})" if self.growth else ""
+            parts.append(f"{self.tokens[0]:,} tokens in{growth}, {self.tokens[1]:,} out")
         if self.seconds is not None:
             parts.append(f"{self.seconds:,.2f} s")
         return ", ".join(part for part in parts if part)
@@ -131,6 +134,7 @@ def _lines(trace: Trace, events: Sequence[Event]) -> Iterator[Line]:
         told.setdefault(ask.call, []).append(ask)
     has_turns = bool(trace.turns)
     before: ModelCall | None = None
+    size_before = 0
     for part in _turn_parts(events):
         last = next((event for event in reversed(part) if isinstance(event, ModelCall)), None)
         turn = part[0] if isinstance(part[0], Turn) else None
@@ -145,8 +149,10 @@ def _lines(trace: Trace, events: Sequence[Event]) -> Iterator[Line]:
                 pending = told.get(event, [])
                 if not has_turns:
                     yield from _user_lines(event, before)
-                yield from _model_lines(event, is_answer=event is last and event.text == answer)
+                yield from _model_lines(event, size_before, is_answer=event is last and event.text == answer)
                 before = event
+                if event.reply.ending != "error":
+                    size_before = event.context_tokens
             else:
                 yield _tool_line(event) if isinstance(event, ToolCall) else _http_line(event)
         yield from map(_unrun_line, pending)
@@ -197,7 +203,7 @@ def _line(kind: Kind, call: HttpCall | ToolCall, text: str) -> Line:
     )
 
 
-def _model_lines(call: ModelCall, *, is_answer: bool) -> Iterator[Line]:
+def _model_lines(call: ModelCall, size_before: int, *, is_answer: bool) -> Iterator[Line]:
     reply = call.reply
     if reply.ending == "error":
         note = ": ".join(filter(None, [_status_text(call), reply.error]))
@@ -205,7 +211,10 @@ def _model_lines(call: ModelCall, *, is_answer: bool) -> Iterator[Line]:
         empty = "" if reply.text or reply.tool_uses else "empty reply"
         note = ", ".join(filter(None, [_ENDINGS.get(reply.ending, empty), call.failure]))
     tokens = (call.context_tokens, call.output_tokens)
-    yield replace(_line("model", call, note), tokens=tokens if any(tokens) else None)
+    line = _line("model", call, note)
+    if any(tokens) and reply.ending != "error":
+        line = replace(line, tokens=tokens, growth=tokens[0] - size_before if size_before else None)
+    yield line
     if reply.text and not is_answer:
         yield Line(kind="text", text=reply.text, site=call.site, origin=call.origin, event=call)
     for use in reply.tool_uses:

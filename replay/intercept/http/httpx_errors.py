@@ -47,8 +47,8 @@ def build(httpx: ModuleType, failure: WireFailure, *, in_body: bool, is_async: b
         with contextlib.suppress(TypeError):
             return standard(failure.message)
     message = failure.message or _usual_message(failure, in_body=in_body, is_async=is_async)
-    error = getattr(httpx, _CLASSES.get(failure.kind, "TransportError"))(message)
-    return error
+    usual: type[Exception] = getattr(httpx, _CLASSES.get(failure.kind, "TransportError"))
+    return usual(message)
 
 
 def _usual_message(failure: WireFailure, *, in_body: bool, is_async: bool) -> str:

@@ -1,0 +1,116 @@
+"""`replay.Scenario`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from replay import standin
+from replay.config import resolve_mode
+from replay.errors import UsageError
+from replay.faults import Fault
+from replay.scenario import session
+from replay.scenario.driver import drive
+from replay.scenario.result import Result
+from replay.scenario.runner import Runner
+from replay.scenario.sharing import claim
+from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input
+from replay.scenario.takes import Samples, take_path, takes_on_disk
+
+if TYPE_CHECKING:
+    from replay.fuzz.results import Report
+
+
+class Scenario(Spec):
+    """An agent, its input, its tools and what is expected of it. Every field is a keyword.
+
+    Args:
+        name: Also names the default cassette, `cassettes/<name>.cassette`.
+        description: With no `input` and no `turns`, a simulated user plays this.
+        agent: A function, an object with `run`, `invoke` or `chat`, or a framework's agent.
+        agent_factory: Builds a fresh agent for each run. It may give a context manager.
+        input: One value for the agent, or a Hypothesis strategy of them.
+        turns: A conversation: one value for each turn.
+        answer: Turns what the agent returns into text.
+        tools: The functions to record and replay.
+        cassette: A path, from the project's root.
+        success_criteria: Statements in plain words, for the judge.
+        expect_tools: Tools that the clean run calls, in this order, among any others.
+        checks: Your own: functions of a trace.
+        limits: Any of `model_calls`, `tool_calls`, `request_tokens`, `total_tokens`, `virtual_s`, `real_s`.
+        may_raise: Exceptions that are no crash. By default, the SDKs' and frameworks' clear failures.
+        known: Ids of accepted findings.
+        ignore, redact, allow: As for `replay.use`.
+        max_turns: The most messages that the simulated user sends.
+        judge_model, user_model, judge_client, user_client: What the judge and the simulated user call.
+    """
+
+    async def run(
+        self, *, mode: str | None = None, faults: Iterable[Fault | str] = (), reaction: str = "give_up"
+    ) -> Result:
+        """Run the agent once. A failed check is in the result; a divergence is raised."""
+        __tracebackhide__ = True
+        return await self._run(cassette_path(self), mode, faults, reaction)
+
+    def run_sync(
+        self, *, mode: str | None = None, faults: Iterable[Fault | str] = (), reaction: str = "give_up"
+    ) -> Result:
+        """`run`, from sync code."""
+        __tracebackhide__ = True
+        return drive(self.run(mode=mode, faults=faults, reaction=reaction))
+
+    def sample(self, takes: int | None = None, *, mode: str | None = None) -> Samples:
+        """Run several takes, each with a cassette of its own. By default, all that are recorded."""
+        __tracebackhide__ = True
+        if takes is not None and (type(takes) is not int or takes < 1):
+            raise UsageError(f"takes is {takes!r}; give a whole number from 1.")
+        first = cassette_path(self)
+        paths = [take_path(first, take + 1) for take in range(takes)] if takes else takes_on_disk(first)
+        return Samples(tuple(drive(self._run(path, mode, (), "give_up")) for path in paths))
+
+    def fuzz(
+        self,
+        *,
+        examples: int | None = None,
+        seed: int | None = None,
+        seconds: float | None = None,
+        exhaustive: bool = False,
+    ) -> Report:
+        """Break the recorded run in every way that fits, then search combinations, and shrink what fails.
+
+        Args:
+            examples: How many combinations Hypothesis tries after the sweep.
+            seed: The same seed gives the same findings.
+            seconds: A budget of real time. With no `examples`, the search uses all of it.
+            exhaustive: In a long run, also try faults that can't behave differently from an earlier one.
+        """
+        __tracebackhide__ = True
+        from replay.fuzz.campaign import fuzz
+        from replay.fuzz.options import Options
+
+        claim(self, cassette_path(self))
+        report = fuzz(self, Options(examples=examples, seed=seed, seconds=seconds, exhaustive=exhaustive))
+        if report._interrupted:
+            raise KeyboardInterrupt
+        return report
+
+    async def _run(self, path: Path, mode: str | None, faults: Iterable[Fault | str], reaction: str) -> Result:
+        __tracebackhide__ = True
+        claim(self, path)
+        chosen = resolve_mode(mode)
+        planned = session.as_faults(faults, chosen)
+        reaction = standin.check_reaction(reaction)
+        runner = runner_for(self, path=path, input=getattr(faults, "input", NO_INPUT), mode_given=bool(mode))
+        played = await (runner.replay(planned, reaction) if chosen == "replay" else runner.record(chosen))
+        session.warn(played.result.notes)
+        return played.result
+
+
+def runner_for(spec: Spec, *, path: Path | None = None, input: Any = NO_INPUT, mode_given: bool = False) -> Runner:
+    """Where the input is a strategy and none was drawn, the runner gets its simplest value."""
+    if input is NO_INPUT and draws_input(spec):
+        from replay.fuzz.strategies import simplest
+
+        input = simplest(spec.input)
+    return Runner(spec, path=path, input=input, mode_given=mode_given)

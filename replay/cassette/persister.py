@@ -1,0 +1,135 @@
+"""A vcrpy persister: a suite keeps its tests, and its cassettes become compact and redacted."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from vcr.persisters.filesystem import CassetteNotFoundError
+from vcr.request import Request
+
+from replay.calls import HttpRequest
+from replay.cassette import files, store
+from replay.cassette.entries import StoredRequest
+from replay.cassette.files import StrPath
+from replay.cassette.foreign import conversion, reading
+from replay.cassette.redaction import PLACEHOLDER, Redactor
+from replay.cassette.requests import body_of
+
+
+class Persister:
+    """Pass the class to `VCR.register_persister`, or call `register`.
+
+    It writes to the path that vcrpy names, whatever the suffix, so deleting that file still records afresh.
+    """
+
+    _redact: conversion.Secrets = ()
+    _extra_paths: tuple[StrPath, ...] = ()
+
+    @classmethod
+    def register(cls, vcr: Any, *, redact: conversion.Secrets = ()) -> None:
+        """Also keeps pytest-recording's extra cassettes, and lets a redacted body match the real one."""
+        extra_paths = tuple(getattr(vcr.persister, "extra_paths", ()))
+        vcr.register_persister(type(cls.__name__, (cls,), {"_redact": redact, "_extra_paths": extra_paths}))
+        for name in ("body", "raw_body", "path"):
+            vcr.register_matcher(name, _when_redacted(vcr.matchers[name], redact))
+
+    @classmethod
+    def load_cassette(cls, cassette_path: StrPath, serializer: object = None) -> tuple[Any, ...]:
+        paths = dict.fromkeys(map(os.fspath, (cassette_path, *cls._extra_paths)))
+        # A damaged file raises our error and not vcrpy's, which would let it be recorded over.
+        cassettes = [store.load(path) for path in paths if os.path.exists(path)]
+        if not cassettes:
+            raise CassetteNotFoundError(os.fspath(cassette_path))
+        entries = [entry for cassette in cassettes for entry in conversion.answered(cassette)]
+        requests = [_vcr_request(entry.request, cls._redact) for entry in entries]
+        responses = [conversion.vcr_response(entry.reply) for entry in entries]
+        metadata = cassettes[0].metadata
+        return (requests, responses, metadata) if metadata else (requests, responses)
+
+    @classmethod
+    def save_cassette(
+        cls, cassette_path: StrPath, cassette_dict: dict[str, Any], serializer: object = None
+    ) -> None:
+        interactions = [
+            {"request": {**request._to_dict(), "body": _body(request)}, "response": response}
+            for request, response in zip(cassette_dict["requests"], cassette_dict["responses"], strict=True)
+        ]
+        with files.writing(cassette_path):
+            cassette = reading.cassette_of(interactions)
+        cassette = dataclasses.replace(
+            cassette,
+            source=f"a vcrpy suite's {cassette.source}",
+            metadata=dict(cassette_dict.get("metadata") or {}),
+        )
+        store.save(cassette_path, conversion.redacted(cassette, Redactor(cls._redact)), over_foreign=True)
+
+
+def _body(request: Any) -> Any:
+    body = request.body
+    if hasattr(body, "read"):
+        return body.read()
+    if hasattr(body, "__next__"):
+        return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in body)
+    return bytes(body) if isinstance(body, bytearray | memoryview) else body
+
+
+def _vcr_request(stored: StoredRequest, redact: conversion.Secrets) -> Any:
+    headers = {name: ", ".join(values) for name, values in conversion.vcr_headers(stored.headers).items()}
+    body = body_of(stored) or None
+    if not PLACEHOLDER.search(stored.url):
+        return Request(stored.method, stored.url, body, headers)
+    request = _RedactedRequest(stored.method, stored.url, body, headers)
+    request.redact = redact
+    return request
+
+
+class _AnySecret:
+    """Equal to whatever gives the stored value when it is redacted."""
+
+    def __init__(self, stored: Any, redacted: Callable[[Any], Any]) -> None:
+        self._stored = stored
+        self._redacted = redacted
+
+    def __eq__(self, other: object) -> bool:
+        return bool(other == self._stored or self._redacted(other) == self._stored)
+
+    def __repr__(self) -> str:
+        return repr(self._stored)
+
+
+class _RedactedRequest(Request):  # type: ignore[misc]
+    """vcrpy's default matchers compare queries, and the live one still holds its key."""
+
+    redact: conversion.Secrets = ()
+
+    @property
+    def query(self) -> Any:
+        def redacted(pairs: Any) -> Any:
+            url = urlsplit(self.uri)._replace(query=urlencode(pairs)).geturl()
+            return sorted(parse_qsl(urlsplit(Redactor(self.redact).url(url)).query))
+
+        return _AnySecret(sorted(parse_qsl(urlsplit(self.uri).query)), redacted)
+
+
+def _when_redacted(matcher: Callable[[Any, Any], Any], redact: conversion.Secrets) -> Any:
+    def redacted(request: Any) -> Any:
+        body = _body(request)
+        clean = Redactor(redact).request(
+            HttpRequest(request.method, request.uri, body=body if isinstance(body, bytes) else b"")
+        )
+        return Request(request.method, clean.url, clean.body or body, request.headers)
+
+    def match(first: Any, second: Any) -> Any:
+        try:
+            if matcher(first, second) is not False:
+                return True
+        except AssertionError:
+            pass
+        return matcher(redacted(first), redacted(second))
+
+    match.__name__ = matcher.__name__
+    return match

@@ -1,0 +1,71 @@
+"""A request as a cassette keeps it, and back to bytes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from replay.calls import HttpRequest
+from replay.cassette import exact_json
+from replay.cassette.entries import StoredRequest
+
+HISTORY_KEYS = ("messages", "input")
+
+_OPENS_A_CONTAINER = re.compile(rb"[ \t\r\n]*+[\[{]")
+
+
+def body_digest(body: bytes) -> bytes:
+    """Part of the file format. SHA-256 runs in hardware on most processors."""
+    return hashlib.sha256(body).digest()[:16]
+
+
+def parse_json(body: bytes) -> Any | None:
+    """A dict or a list; None for any other body."""
+    if not _OPENS_A_CONTAINER.match(body):
+        return None
+    try:
+        return exact_json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def history_length(body: Any) -> int:
+    if isinstance(body, dict):
+        for key in HISTORY_KEYS:
+            if isinstance(body.get(key), list):
+                return len(body[key])
+    return 0
+
+
+def stored_request(request: HttpRequest, *, exact: bool = False) -> StoredRequest:
+    """One that shares nothing with others. `exact` says that these are the bytes that were sent."""
+    parsed = parse_json(request.body)
+    return StoredRequest(
+        request.method,
+        request.url,
+        request.headers,
+        body=request.body if parsed is None else b"",
+        load_json=None if parsed is None else lambda: parsed,
+        digest=body_digest(request.body) if exact else b"",
+        length=history_length(parsed),
+        size_bytes=len(request.body),
+    )
+
+
+def body_of(stored: StoredRequest) -> bytes:
+    """The bytes that were sent, if a usual JSON writer gives them; otherwise JSON that means the same."""
+    if stored.load_json is None:
+        return stored.body
+    parsed = stored.load_json()
+    compact = exact_json.dumps(parsed)
+    if not stored.digest or body_digest(compact) == stored.digest:
+        return compact
+    for separators in ((", ", ": "), (",", ":")):
+        for ensure_ascii in (True, False):
+            text = json.dumps(parsed, separators=separators, ensure_ascii=ensure_ascii)
+            spelling = text.encode("utf-8", "surrogatepass")
+            if body_digest(spelling) == stored.digest:
+                return spelling
+    return compact

@@ -1,0 +1,143 @@
+"""The cassette's side of a live run: the lock, what is replayed, and what is kept at the end."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Literal
+
+from replay.calls import Site
+from replay.cassette import store
+from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
+from replay.cassette.requests import body_of
+from replay.errors import CassetteError
+from replay.matching.probe import host_of, is_loopback
+from replay.matching.recording import Recording
+from replay.run import Run
+from replay.run.tape import Tape, appended
+from replay.trace import Trace
+from replay.world import real
+
+
+def open_recording(path: Path, record_command: str) -> Recording:
+    if not os.path.lexists(path):
+        partial = Path(f"{path}.partial").exists()
+        kept = " An unfinished recording lies beside it; mode 'extend' picks its calls up." if partial else ""
+        raise CassetteError(f"There is no cassette at {path}. Record it: {record_command}{kept and chr(10)}{kept}")
+    return Recording(store.load(path))
+
+
+class Recorder:
+    def __init__(self, path: Path, mode: Literal["record", "extend"], scenario: str = "") -> None:
+        self._mode = mode
+        self._scenario = scenario
+        self._started_s = real.time()
+        self._writer = store.Writer(path, recover=mode == "extend")
+        try:
+            self.previous = store.load(path) if path.exists() else None
+            self._recovered = _paid_for(self._writer.recovered)
+            self.recording = Recording(self._replayed())
+        except BaseException:
+            self._writer.close()
+            raise
+        self.tape = Tape(self._writer)
+
+    def __enter__(self) -> Recorder:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._writer.close()
+
+    def _replayed(self) -> Cassette:
+        if self._mode == "record":
+            return Cassette()
+        previous = self.previous or Cassette()
+        if self._recovered is None:
+            return previous
+        return replace(
+            previous,
+            entries=appended(previous.entries, list(self._recovered.entries)),
+            readings=self._recovered.readings or previous.readings,
+            recorded_at_s=previous.recorded_at_s or self._recovered.recorded_at_s,
+        )
+
+    def finish(self, run: Run, error: BaseException | None, *, strict: bool = False) -> list[str]:
+        """Saves the cassette if the run finished, and returns what the user should know.
+
+        A run that raised replaces nothing. With nothing to replace it is saved, unless `strict`,
+        so that an agent's failure can be recorded too.
+        """
+        path = run.state.setup.path
+        first = self.previous is None and not strict and isinstance(error, Exception) and self.tape.live_calls
+        if run.state.halt or (error is not None and not first):
+            if not self.tape.live_calls:
+                return []
+            return [
+                f"The run did not finish, so {path} was left as it was. Its calls are kept beside it, "
+                "and mode 'extend' picks them up."
+            ]
+        if self._mode == "extend" and self.previous and not (self.tape.live_calls or self._recovered):
+            return []
+        entries = self.tape.entries()
+        if self._mode == "record" and not entries and self.previous and self.previous.entries:
+            return [f"The run made no call, so {path} was left as it was. To empty it, delete it."]
+        base = self.recording.cassette
+        self._writer.commit(
+            Cassette(
+                entries=appended(entries, self._unplayed(run, entries)),
+                branches=base.branches,
+                readings=run.state.redactor.data({**base.readings, **run.world.readings()}),
+                recorded_at_s=base.recorded_at_s or self._started_s,
+                source=run.state.redactor.text(describe_source(run.trace, base.source)),
+                scenario=self._scenario,
+            )
+        )
+        if self._mode == "record" and self.previous and (lost := len(self.previous.branches)):
+            return [f"Recording {path} afresh dropped its {lost} branch(es). Use: replay record --branches"]
+        return []
+
+    def _unplayed(self, run: Run, kept: tuple[Entry, ...]) -> list[Entry]:
+        """`extend` only adds, so what this run didn't use stays, unless the journal held it twice."""
+        recording = self.recording
+        played = {id(item.entry) for item in run.state.played} | {id(entry) for entry in kept}
+        rest = [entry for entry in recording.cassette.entries if id(entry) not in played]
+        if self._recovered is None:
+            return rest
+        seen = {_question(entry) for entry in kept}
+        return [entry for entry in rest if _question(entry) not in seen]
+
+
+def _question(entry: Entry) -> object:
+    if isinstance(entry, AideEntry):
+        return entry.role, entry.key
+    if isinstance(entry, ToolEntry):
+        return entry.site.name, repr(entry.arguments)
+    return entry.request.method, entry.request.url, hash(body_of(entry.request))
+
+
+def _paid_for(recovered: Cassette | None) -> Cassette | None:
+    """Without the calls that never got through: replaying a bad key's 401 would fail for ever."""
+    if recovered is None:
+        return None
+    answered: set[Site | None] = {
+        entry.site for entry in recovered.entries if isinstance(entry, HttpEntry) and entry.reply.ok
+    }
+    entries = [
+        entry for entry in recovered.entries if not isinstance(entry, HttpEntry) or entry.site in answered
+    ]
+    return replace(recovered, entries=tuple(entries)) if entries else None
+
+
+def describe_source(trace: Trace, earlier: str = "") -> str:
+    """A local server may claim to be any model, so what it claims is given as a claim."""
+    sources = dict.fromkeys(filter(None, earlier.split("; ")))
+    if stated := os.environ.get("REPLAY_SOURCE"):
+        return "; ".join({**sources, stated: None})
+    for call in trace.model_calls:
+        if call.origin == "live" and call.status == 200:
+            host, model = host_of(call.url)[0], call.reply.model or "an unnamed model"
+            local = f"a local server that answered as {model}"
+            sources[local if is_loopback(host) else f"{model} at {host}"] = None
+    return "; ".join(sources) or "live calls, none of them to a model"

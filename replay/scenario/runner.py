@@ -1,0 +1,165 @@
+"""Runs a scenario once and judges the run. Everything that runs an agent comes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from replay import checks
+from replay.checks import Verdict
+from replay.errors import DivergenceError, UsageError
+from replay.faults import Fault
+from replay.intercept.declare import resolve
+from replay.matching.ignore import Ignore
+from replay.matching.recording import PLUMBING, Recording
+from replay.run import Run, Setup
+from replay.run.allow import Allow
+from replay.scenario import judge, session
+from replay.scenario.conversation import converse
+from replay.scenario.driver import drive
+from replay.scenario.recorder import Recorder, open_recording
+from replay.scenario.result import Result
+from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
+from replay.trace import Trace
+
+
+@dataclass(frozen=True, slots=True)
+class Played:
+    run: Run
+    result: Result
+
+
+class Runner:
+    """A scenario with its tools resolved and its cassette open, ready for any number of runs."""
+
+    def __init__(
+        self, spec: Spec, *, path: Path | None = None, input: Any = NO_INPUT, mode_given: bool = False
+    ) -> None:
+        self.spec = spec
+        self.settings = settings = settings_of(spec)
+        self.path = path or cassette_path(spec)
+        self.input = spec.input if input is NO_INPUT else input
+        self.listed = resolve(spec.tools)
+        self.record_command = record_command(spec, mode_given)
+        self.clean_answer: str | None = None
+        self._checks = (*checks.BUILT_IN, *spec.checks)
+        self._options: dict[str, Any] = {
+            "path": self.path,
+            "ignore": Ignore.of((*settings.ignore, *spec.ignore)),
+            "redact": (*settings.redact, *spec.redact),
+            "allow": Allow.of((*settings.allow, *spec.allow)),
+            "limits": settings.limits.updated(spec.limits),
+            "judged": True,
+            "last_turn": (len(spec.turns) or (spec.max_turns if spec.input is NO_INPUT else 1)) - 1,
+            "record_command": self.record_command,
+        }
+
+    @cached_property
+    def recording(self) -> Recording:
+        return open_recording(self.path, self.record_command)
+
+    def setup(self, **options: Any) -> Setup:
+        if "recording" not in options:
+            options = {"recording": self.recording, "improvise": draws_input(self.spec), **options}
+        return Setup(**{**self._options, **options})
+
+    def learn(self, clean: Played) -> None:
+        """What faulted runs need to know of the clean one."""
+        self.clean_answer = clean.result.answer
+        declared = {item.info.name for item in self.listed}
+        met = clean.run.trace.tools.values()
+        self._options["known_tools"] = tuple(info for info in met if info.name not in declared)
+
+    def play(self, setup: Setup, input: Any = NO_INPUT, on_start: Callable[[Run], None] | None = None) -> Played:
+        return drive(self.aplay(setup, input, on_start))
+
+    async def aplay(
+        self, setup: Setup, input: Any = NO_INPUT, on_start: Callable[[Run], None] | None = None
+    ) -> Played:
+        """Raises a divergence, and the harness's own errors. A failed check is in the result."""
+        __tracebackhide__ = True
+        with session.playing(setup, self.listed) as run:
+            run.trace.clean_answer = self.clean_answer
+            if on_start:
+                on_start(run)
+            await converse(self.spec, run, self.input if input is NO_INPUT else input)
+            rulings = judge.rule(self.spec, run)
+        session.raise_stored(run)
+        details = checks.judge(run.trace, self._checks)
+        if self.spec.expect_tools:
+            details["expect_tools"] = self._expected_tools(run)
+        if rulings:
+            details["success_criteria"] = judge.verdict_of(rulings)
+        return Played(run, Result(run.trace, rulings, tuple(session.leftovers(run)), details))
+
+    async def clean(self, **options: Any) -> Played:
+        """The run with no fault. It must play something, or a pass would have tested nothing."""
+        __tracebackhide__ = True
+        on_start = options.pop("on_start", None)
+        options.setdefault("reaction", "follow" if draws_input(self.spec) else "give_up")
+        played = await self.aplay(self.setup(**options), on_start=on_start)
+        trace = played.run.trace
+        if len(trace.events) == len(trace.turns) and not _raised(trace) and not trace.stop:
+            if trace.unplayed:
+                raise DivergenceError(
+                    f"The agent made none of the calls in {self.path}, so nothing was tested.\n"
+                    f"If a cache or a mock answers for the model, take it out. Else record again: "
+                    f"{self.record_command}"
+                )
+            if not played.run.state.setup.improvise:
+                raise self._no_calls()
+        return played
+
+    async def replay(self, faults: tuple[Fault, ...] = (), reaction: str = "give_up") -> Played:
+        """A run with faults that were asked for by hand, so each must fire."""
+        __tracebackhide__ = True
+        if not faults:
+            return await self.clean(**({} if reaction == "give_up" else {"reaction": reaction}))
+        recorded = {name for name in self.recording.tools if not name.startswith(PLUMBING)}
+        if recorded - {item.info.name for item in self.listed} and not any(
+            item.info.dispatcher for item in self.listed
+        ):
+            # Only a clean run shows which tools list themselves, and so which the stand-in may call.
+            self.learn(await self.clean())
+        elif self.recording.script:
+            self.clean_answer = self.recording.script[-1].text or None
+        played = await self.aplay(self.setup(faults=faults, reaction=reaction))
+        session.raise_unfired(played.run)
+        return played
+
+    async def record(self, mode: Literal["record", "extend"], *, strict: bool = False, **options: Any) -> Played:
+        """`strict`: a run in which the agent raised is not saved even as a first recording."""
+        __tracebackhide__ = True
+        with Recorder(self.path, mode, self.spec.name) as recorder:
+            setup = self.setup(recording=recorder.recording, mode=mode, tape=recorder.tape, **options)
+            played = await self.aplay(setup)
+            trace = played.run.trace
+            error = _raised(trace)
+            if error is None and len(trace.events) == len(trace.turns):
+                raise self._no_calls()
+            notes = recorder.finish(played.run, error, strict=strict)
+        self.__dict__.pop("recording", None)
+        return Played(played.run, replace(played.result, notes=(*played.result.notes, *notes)))
+
+    def _no_calls(self) -> UsageError:
+        return UsageError(
+            f"Scenario {self.spec.name!r}: the agent called no model and no listed tool, so there is nothing "
+            "to test. Check that agent= is the function that talks to the model."
+        )
+
+    def _expected_tools(self, run: Run) -> Verdict:
+        if run.state.off_script:
+            return Verdict("inconclusive", "expect_tools describes the recorded run, and this run left it.")
+        called = [call.name for call in run.trace.get_all_tool_calls()]
+        remaining = iter(called)
+        if all(name in remaining for name in self.spec.expect_tools):
+            return Verdict("pass", real=True)
+        expected, got = ", then ".join(self.spec.expect_tools), ", ".join(called) or "no tool"
+        return Verdict("fail", f"Expected {expected}; the agent called {got}.", real=True)
+
+
+def _raised(trace: Trace) -> BaseException | None:
+    return next((turn.error for turn in trace.turns if turn.error), None)

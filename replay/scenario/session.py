@@ -1,0 +1,132 @@
+"""Puts a run between the agent and the world, takes it away again, and raises what the run stored."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from replay import faults as fault_kinds
+from replay.errors import Divergence, DivergenceError, ReplayWarning, UsageError
+from replay.faults import Fault
+from replay.intercept import functions, network
+from replay.intercept.declare import Listed
+from replay.run import Run, Setup
+
+T = TypeVar("T")
+
+
+@contextmanager
+def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
+    __tracebackhide__ = True
+    run = Run(setup)
+    undo: list[Callable[[], None]] = []
+
+    def restore() -> None:
+        while undo:
+            undo.pop()()
+
+    try:
+        undo.append(network.hook(run))
+        undo.append(functions.hook(run, listed))
+        run.world.enter()
+    except BaseException:
+        restore()
+        raise
+    try:
+        yield run
+    finally:
+        # A live run's late jobs are worth recording. A replay's are refused.
+        if not run.live:
+            run.close()
+        try:
+            run.trace.stragglers = tuple(run.world.leave(restore))
+        finally:
+            if run.live:
+                run.close()
+
+
+def raise_stored(run: Run) -> None:
+    """Whatever the agent or the SDK made of it the first time."""
+    __tracebackhide__ = True
+    if run.state.problem:
+        raise run.state.problem from None
+    if isinstance(run.state.halt, Divergence):
+        raise DivergenceError(*run.state.halt.args) from None
+
+
+def raise_unfired(run: Run) -> None:
+    __tracebackhide__ = True
+    if run.trace.stop is None and (reasons := run.state.schedule.unfired(run.state.sites.attempts)):
+        raise UsageError("\n".join(reasons))
+
+
+def leftovers(run: Run) -> list[str]:
+    """What a run left behind that fails nothing but should be seen."""
+    trace, setup = run.trace, run.state.setup
+    notes = []
+    if trace.unplayed:
+        shown = ", ".join(trace.unplayed[:10]) + (", …" if trace.unplayed[10:] else "")
+        notes.append(
+            f"{len(trace.unplayed)} recorded call(s) in {setup.path} were left unplayed: {shown}. "
+            f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"
+        )
+    if trace.stragglers:
+        notes.append(
+            f"The run ended while these were still running: {'; '.join(trace.stragglers)}. "
+            "Their calls are refused from now on. Have the agent wait for them."
+        )
+    return notes
+
+
+def warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, ReplayWarning, stacklevel=4)
+
+
+def as_tuple(value: Iterable[T] | T | None, name: str) -> tuple[T, ...]:
+    """A list option. One item on its own is taken as a list of one, never as its characters."""
+    if value is None:
+        return ()
+    if isinstance(value, str | re.Pattern | Fault | type) or callable(value):
+        return (value,)  # type: ignore[return-value]
+    if isinstance(value, Iterable):
+        return tuple(value)
+    raise UsageError(f"{name}= is {value!r}; give a list.")
+
+
+def as_tools(tools: Any) -> tuple[object, ...]:
+    """A dispatch dict stands for its functions."""
+    if isinstance(tools, dict):
+        return tuple(tools.values())
+    return tuple(tools) if isinstance(tools, list | tuple | set | Iterator) else as_tuple(tools, "tools")
+
+
+def as_faults(given: Iterable[Fault | str] | Fault | str | None, mode: str) -> tuple[Fault, ...]:
+    items: tuple[Fault | str, ...] = as_tuple(given, "faults")
+    if items and mode != "replay":
+        raise UsageError(
+            f"faults= can't be used in mode {mode!r}: a fault is injected into a replay. Record with no "
+            "faults first, and give this run mode='replay'. To record how the real model reacts to faults, "
+            "use: replay record --branches"
+        )
+    for item in items:
+        if callable(item):
+            name = getattr(item, "__name__", "timeout")
+            raise UsageError(f"faults= holds {name} itself. Call it with a site: faults.{name}('model#1').")
+    return tuple(item if isinstance(item, Fault) else fault_kinds.parse(item) for item in items)
+
+
+def how_to_record(mode_given: bool) -> str:
+    """The command that records the running program again."""
+    if mode_given:
+        return 'run it once with mode="record"'
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        return f"pytest {shlex.quote(test.rpartition(' (')[0])} --replay-mode=record"
+    program = shlex.join(sys.orig_argv[1:]) if "-c" not in sys.orig_argv else "…"
+    return f"REPLAY_MODE=record python {program}"

@@ -1,0 +1,53 @@
+"""Two scenarios that would overwrite each other's cassette."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from replay.errors import UsageError
+from replay.scenario.spec import Spec, cassette_path, draws_input
+
+_claims: dict[Path, tuple[str, str]] = {}
+
+
+def check_distinct(specs: Iterable[Spec]) -> None:
+    """Scenarios may share a cassette on purpose: by naming it, for one and the same conversation."""
+    owners: dict[str, Spec] = {}
+    for spec in specs:
+        path = cassette_path(spec)
+        first = owners.setdefault(str(path.resolve()).casefold(), spec)
+        named = spec.cassette is not None or first.cassette is not None
+        same = _conversation(first) == _conversation(spec) or draws_input(first) or draws_input(spec)
+        if first is not spec and not (named and same):
+            raise _shared(path, _label(first), _label(spec))
+
+
+def claim(spec: Spec, path: Path) -> None:
+    """The same, for scenarios that are made inside tests and so are met one at a time."""
+    if spec.cassette is not None or draws_input(spec):
+        return
+    test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+    mine = _label(spec) + (f" in {test}" if test else ""), _conversation(spec)
+    first = _claims.get(path, mine)
+    if first[0] != mine[0] and first[1] != mine[1]:
+        raise _shared(path, first[0], mine[0])
+    _claims[path] = mine
+
+
+def _conversation(spec: Spec) -> str:
+    given = spec.turns or spec.input
+    text = repr(given)
+    return spec.description if text == "(no input)" else text
+
+
+def _label(spec: Spec) -> str:
+    return f"{spec.name!r} ({spec._written_at})" if spec._written_at else repr(spec.name)
+
+
+def _shared(path: Path, first: str, second: str) -> UsageError:
+    return UsageError(
+        f"Two scenarios share the cassette {path}, so each would overwrite the other: {first} and {second}. "
+        "Give one another name=, or its own cassette=."
+    )

@@ -1,0 +1,144 @@
+"""What a scenario is made of, checked when it is written down."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Final, Self
+
+from replay.checks.verdict import Check
+from replay.config import Limits, Settings, load_settings
+from replay.errors import UsageError
+from replay.scenario.session import as_tools, as_tuple, how_to_record
+from replay.world import frames
+
+
+class _NoInput:
+    def __repr__(self) -> str:
+        return "(no input)"
+
+    def __reduce__(self) -> str:
+        return "NO_INPUT"
+
+
+NO_INPUT: Final[Any] = _NoInput()
+"""Not `None`, which is a fair input."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Spec:
+    name: str
+    description: str = ""
+    agent: Any = None
+    agent_factory: Callable[[], Any] | None = None
+    input: Any = NO_INPUT
+    turns: Sequence[Any] = ()
+    answer: Callable[[Any], str | None] | None = None
+    tools: Iterable[object] = ()
+    cassette: str | os.PathLike[str] | None = None
+    success_criteria: Sequence[str] = ()
+    expect_tools: Sequence[str] = ()
+    checks: Sequence[Check] = ()
+    limits: Mapping[str, float] | None = None
+    may_raise: Sequence[type[BaseException]] | type[BaseException] | None = None
+    known: Sequence[str] = ()
+    ignore: Sequence[str | re.Pattern[str]] = ()
+    redact: Sequence[str | re.Pattern[str]] = ()
+    allow: Sequence[str] = ()
+    max_turns: int = 10
+    judge_model: str | None = None
+    user_model: str | None = None
+    judge_client: Any = None
+    user_client: Any = None
+
+    _file: Path | None = field(default=None, init=False, repr=False)
+    """The file in which a front end found it."""
+    _written_at: str = field(default="", init=False, repr=False)
+
+    def __new__(cls, *args: Any, **given: Any) -> Self:
+        names = [item.name for item in fields(cls) if item.init]
+        if args:
+            raise UsageError("Scenario takes keywords only, such as Scenario(name='lamp', agent=run, input='Hi').")
+        for name in given:
+            if name not in names:
+                near = difflib.get_close_matches(name, names, n=1)
+                hint = f"Did you mean {near[0]!r}?" if near else f"Its fields: {', '.join(names)}."
+                raise UsageError(f"Scenario has no field {name!r}. {hint}")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise UsageError(f"A scenario's name is {self.name!r}; give it some text, such as 'lamp'.")
+        if frame := frames.user_frame(sys._getframe(2)):
+            self._written_at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        self.tools = as_tools(self.tools)
+        for name in ("turns", "success_criteria", "expect_tools", "checks", "ignore", "redact", "allow"):
+            setattr(self, name, as_tuple(getattr(self, name), name))
+        self.known = tuple(getattr(item, "id", item) for item in as_tuple(self.known, "known"))
+        self.expect_tools = tuple(getattr(item, "__name__", item) for item in self.expect_tools)
+        if self.may_raise is not None:
+            self.may_raise = as_tuple(self.may_raise, "may_raise")
+        Limits().updated(self.limits)
+        if problem := self._problem():
+            raise UsageError(f"Scenario {self.name!r}: {problem}")
+
+    def _problem(self) -> str | None:
+        if (self.agent is None) == (self.agent_factory is None):
+            return "give either agent= (a function, or an object with run, invoke or chat) or agent_factory=."
+        if self.agent_factory is not None and not callable(self.agent_factory):
+            return "agent_factory= must be a function that builds the agent. For a built one, use agent=."
+        if self.input is not NO_INPUT and self.turns:
+            return "give input= for one message or turns= for a conversation, not both."
+        if self.input is NO_INPUT and not self.turns and not self.description.strip():
+            return "give input=, turns=, or a description= for the simulated user to play."
+        if type(self.max_turns) is not int or self.max_turns < 1:
+            return f"max_turns= is {self.max_turns!r}; give a whole number from 1."
+        for name in ("success_criteria", "expect_tools", "known"):
+            for item in getattr(self, name):
+                if not isinstance(item, str) or not item.strip():
+                    return f"{name}= holds {item!r}; give text."
+        for check in self.checks:
+            if not callable(check):
+                return f"checks= holds {check!r}; give functions that take a trace."
+        for kind in as_tuple(self.may_raise, "may_raise"):
+            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+                return f"may_raise= holds {kind!r}; give exception classes."
+        return None
+
+
+def settings_of(spec: Spec) -> Settings:
+    if spec._file and (settings := load_settings(spec._file.parent)).root in spec._file.parents:
+        return settings
+    return load_settings()
+
+
+def cassette_path(spec: Spec) -> Path:
+    """A relative path starts at the project's root, unless the file is only under the working folder."""
+    settings = settings_of(spec)
+    if spec.cassette is None:
+        return settings.cassette_for(spec.name)
+    rooted, here = settings.root / spec.cassette, Path(spec.cassette).absolute()
+    return here if here.exists() and not rooted.exists() else rooted
+
+
+def command(spec: Spec, verb: str) -> str | None:
+    """The command line that does this to just this scenario, if it came from a file."""
+    if spec._file is None:
+        return None
+    file = spec._file.relative_to(Path.cwd()) if spec._file.is_relative_to(Path.cwd()) else spec._file
+    return shlex.join(["replay", verb, file.as_posix(), "--scenario", spec.name])
+
+
+def record_command(spec: Spec, mode_given: bool = False) -> str:
+    return command(spec, "record") or how_to_record(mode_given)
+
+
+def draws_input(spec: Spec) -> bool:
+    """Its input is a Hypothesis strategy."""
+    return any(kind.__name__ == "SearchStrategy" for kind in type(spec.input).__mro__)

@@ -1,0 +1,135 @@
+"""`replay.use`: a run around any block of code."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import TracebackType
+
+from replay import standin
+from replay.config import load_settings, resolve_mode
+from replay.errors import DivergenceError, LimitError, UsageError
+from replay.faults import Fault
+from replay.intercept.declare import resolve
+from replay.matching.ignore import Ignore
+from replay.run import Run, Setup
+from replay.run.allow import Allow
+from replay.scenario import session
+from replay.scenario.recorder import Recorder, open_recording
+from replay.trace import Trace
+
+Patterns = Iterable[str | re.Pattern[str]]
+
+
+class use:  # noqa: N801 - it is used as a function is
+    """Record the calls made in a `with` block, or replay them. The block gets the run's trace.
+
+    Args:
+        path: The cassette. Another recorder's is opened read-only.
+        mode: `"replay"`, `"record"` or `"extend"`. By default `--replay-mode`, then `REPLAY_MODE`,
+            then `"replay"`.
+        tools: The functions to record and replay. Any other tool runs for real.
+        faults: What goes wrong, from `replay.faults`. Only in replay.
+        reaction: What the stand-in does after a fault: `"give_up"`, `"follow"`, `"retry"` or `"rephrase"`.
+        ignore: Paths or patterns that name volatile parts of requests.
+        redact: More secrets, as text or compiled patterns.
+        allow: Hosts that pass untouched.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        mode: str | None = None,
+        tools: Iterable[object] = (),
+        faults: Iterable[Fault | str] = (),
+        reaction: str = "give_up",
+        ignore: Patterns = (),
+        redact: Patterns = (),
+        allow: Iterable[str] = (),
+    ) -> None:
+        __tracebackhide__ = True
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+            raise UsageError(f"The cassette's path is {path!r}; give one such as 'cassettes/lamp.cassette'.")
+        settings = load_settings()
+        self._path = Path(path).absolute()
+        if not self._path.exists() and (settings.root / path).exists():
+            self._path = settings.root / path
+        self._mode = resolve_mode(mode)
+        self._record_command = session.how_to_record(mode is not None)
+        self._faults = session.as_faults(faults, self._mode)
+        self._reaction = standin.check_reaction(reaction)
+        self._listed = resolve(session.as_tools(tools))
+        self._ignore = Ignore.of((*settings.ignore, *session.as_tuple(ignore, "ignore")))
+        self._redact = (*settings.redact, *session.as_tuple(redact, "redact"))
+        self._allow = Allow.of((*settings.allow, *session.as_tuple(allow, "allow")))
+        self._limits = settings.limits
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Trace:
+        __tracebackhide__ = True
+        return self._stack.enter_context(self._run())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        self._stack.__exit__(kind, error, traceback)
+
+    async def __aenter__(self) -> Trace:
+        __tracebackhide__ = True
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        __tracebackhide__ = True
+        self.__exit__(kind, error, traceback)
+
+    @contextmanager
+    def _run(self) -> Iterator[Trace]:
+        __tracebackhide__ = True
+        with ExitStack() as stack:
+            recorder = None if self._mode == "replay" else stack.enter_context(Recorder(self._path, self._mode))
+            setup = Setup(
+                path=self._path,
+                recording=recorder.recording if recorder else open_recording(self._path, self._record_command),
+                mode=self._mode,
+                faults=self._faults,
+                reaction=self._reaction,
+                ignore=self._ignore,
+                redact=self._redact,
+                allow=self._allow,
+                limits=self._limits,
+                record_command=self._record_command,
+                tape=recorder.tape if recorder else None,
+            )
+            error: BaseException | None = None
+            with session.playing(setup, self._listed) as run:
+                try:
+                    yield run.trace
+                except BaseException as raised:
+                    error = raised
+            notes = recorder.finish(run, error) if recorder else []
+        _conclude(run, error, notes)
+
+
+def _conclude(run: Run, error: BaseException | None, notes: list[str]) -> None:
+    __tracebackhide__ = True
+    if not isinstance(error, KeyboardInterrupt):
+        session.raise_stored(run)
+        if stop := run.trace.stop:
+            where = f"\nAt {stop.place}" if stop.place else ""
+            kind = DivergenceError if stop.reason == "unanswerable" else LimitError
+            raise kind(f"{stop.message}{where}\n{run.trace.render(200, fold=True)}") from None
+        if error is None or isinstance(error, Exception):
+            session.raise_unfired(run)
+    if error is None:
+        session.warn([*notes, *session.leftovers(run)])
+        return
+    for note in notes:
+        error.add_note(note)
+    raise error

@@ -1,0 +1,239 @@
+"""MCP through the real client, against a real server on stdio and on loopback."""
+
+import asyncio
+import socket
+import sys
+import threading
+import time
+from contextlib import asynccontextmanager, contextmanager
+
+import pytest
+
+pytest.importorskip("mcp")
+
+import uvicorn
+from mcp import Client, ClientSession, MCPError, StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+import replay
+from replay import faults
+from replay.cassette.store import load
+from tests.support import mcp_shop
+from tests.support.servers import calls, model_server, says
+
+
+@contextmanager
+def http_server(make_app):
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(make_app(), log_level="critical", timeout_graceful_shutdown=1))
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    while thread.is_alive() and not server.started:
+        time.sleep(0.01)
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def stdio(log):
+    return StdioServerParameters(command=sys.executable, args=[mcp_shop.__file__, str(log)])
+
+
+@asynccontextmanager
+async def session_over(transport, **options):
+    async with transport as (read, write), ClientSession(read, write, **options) as session:
+        await session.initialize()
+        yield session
+
+
+async def shop(connection):
+    async with connection as client:
+        results = [
+            await client.call_tool("check_stock", {"sku": "L1"}),
+            await client.list_tools(),
+            await client.call_tool("search", {"query": "lamp"}),
+            await client.call_tool("create_ticket", {"title": "Broken"}),
+            await client.call_tool("refund", {"order": "O1"}),
+            await client.call_tool("photo"),
+            await client.call_tool("check_stock", {"sku": "?"}),
+            await client.read_resource("shop://hours"),
+            await client.get_prompt("greet", {"name": "Ada"}),
+        ]
+        with pytest.raises(MCPError) as missing:
+            await client.read_resource("shop://nothing")
+    return [*(result.model_dump() for result in results), missing.value.error]
+
+
+def assert_shop_trace(trace, path):
+    found = trace.get_all_tool_calls()
+    assert [(call.name, call.effect, call.output) for call in found[:4]] == [
+        ("check_stock", "read", {"sku": "L1", "left": 3}),
+        ("search", None, ["lamp 1", "lamp 2"]),
+        ("create_ticket", "write", "T-1"),
+        ("refund", "dangerous", 19),
+    ]
+    assert [call.name for call in found[4:]] == ["photo", "check_stock"]
+    assert "check_stock" in str(found[5].error)
+    assert {call.origin for call in found} == {"recorded"}
+    assert not [entry for entry in load(path).entries if entry.site.name == "http"]
+
+
+@pytest.mark.parametrize("connect", [Client, lambda server: session_over(stdio_client(server))])
+def test_stdio_replays_with_no_process(tmp_path, connect):
+    path, log = tmp_path / "mcp.cassette", tmp_path / "log"
+    with replay.use(path, mode="record"):
+        live = asyncio.run(shop(connect(stdio(log))))
+    assert log.read_text().count("check_stock") == 2
+    log.unlink()
+    built_before_the_run = connect(stdio(log))
+    with replay.use(path) as trace:
+        assert asyncio.run(shop(built_before_the_run)) == live
+    assert not log.exists()
+    assert_shop_trace(trace, path)
+
+
+@pytest.mark.parametrize(
+    ("app", "connect"),
+    [
+        ("streamable_http_app", lambda url: Client(f"{url}/mcp")),
+        ("streamable_http_app", lambda url: session_over(streamable_http_client(f"{url}/mcp"))),
+        ("sse_app", lambda url: session_over(sse_client(f"{url}/sse"))),
+    ],
+)
+def test_http_replays_with_the_server_stopped(tmp_path, app, connect):
+    path = tmp_path / "mcp.cassette"
+    with http_server(getattr(mcp_shop.build(print), app)) as url, replay.use(path, mode="record"):
+        live = asyncio.run(shop(connect(url)))
+    with replay.use(path) as trace:
+        assert asyncio.run(shop(connect(url))) == live
+    assert_shop_trace(trace, path)
+
+
+async def test_extend_shakes_hands_before_its_first_live_call(tmp_path):
+    path, notes = tmp_path / "mcp.cassette", []
+
+    async def agent(url, *skus):
+        async with session_over(streamable_http_client(f"{url}/mcp")) as session:
+            return [(await session.call_tool("check_stock", {"sku": sku})).structured_content for sku in skus]
+
+    with http_server(mcp_shop.build(notes.append).streamable_http_app) as url:
+        with replay.use(path, mode="record"):
+            await agent(url, "A")
+        with replay.use(path, mode="extend"):
+            await agent(url, "A", "B")
+    assert notes == ["check_stock"] * 2
+    with replay.use(path):
+        assert await agent(url, "A", "B") == [{"sku": "A", "left": 3}, {"sku": "B", "left": 3}]
+
+
+@pytest.fixture
+def stock(tmp_path):
+    """Runs one recorded call again, on a server in this process."""
+    notes = []
+    server = mcp_shop.build(notes.append)
+
+    async def agent(sku, options):
+        async with Client(server, **options) as client:
+            try:
+                return await client.call_tool("check_stock", {"sku": sku})
+            except MCPError as error:
+                return error
+
+    def run(*injected, sku="L1", tools=(), mode="replay", **options):
+        with replay.use(tmp_path / "stock.cassette", mode=mode, faults=injected, tools=tools) as trace:
+            result = asyncio.run(agent(sku, options))
+        assert notes == ["check_stock"]
+        return result, trace
+
+    run(mode="record")
+    return run
+
+
+def test_an_error_arrives_as_an_error_result(stock):
+    result, trace = stock(faults.raises("check_stock", KeyError("down")))
+    assert result.is_error
+    assert "down" in result.content[0].text
+    assert trace.get_tool_result("check_stock").origin == "injected"
+
+
+def test_an_injected_value_is_wrapped_as_the_server_would(stock):
+    result, _ = stock(faults.returns("check_stock", {"sku": "L1", "left": 0}))
+    assert (result.is_error, result.structured_content) == (False, {"sku": "L1", "left": 0})
+    assert '"left": 0' in result.content[0].text
+
+
+def test_a_value_outside_the_output_schema_is_an_error_result(stock):
+    assert stock(faults.returns("check_stock", {"left": "many"}))[0].is_error
+
+
+def test_a_huge_result(stock):
+    assert len(stock(faults.huge("check_stock"))[0].content[0].text) > 1_000_000
+
+
+@pytest.mark.parametrize("fault", [faults.hang, faults.timeout, faults.lost_reply])
+def test_the_clients_deadline_ends_a_wait(stock, fault):
+    error, _ = stock(fault("check_stock"), read_timeout_seconds=600)
+    assert "timed out" in error.message
+
+
+def test_other_arguments_diverge(stock):
+    with pytest.raises(replay.Divergence, match="L2"):
+        stock(sku="L2")
+
+
+def test_options_are_overridden_by_name(stock):
+    _, trace = stock(tools=[replay.tool("check_stock", effect="write", ignore_args=[])])
+    assert trace.get_tool_result("check_stock").effect == "write"
+
+
+def agents_sdk(model_url, log):
+    agents = pytest.importorskip("agents")
+    import openai
+    from agents.mcp import MCPServerStdio
+
+    async def agent(prompt):
+        client = openai.AsyncOpenAI(base_url=f"{model_url}/v1", api_key="test")
+        model = agents.OpenAIResponsesModel("scripted", client)
+        params = {"command": sys.executable, "args": stdio(log).args}
+        async with MCPServerStdio(params, client_session_timeout_seconds=60) as server:
+            return await agents.Runner.run(agents.Agent("shop", model=model, mcp_servers=[server]), prompt)
+
+    return agent
+
+
+def pydantic_ai(model_url, log):
+    pytest.importorskip("pydantic_ai")
+    from fastmcp.client.transports import StdioTransport
+    from pydantic_ai import Agent
+    from pydantic_ai.mcp import MCPToolset
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=f"{model_url}/v1", api_key="test"))
+    return Agent(model, toolsets=[MCPToolset(StdioTransport(sys.executable, stdio(log).args), init_timeout=60)])
+
+
+@pytest.mark.parametrize("make", [agents_sdk, pydantic_ai])
+def test_a_framework_records_replays_and_takes_a_fault(tmp_path, make):
+    log = tmp_path / "log"
+
+    def script(asked):
+        return says(f"Seen: {asked.results[-1]}") if asked.results else calls(("check_stock", {"sku": "L1"}))
+
+    with model_server(script) as server:
+        scenario = replay.Scenario(
+            name="stock", agent=make(server.url, log), input="Any left?", cassette=tmp_path / "stock.cassette"
+        )
+        live = scenario.run_sync(mode="record")
+    assert "left" in live.answer
+    assert log.read_text().split() == ["started", "check_stock"]
+    log.unlink()
+    replayed = scenario.run_sync()
+    assert (replayed.answer, replayed.success, replayed.trace.stragglers) == (live.answer, True, ())
+    faulted = scenario.run_sync(faults=[faults.error("check_stock")], reaction="retry")
+    assert [call.origin for call in faulted.trace.get_all_tool_calls()] == ["injected", "recorded"]
+    assert faulted.success
+    assert not log.exists()

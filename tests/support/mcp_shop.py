@@ -1,0 +1,72 @@
+"""A real MCP server for tests. `python mcp_shop.py LOG` serves it over stdio, noting in LOG what it does."""
+
+import sys
+from pathlib import Path
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Image
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel
+
+
+class Stock(BaseModel):
+    sku: str
+    left: int
+
+
+def build(note):
+    server = MCPServer("shop", log_level="CRITICAL")
+
+    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    def check_stock(sku: str) -> Stock:
+        """Says how many are left."""
+        note("check_stock")
+        if sku == "?":
+            raise ValueError("no such product")
+        return Stock(sku=sku, left=3)
+
+    @server.tool()
+    def search(query: str) -> list[str]:
+        """Finds products."""
+        note("search")
+        return [f"{query} 1", f"{query} 2"]
+
+    @server.tool(annotations=ToolAnnotations(destructive_hint=False))
+    def create_ticket(title: str) -> str:
+        """Opens a ticket."""
+        note("create_ticket")
+        return "T-1"
+
+    @server.tool(annotations=ToolAnnotations(destructive_hint=True))
+    def refund(order: str) -> int:
+        """Pays money back."""
+        note("refund")
+        return 19
+
+    @server.tool()
+    def photo() -> Image:
+        """Shows the product."""
+        note("photo")
+        return Image(data=b"\x89PNG", format="png")
+
+    @server.resource("shop://hours")
+    def hours() -> str:
+        note("hours")
+        return "9-5"
+
+    @server.prompt()
+    def greet(name: str) -> str:
+        note("greet")
+        return f"Greet {name}."
+
+    return server
+
+
+if __name__ == "__main__":
+
+    def note(line):
+        with Path(sys.argv[1]).open("a") as log:
+            print(line, file=log)
+
+    note("started")
+    build(note).run()
