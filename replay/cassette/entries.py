@@ -57,6 +57,8 @@ class ToolEntry:
     effect: str | None = None
     fault: str = ""
     """In a branch: the fault that gave this outcome, as text."""
+    awaited: bool = False
+    """The outcome came from awaiting what the tool returned."""
 
 
 @dataclass(frozen=True, slots=True)

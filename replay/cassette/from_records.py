@@ -205,6 +205,7 @@ def _tool(record: Record) -> ToolEntry:
         _get(record, "use_id", str, ""),
         record.get("effect"),
         _get(record, "fault", str, ""),
+        _get(record, "awaited", bool, False),
     )
 
 

@@ -74,6 +74,7 @@ class Encoder:
                 use_id=entry.use_id,
                 effect=entry.effect,
                 fault=entry.fault,
+                awaited=entry.awaited,
             )
         return {"type": entry.role, "key": entry.key, "answer": plain(entry.answer)} | _given(
             model=entry.model, input_tokens=entry.input_tokens, output_tokens=entry.output_tokens
