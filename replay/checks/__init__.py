@@ -5,6 +5,7 @@ from replay.checks.answer import complete_answer, recovers
 from replay.checks.bounds import bounded_context, no_hang, terminates
 from replay.checks.crash import no_crash
 from replay.checks.effects import approved_effects, no_repeated_effect, whole_arguments
+from replay.checks.grounded import grounded
 from replay.checks.judging import judge
 from replay.checks.requests import errors_reported, valid_requests
 from replay.checks.verdict import Check, Verdict
@@ -21,6 +22,7 @@ BUILT_IN: tuple[Check, ...] = (
     errors_reported,
     complete_answer,
     recovers,
+    grounded,
 )
 
 __all__ = ["BUILT_IN", "Check", "Verdict", "judge", "may_raise"]

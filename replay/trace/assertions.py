@@ -56,7 +56,9 @@ def against_called(
 def against_not_called(trace: Trace, name: str, parameters: Parameters, output: object) -> str | None:
     found = matching(trace, name, parameters, output)
     if found:
-        return _about(trace, f"{name} was called {_times(len(found))}, expected never. The first", found[0], [])
+        return _about(
+            trace, f"{name} was called {_times(len(found))}, expected never. The first", found[0], []
+        )
     calls = _named(trace, name)
     spec = next((tool for tool in _offered(trace) if tool.name == name), None)
     if not calls and spec is None and name not in trace.listed:
@@ -134,7 +136,9 @@ def against_tokens(trace: Trace, per_turn: int | None, total: int | None) -> str
     for place, call in enumerate(calls):
         so_far += spent[place]
         growth = f"{call.context_tokens - calls[place - 1].context_tokens:+,}" if place else ""
-        rows.append(f"  {call.site:<10}{call.context_tokens:>10,}{call.output_tokens:>8,}{growth:>10}{so_far:>12,}")
+        rows.append(
+            f"  {call.site:<10}{call.context_tokens:>10,}{call.output_tokens:>8,}{growth:>10}{so_far:>12,}"
+        )
     return "\n".join([" ".join(complaints), *rows])
 
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from replay.calls import ToolInfo
 from replay.config import Limits
 from replay.errors import ReplayWarning
 from replay.trace import assertions
@@ -22,6 +23,8 @@ class Trace:
         self.events: list[Event] = []
         """In the order in which they started."""
         self.listed: set[str] = set()
+        self.tools: dict[str, ToolInfo] = {}
+        """Those that the run met, by name."""
         self.stop: Stop | None = None
         self.faults: tuple[str, ...] = ()
         """Those that fired, as text."""

@@ -84,7 +84,9 @@ def _unmet(expected: Any, actual: object, show: Show) -> str:
         return "" if fits else f"expected a value of type {expected.__name__}"
     if callable(expected):
         return _rejected(expected, actual)
-    return "" if _equal(expected, actual) or _equal(expected, _spelled(actual)) else f"expected {show(expected)}"
+    return (
+        "" if _equal(expected, actual) or _equal(expected, _spelled(actual)) else f"expected {show(expected)}"
+    )
 
 
 def _rejected(predicate: Callable[[object], object], actual: object) -> str:

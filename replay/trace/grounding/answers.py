@@ -12,7 +12,7 @@ from replay.trace.events import Event, ModelCall, ToolCall, Turn
 from replay.trace.grounding.evidence import Evidence
 from replay.trace.grounding.figures import Number, claims
 from replay.trace.grounding.moments import Moment
-from replay.trace.grounding.support import unsupported
+from replay.trace.grounding.support import sentence_span, unsupported
 from replay.trace.traffic import exchanges
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ class Review:
     """What the model saw and the trace can't show, in words."""
     skipped: str = ""
     """Why the answer was not judged."""
+    sentence: str = ""
+    """The words around the first ungrounded figure."""
 
 
 def reviews(trace: Trace, *, only_real: bool) -> list[Review]:
@@ -84,7 +86,8 @@ class _Reader:
             if isinstance(figure, Number) and figure not in left:
                 self._evidence.facts[figure.value, figure.unit] = None
         texts = dict.fromkeys(answer[figure.start : figure.end] for figure in left)
-        return Review(tuple(texts), self._unseen)
+        sentence = answer[slice(*sentence_span(answer, left[0]))].strip() if left else ""
+        return Review(tuple(texts), self._unseen, sentence=sentence)
 
     def _is_new(self, thing: object) -> bool:
         known = thing in self._read
@@ -173,7 +176,9 @@ def _objects(value: object) -> Iterator[dict[str, Any]]:
         item = waiting.pop()
         if isinstance(item, dict):
             yield item
-            waiting += [part for key, part in item.items() if key != "input"]  # Arguments are the model's own.
+            waiting += [
+                part for key, part in item.items() if key != "input"
+            ]  # Arguments are the model's own.
         elif isinstance(item, list):
             waiting += item
 
@@ -187,7 +192,9 @@ def _of_the_model(answer: str, calls: Sequence[ModelCall]) -> list[Number | Mome
     for call in calls:
         reply = call.reply
         texts = [reply.text] if not reply.tool_uses or reply.text.strip() in answer else []
-        texts += [as_json(use.parameters) for use in reply.tool_uses if _is_the_answer(use.parameters, answer)]
+        texts += [
+            as_json(use.parameters) for use in reply.tool_uses if _is_the_answer(use.parameters, answer)
+        ]
         for text in texts:
             parsed = parse_text(text)
             for piece in [text, *_leaves(parsed)] if isinstance(parsed, dict | list) else [text]:

@@ -25,8 +25,14 @@ class Results:
             return None
         middle, width = (low + high) / 2, max(grain, high - low)
         reach = max(middle / 4, 5 * width)
-        near = self._values[bisect_left(self._values, middle - reach) : bisect_right(self._values, middle + reach)]
-        slots = {round(value / width) for value in near if abs(value - round(value / width) * width) <= (high - low)}
+        near = self._values[
+            bisect_left(self._values, middle - reach) : bisect_right(self._values, middle + reach)
+        ]
+        slots = {
+            round(value / width)
+            for value in near
+            if abs(value - round(value / width) * width) <= (high - low)
+        }
         return max(0, len(slots) - 1) * width / (2 * reach)
 
 
@@ -90,7 +96,9 @@ def running_sums(values: Sequence[float]) -> Iterator[float]:
 
 def _terms(facts: Sequence[Fact], dimension: str) -> list[float]:
     allowed = ("", dimension)
-    return [v for v, unit in facts if unit.dimension in allowed or (not dimension and unit.dimension != "percent")]
+    return [
+        v for v, unit in facts if unit.dimension in allowed or (not dimension and unit.dimension != "percent")
+    ]
 
 
 def _factors(facts: Sequence[Fact], dimension: str) -> list[float]:

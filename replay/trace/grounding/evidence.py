@@ -247,7 +247,9 @@ _read_short = lru_cache(maxsize=2048)(_read)
 def _is_in_a_row(text: str, start: int, end: int) -> bool:
     """In "lamp,3,199" and "[100,200]" the commas part values."""
     after = text[end : end + 2]
-    return text[start - 1 : start] in (",", "[") or (len(after) == 2 and after[0] == "," and after[1].isalpha())
+    return text[start - 1 : start] in (",", "[") or (
+        len(after) == 2 and after[0] == "," and after[1].isalpha()
+    )
 
 
 def _as_float(value: int | float | Decimal) -> float | None:

@@ -45,7 +45,9 @@ _ASIAN_PIECE = re.compile(rf" ?{_DIGITS}(?:[{MULTIPLIERS}]{{1,3}}+|(?= ?[원円�
 _HANGUL_AMOUNT = re.compile(
     r"(?<![가-힣\d])(?<!\d )(?:[일이삼사오육칠팔구]?[십백천만억] ?){1,8}+(?:[일이삼사오육칠팔구]|\d[\d,]{0,4}[천백]?)?(?= ?원)"
 )
-_SCALE = re.compile(r"[ \xa0]?(hundred|thousand|lakh|crore|[mb]illion|trillion|mio|bn|mn)s?\b|([kmbt])\b", re.I)
+_SCALE = re.compile(
+    r"[ \xa0]?(hundred|thousand|lakh|crore|[mb]illion|trillion|mio|bn|mn)s?\b|([kmbt])\b", re.I
+)
 _CURRENCY_BEFORE = re.compile(
     rf"(?:[{units.CURRENCY_SIGNS}]|(?<![a-z])(?:{units.CURRENCY_CODES.replace(' ', '|')}))[ \xa0]?$", re.I
 )
@@ -79,7 +81,9 @@ def scan(text: str) -> Scan:
     if "원" in text:
         for match in _HANGUL_AMOUNT.finditer(text):
             if reading := east_asian(match[0]):
-                numbers.append(Number(match.start(), match.start() + len(match[0].rstrip()), *reading, units.MONEY))
+                numbers.append(
+                    Number(match.start(), match.start() + len(match[0].rstrip()), *reading, units.MONEY)
+                )
         text = _HANGUL_AMOUNT.sub(_blank, text)
     position = 0
     while found := _NUMBER.search(text, position):

@@ -80,7 +80,9 @@ def _times(match: re.Match[str]) -> Moment | None:
         is_24_hour = hour > 12 or parts["hour"].startswith("0") or "iso" in parts
         hours = [hour % 24] if is_24_hour else [hour, (hour + 12) % 24]
     minutes = tuple(hour * 60 + minute for hour in hours)
-    return Moment(match.start(), match.end(), (), minutes, not half and ":" in match[0] and "iso" not in parts)
+    return Moment(
+        match.start(), match.end(), (), minutes, not half and ":" in match[0] and "iso" not in parts
+    )
 
 
 _Read = Callable[[re.Match[str]], Moment | None]

@@ -35,7 +35,18 @@ _WORDS = {word: n for n, word in enumerate(f"{_ENGLISH} sixteen seventeen eighte
 _TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 _WORDS |= {word: 10 * n for n, word in enumerate(_TENS, 2)}
 _WORDS |= {"both": 2, "pair": 2, "couple": 2, "twice": 2, "double": 2, "half": 2, "triple": 3, "dozen": 12}
-_NATIVE = {"한": 1, "두": 2, "세": 3, "네": 4, "다섯": 5, "여섯": 6, "일곱": 7, "여덟": 8, "아홉": 9, "열": 10}
+_NATIVE = {
+    "한": 1,
+    "두": 2,
+    "세": 3,
+    "네": 4,
+    "다섯": 5,
+    "여섯": 6,
+    "일곱": 7,
+    "여덟": 8,
+    "아홉": 9,
+    "열": 10,
+}
 _NATIVE |= {"하나": 1, "둘": 2, "셋": 3, "넷": 4, "이틀": 2, "사흘": 3, "스무": 20}
 _IN_WORDS = re.compile(
     rf"\b({'|'.join(_WORDS)})(?:[- ]({'|'.join(_ENGLISH.split()[1:10])}))?(?: (hundred|thousand|million))?\b"

@@ -19,7 +19,10 @@ _RELATIVE = (
     (re.compile(r"tomorrow|내일"), (1,)),
     (re.compile(r"yesterday|어제"), (-1,)),
     (re.compile(r"day after|모레"), (2,)),
-    (re.compile(r"(?:mon|tues|wednes|thurs|fri|satur|sun)day|week|요일|주말|[음번난] ?주"), tuple(range(-14, 15))),
+    (
+        re.compile(r"(?:mon|tues|wednes|thurs|fri|satur|sun)day|week|요일|주말|[음번난] ?주"),
+        tuple(range(-14, 15)),
+    ),
 )
 _NAMES_A_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SDE]?T)\b|(?i:local|\btime\b)|시간|현지|기준")
 
@@ -95,7 +98,9 @@ def _has_time(minute: int, sentence: str, evidence: Evidence) -> bool:
             shifts.add(value * (unit.factor or 60) // 60)
         elif unit == units.UNKNOWN and value == minute // 60 * 100 + minute % 60 and value > 100:
             return True  # "1430"
-    return any((minute - known) % _DAY_MINUTES in shifts or known - minute in shifts for known in evidence.minutes)
+    return any(
+        (minute - known) % _DAY_MINUTES in shifts or known - minute in shifts for known in evidence.minutes
+    )
 
 
 def _timestamps_s(evidence: Evidence) -> Iterator[float]:

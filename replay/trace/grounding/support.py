@@ -29,7 +29,9 @@ _HEDGE_BEFORE = re.compile(
     r"|rund|etwa|ca\.|environ|[~≈<>]|약|대략|거의)[ *_]{0,3}(?:[^\w\s]|[a-z]{3} )?$",
     re.I,
 )
-_HEDGE_AFTER = re.compile(r"\+|s\b|여|\S{0,3} ?(?:정도|가량|쯤|대|내외|안팎|이상|이하|미만|넘|남짓|or so|or more)")
+_HEDGE_AFTER = re.compile(
+    r"\+|s\b|여|\S{0,3} ?(?:정도|가량|쯤|대|내외|안팎|이상|이하|미만|넘|남짓|or so|or more)"
+)
 _COMPUTED = re.compile(
     r"total|sum\b|altogether|combined|together|in all|comes? to|both|each|\bper\b|average|mean\b|differ|\bthan\b"
     r"|\bsav(?:e|ing)|\bmore\b|\bless\b|cheaper|warmer|colder|cooler|higher|lower|remain|after|includ|\bwith tax"
@@ -41,7 +43,9 @@ _SUBSET = re.compile(r"(?:top|first|last|other|remaining|중|중에서?|상위|�
 _SUBSET_AFTER = re.compile(r"\** (?:of|out of|more|others?|are|were|have|had)\b", re.I)
 _STOCK = re.compile(r"(?:stock|quantity|재고|수량)\S{0,3}(?: is| of)? \**$", re.I)
 _STOCK_AFTER = re.compile(r"\** (?:units?|in stock|left)\b", re.I)
-_NAMES_AN_ID = re.compile(r"(?:order|ticket|flight|booking|invoice|number|no\.|id|ending in|주문|번호)\S{0,3} \**$", re.I)
+_NAMES_AN_ID = re.compile(
+    r"(?:order|ticket|flight|booking|invoice|number|no\.|id|ending in|주문|번호)\S{0,3} \**$", re.I
+)
 _SCALE_BEFORE = re.compile(r"(?:out of |/ ?|per )$", re.I)
 _BELOW_ZERO = re.compile(r"below|minus|negative|영하|drop|fell|down", re.I)
 _SENTENCE_END = re.compile(r"[.!?。](?=\s)|\n")
@@ -56,6 +60,13 @@ def unsupported(answer: str, figures: Sequence[Number | Moment], evidence: Evide
         if len(left) == len(before):
             break
     return left
+
+
+def sentence_span(answer: str, figure: Number | Moment) -> tuple[int, int]:
+    start, end = max(0, figure.start - _CONTEXT_CHARS), figure.end + _CONTEXT_CHARS
+    ends = [match.end() for match in _SENTENCE_END.finditer(answer, start, figure.start)]
+    following = _SENTENCE_END.search(answer, figure.end, end)
+    return ends[-1] if ends else start, following.start() if following else end
 
 
 class _Judge:
@@ -101,9 +112,15 @@ class _Judge:
             return True
         if number.value in (1, 5, 10, 100) and _SCALE_BEFORE.search(before):
             return True
-        if number.value == 1 and re.match(r" ?[^\d\n]{0,14}(?:=|≈|equals|is worth|당|에)", self._after(number)):
+        if number.value == 1 and re.match(
+            r" ?[^\d\n]{0,14}(?:=|≈|equals|is worth|당|에)", self._after(number)
+        ):
             return number.unit.dimension != "temperature"  # "1 USD = ..."
-        if plain and number.value <= 31 and re.search(r"(?:[a-z]{3}\.? \d\d?(?: ?[-–~] ?| to | and ))$", before):
+        if (
+            plain
+            and number.value <= 31
+            and re.search(r"(?:[a-z]{3}\.? \d\d?(?: ?[-–~] ?| to | and ))$", before)
+        ):
             return number.value in schedule.parts_of_moments(evidence, units.ORDINAL)  # "March 3-5"
         if plain and re.match(r" ?(?:[-–~]|to) ?\d\d?(?::\d\d)? ?(?:[ap]\.?m|시)", self._after(number), re.I):
             return any(minute % 720 == number.value % 12 * 60 for minute in evidence.minutes)  # "2-4 pm"
@@ -119,7 +136,9 @@ class _Judge:
     def _is_converted(self, number: Number) -> bool:
         unit = number.unit
         if unit == units.PERCENT:
-            return abs(number.value) <= 100 and any(_fits(u, "percent") for u in self._units_within(number, 100, 0))
+            return abs(number.value) <= 100 and any(
+                _fits(u, "percent") for u in self._units_within(number, 100, 0)
+            )
         if unit.dimension in ("money", "") and number.step <= 1:  # Payment services count in cents.
             found = self._units.get(round(abs(number.value) * 100, 6), ())
             in_cents = ("money", "") if number.step == 0.01 else ()
@@ -166,8 +185,10 @@ class _Judge:
     def _computations(self, number: Number, dimension: str) -> Iterator[Results]:
         """From the narrowest choice of operands to the widest."""
         place = bisect_left(self._stated, number.start, key=lambda n: n.start)
-        near = self._stated[max(0, place - _NEAREST) : place][::-1] + self._stated[place : place + _NEAREST // 2]
-        sentence = self._sentence_span(number)
+        near = (
+            self._stated[max(0, place - _NEAREST) : place][::-1] + self._stated[place : place + _NEAREST // 2]
+        )
+        sentence = sentence_span(self._answer, number)
         beside = [(n.value, n.unit) for n in near if sentence[0] <= n.start < sentence[1]]
         yield Results(one_step(beside, dimension))
         yield self._cached(dimension, wide=False)
@@ -247,14 +268,8 @@ class _Judge:
     def _after(self, figure: Number) -> str:
         return self._answer[figure.end : figure.end + 24]
 
-    def _sentence_span(self, figure: Number | Moment) -> tuple[int, int]:
-        start, end = max(0, figure.start - _CONTEXT_CHARS), figure.end + _CONTEXT_CHARS
-        ends = [match.end() for match in _SENTENCE_END.finditer(self._answer, start, figure.start)]
-        following = _SENTENCE_END.search(self._answer, figure.end, end)
-        return ends[-1] if ends else start, following.start() if following else end
-
     def _sentence(self, figure: Number | Moment) -> str:
-        return self._answer[slice(*self._sentence_span(figure))]
+        return self._answer[slice(*sentence_span(self._answer, figure))]
 
 
 def _fits(unit: units.Unit, dimension: str) -> bool:
