@@ -69,6 +69,9 @@ class Recording:
         self.clean_tools = tuple(item for items in self.tools.values() for item in items)
         for index, branch in enumerate(cassette.branches):
             self._add(branch.entries, index)
+        self.awaited = {
+            name for name, items in self.tools.items() if any(i.entry and i.entry.awaited for i in items)
+        }
 
     def _add(self, entries: tuple[Entry, ...], branch: int | None) -> None:
         counts: Counter[str] = Counter()

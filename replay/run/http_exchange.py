@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from replay.calls import Chunk, Headers, HttpReply, WireFailure, header
 from replay.run.state import State
-from replay.trace.events import HttpCall, Stop
+from replay.trace.events import HttpCall
 
 
 class HttpExchange:
@@ -47,11 +47,7 @@ class HttpExchange:
             self._on_finish(replace(self.so_far(), failure=failure, closed_early=closed_early))
 
     def read_past_end(self) -> None:
-        state = self._state
-        message = f"The agent read more of {self._event.site}'s reply than it did when it was recorded."
-        if state.off_script:
-            state.stop(Stop("unanswerable", message))
-        state.diverge(message)
+        self._state.read_past_end(self._event.site)
 
     def _cut_short(self) -> None:
         if self._head.status:

@@ -165,6 +165,12 @@ class State:
         self.halt = self.halt or divergence
         raise divergence
 
+    def read_past_end(self, site: str) -> NoReturn:
+        message = f"The agent read more of {site}'s reply than it did when it was recorded."
+        if self.off_script:
+            self.stop(Stop("unanswerable", message))
+        self.diverge(message)
+
     def fail(self, problem: ReplayError) -> NoReturn:
         """The harness can't go on. The agent must not take that for a failure of its own call."""
         self.problem = self.problem or problem

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -44,9 +45,8 @@ def run_body(
         event.read_outcome = cache(partial(values.decode_outcome_loosely, encoded))
         if tape and slot:
             use_id = ask.use.id if ask else ""
-            entry = ToolEntry(
-                event.address, info.kind, arguments, encoded, event.duration_s, use_id, info.effect
-            )
+            entry = ToolEntry(event.address, info.kind, arguments, encoded, event.duration_s, use_id)
+            entry = replace(entry, effect=info.effect, awaited=exchange.awaited)
             if state.is_live:
                 tape.add(slot, entry, state.world.new_readings())
             else:

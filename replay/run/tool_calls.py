@@ -52,11 +52,11 @@ class ToolCalls:
         self.declare(info)
         try:
             arguments = state.redactor.data(values.encode_arguments(given, where=name))
-            if plumbing:
-                return self._plumb(info, arguments)
-            return self._decide(info, arguments)
+            exchange = self._plumb(info, arguments) if plumbing else self._decide(info, arguments)
         except CassetteError as error:
             state.fail(error)
+        exchange.awaited = name in state.recording.awaited
+        return exchange
 
     def _decide(self, info: ToolInfo, arguments: Value) -> ToolExchange:
         state = self._state
@@ -176,7 +176,8 @@ class ToolCalls:
         hangs = isinstance(outcome, Hangs)
         event.duration_s = math.inf if hangs else wait_s
         self._state.waits_for_ever |= hangs
-        return ToolExchange(outcome, 0.0 if self._state.is_live else wait_s)
+        past_end = partial(self._state.read_past_end, event.site)
+        return ToolExchange(outcome, 0.0 if self._state.is_live else wait_s, read_past_end=past_end)
 
     def _may_run(self, info: ToolInfo) -> bool:
         mode = self._state.setup.mode

@@ -18,6 +18,10 @@ class ToolExchange:
     """What the body does is part of this one call."""
     run_first: bool = False
     """Run the body and drop its result, then deliver `outcome`."""
+    awaited: bool = False
+    """A plain function of this tool was seen to hand back something to await."""
+    read_past_end: Callable[[], None] = lambda: None
+    """The agent wants more of a generator's items than it read when they were recorded."""
     on_finish: Callable[[Outcome], None] | None = None
     snapshot: Callable[[Any], Any] = lambda value: value
     """A generator's consumer may change an item before the generator ends."""
