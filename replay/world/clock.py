@@ -289,7 +289,7 @@ def _report_hang(worlds: list[World], overdue: World | None) -> bool:
     if overdue is not None:
         now_s = max(now_s, overdue.limit_at_s)
     world.stuck("no_deadline" if overdue is None else "virtual_limit")
-    return True
+    return world.error is not None
 
 
 def flow(real_s: float) -> None:

@@ -49,7 +49,7 @@ class World:
         seed: int,
         virtual_limit_s: float,
         real_limit_s: float | None,
-        on_stuck: Callable[[Stuck], BaseException],
+        on_stuck: Callable[[Stuck], BaseException | None],
     ) -> None:
         self.owner = owner
         self.scopes = (Scope(owner, False), Scope(owner, True))
@@ -79,7 +79,7 @@ class World:
         self._raised = self._holds = 0
         self._lanes: dict[tuple[int, str], int] = {}
         self._parent: World | None = None
-        self._holds_parent = self._reported = False
+        self._holds_parent = False
         self._then: Callable[[], None] | None = None
 
     def enter(self) -> None:
@@ -294,16 +294,16 @@ class World:
         return error
 
     def stuck(self, reason: Reason) -> None:
+        """Stops the run, unless its owner gives no error: then the wait goes on, and it is asked again."""
         with clock.lock:
-            if self._reported or self.error is not None or self.ended:
+            if self.error is not None or self.ended:
                 return
-            self._reported = True
-            frames = ending.frames_of(self)
-        try:
-            error = self._on_stuck(Stuck(reason, frames))
-        except BaseException as raised:
-            error = raised
-        self.stop(error)
+            try:
+                error = self._on_stuck(Stuck(reason, ending.frames_of(self)))
+            except BaseException as raised:
+                error = raised
+            if error is not None:
+                self.stop(error)
 
     @property
     def is_in_injected_wait(self) -> bool:
