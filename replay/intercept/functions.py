@@ -8,7 +8,7 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from replay.intercept import mcp, patches, swaps, telemetry
+from replay.intercept import mcp, patches, swaps
 from replay.intercept.delivery import Delivery
 from replay.intercept.listed import Listed, choose, read_call
 from replay.intercept.locate import Target
@@ -105,5 +105,4 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
     return delivery.carry_out(point.shape.kind, awaitable=listed.awaitable)
 
 
-telemetry.register()
 mcp.register()

@@ -32,8 +32,7 @@ _HOOKS: tuple[tuple[str, Install], ...] = (
         (module, credentials_sdks.token_hook(names))
         for module, names in credentials_sdks.TOKEN_SOURCES.items()
     ),
-    ("agents.tracing.provider", telemetry.install_agents_provider),
-    ("agents.tracing.processors", telemetry.install_agents_exporter),
+    ("agents.tracing.processors", telemetry.install_agents),
     ("langsmith.utils", telemetry.install_langsmith),
 )
 
