@@ -1,0 +1,131 @@
+"""The rules on what a tool's description, and the system prompt, tell the model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from replay.errors import did_you_mean
+from replay.lint.language import can_judge, name_words, word_set
+from replay.lint.subjects import Remark, Subject
+from replay.trace.data import as_json
+
+_WHEN = re.compile(
+    r"\b(?:when(?:ever)?|useful|helpful|ideal for|best for|good for|suitable for|intended for|instead of"
+    r"|(?:use[ds]?|call(?:ed)?|invoke|run)(?: (?:this|it|me))?(?: tool| function)?(?: only| first| always)?,? "
+    r"(?:for|to|if|before|after|once|as|on|in|with|at|first|last)"
+    r"|(?:if|after|before|once|in case) (?:the |a )?(?:user|customer|you|someone|asked|they|caller)"
+    r"|(?:always|only|never|do not|don't|must|should) (?:be )?(?:use|call)\w*|(?:use|call) this"
+    r"|for (?:any )?(?:questions?|requests?|queries)|(?:before|after) (?:\w+ing|\w+_\w+))\b"
+    r"|때|경우|[으하되이다라]면[ ,]|려면|[가-힣]면 .{0,40}(?:사용|호출|쓰|쓴|씁)|(?:[전후뒤]에|[ 요청문의]시에?|먼저|반드시)[ ,]"
+    r"|(?:[에데]|위해|용도로)만? ?(?:사용|호출|쓰|쓴|씁|이용)",
+    re.I,
+)
+_FOR_DEVELOPERS = re.compile(
+    r"(?-i:\b(?:GET|POST|PUT|PATCH|DELETE) /\S*|\bSELECT\b.{1,80}\bFROM \w+|\b(?:TODO|FIXME|XXX)\b)"
+    r"|/api/\S+|:(?:param|rtype|type|raises)\b[ \w]*:|@(?:param|returns?|throws)\b"
+    r"|\b(?:wrapper (?:for|around|of|over)|(?:thin|api) wrapper|wraps (?:the|a)\b|(?:helper|utility) "
+    r"(?:function|method|class)|internal (?:use|helper|function|method|api|endpoint)|implemented (?:in|with|using)"
+    r"|(?:calls?|hits?|invokes?|queries) (?:the|our) [\w/. -]{1,40} (?:endpoint|microservice|backend)"
+    r"|(?:queries|from|in) the \w+_\w+ table|returns? (?:a |an )?(?:python |pandas )?(?:dict|dataframe|tuple)\b"
+    r"|(?:list|dict|optional)\[\w+|thread-safe|refactor\w*|see \w+\.py)"
+    r"|(?-i:\b[A-Z]\w+(?:Service|Repository|Client|Controller|Manager|DAO)\.\w+|\b\w+(?:DTO|Dto)\b)"
+    r"|래퍼|래핑|헬퍼|유틸(?:리티)? ?함수|내부 ?(?:함수|API|용)|엔드포인트를? ?호출|테이블(?:을|에서) ?(?:조회|쿼리|조인)"
+    r"|(?:dict|딕셔너리|튜플)[를로을]? ?(?:반환|리턴)",
+    re.I,
+)
+# A tool that takes SQL or a path has to show the model some.
+_TAKES_CODE = word_set("sql http api endpoint url request code python shell bash database db todo grep")
+
+_IDENTIFIER = re.compile(r"(?<![A-Za-z0-9_./{$<@-])[a-z][a-z0-9]*(?:(?:_[a-z0-9]+)+|(?:[A-Z][a-z0-9]+)+)")
+_QUOTED_TOOL = re.compile(r"[`'\"]([A-Za-z][\w-]*)[`'\"](?= tool\b| 도구)")
+_CALLED_BEFORE = re.compile(r"\b(?:call(?:ing)?|invoke|tool)(?: the)?:? [`'\"*]*$", re.I)
+_CALLED_AFTER = re.compile(r"[`'\"*]*(?:\(\))?(?: ?(?:tool\b|도구|툴)|[을를]? ?호출)", re.I)
+_NOT_A_TOOL_AFTER = re.compile(
+    r"[A-Za-z0-9_/=>}]|\.\w|[`'\"*]* ?(?:field|param|argument|column|key|table|flag|value|variable|필드|값|인자)"
+)
+_ABSENT = re.compile(
+    r"\b(?:no|not|never|don't|removed|unavailable|deprecated)\b|없|않|마세요|말 것|금지", re.I
+)
+_VERBS = word_set(
+    "get fetch search find lookup list check create delete remove update send cancel book refund calculate "
+    "retrieve submit escalate transfer track add"
+)
+_PROVIDER_TOOLS = word_set(
+    "web_search web_fetch code_execution code_interpreter file_search tool_search image_generation bash "
+    "computer memory str_replace_based_edit_tool str_replace_editor apply_patch"
+)
+
+
+def is_output_tool(name: str) -> bool:
+    """A framework offers it, and makes the model call it, to get a structured answer."""
+    return name.startswith("final_result")
+
+
+def says_when(description: str) -> bool:
+    return _WHEN.search(" ".join(description.split())) is not None
+
+
+def no_when_to_use(subject: Subject) -> Iterator[Remark]:
+    for tool in subject.tools:
+        if not tool.description.strip():
+            yield Remark(tool.name, "It has no description.")
+        elif (
+            can_judge(tool.description) and not says_when(tool.description) and not is_output_tool(tool.name)
+        ):
+            yield Remark(tool.name, "Its description doesn't say when to use it:", tool.description)
+
+
+def developer_description(subject: Subject) -> Iterator[Remark]:
+    for tool in subject.tools:
+        properties = tool.schema.get("properties")
+        names = [tool.name, *(properties if isinstance(properties, dict) else ())]
+        takes_code = any(_TAKES_CODE.intersection(name_words(name)) for name in names)
+        if can_judge(tool.description) and not (takes_code and says_when(tool.description)):
+            found = _FOR_DEVELOPERS.search(tool.description)
+            if found:
+                yield Remark(tool.name, "Its description speaks of how it is built:", found[0])
+
+
+def tool_not_offered(subject: Subject) -> Iterator[Remark]:
+    tools = subject.tools
+    offered = [tool.name for tool in tools]
+    # A name that a schema or a result holds is a parameter, a choice or a field.
+    data = " ".join(
+        [*(as_json(tool.schema) for tool in tools), *(t.result.text[:20_000] for t in subject.told)]
+    )
+    for prompt in subject.prompts:
+        for sentence in re.split(r"(?<=[.!?])\s+|\n", re.sub(r"(?s)```.*?```", "", prompt)):
+            for name in _named_tools(sentence):
+                known = name in _PROVIDER_TOOLS or any(other.endswith(name) for other in offered)
+                if (
+                    not known
+                    and name not in (subject.used or ())
+                    and not re.search(f"[\"']{name}[\"']", data)
+                ):
+                    hint = did_you_mean(name, offered)
+                    yield Remark(name, f"The system prompt names it, but it is not offered.{hint}")
+
+
+def _named_tools(sentence: str) -> Iterator[str]:
+    yield from _QUOTED_TOOL.findall(sentence)
+    for found in _IDENTIFIER.finditer(sentence):
+        before, after = sentence[max(0, found.start() - 30) : found.start()], sentence[found.end() :][:30]
+        if _NOT_A_TOOL_AFTER.match(after) or _ABSENT.search(f"{before[-16:]} {after[:20]}"):
+            continue
+        words = name_words(found[0])
+        is_action = words[0] in _VERBS and words[-1] not in (
+            "id",
+            "date",
+            "in",
+            "out",
+            "at",
+            "result",
+            "amount",
+        )
+        if _CALLED_BEFORE.search(before) or _CALLED_AFTER.match(after):
+            yield found[0]
+        elif is_action and re.search(
+            r"(?i)\b(?:use|using|with|via|run|then)\b|사용|호출|이용|로 ", before + after
+        ):
+            yield found[0]
