@@ -91,7 +91,7 @@ def content_text(content: object, separator: str = "\n") -> str:
 
 
 def has_media(content: object) -> bool:
-    return is_blocks(content) and not all(_is_text(block) for block in objects(content))
+    return is_blocks(content) and not all(_is_text(b) or kind(b) == "refusal" for b in objects(content))
 
 
 def is_blocks(content: object) -> bool:

@@ -72,6 +72,7 @@ def _message(message: Json) -> Message:
     if not isinstance(content, list):
         return Message(role, content_text(content))
     texts, uses, results = [], [], []
+    media = False
     for block in objects(content):
         block_kind = block.get("type")
         if block_kind == "text":
@@ -84,8 +85,11 @@ def _message(message: Json) -> Message:
             result = block.get("content")
             use_id = as_text(block.get("tool_use_id"))
             results.append(ToolResult(use_id, content_text(result), is_failure(block), has_media(result)))
+        elif block_kind not in ("thinking", "redacted_thinking"):
+            media = True
     # A model's text is split at each citation, in the middle of a sentence.
-    return Message(role, ("" if role == "assistant" else "\n").join(texts), tuple(uses), tuple(results))
+    text = ("" if role == "assistant" else "\n").join(texts)
+    return Message(role, text, tuple(uses), tuple(results), media)
 
 
 def is_failure(result: Json) -> bool:

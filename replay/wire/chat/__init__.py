@@ -1,0 +1,69 @@
+"""OpenAI's Chat Completions API, which many other servers speak too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from replay.calls import ModelReply, ModelRequest, Refusal
+from replay.wire import sse
+from replay.wire.chat import reading, requests, rules, writing
+from replay.wire.dialect import Earlier, EventRole, Fresh, nothing_earlier
+from replay.wire.openai_common import OpenAIDialect
+from replay.wire.payloads import Json, as_dict, objects
+
+
+class Chat(OpenAIDialect):
+    name = "openai-chat"
+    history_key = "messages"
+
+    def read_request(self, body: Json) -> ModelRequest:
+        return requests.read(body)
+
+    def normalise_settings(self, body: Json) -> Json:
+        return requests.normalise_settings(body)
+
+    def normalise_item(self, item: Any) -> Any:
+        return requests.normalise_message(item)
+
+    def refusal(
+        self, body: Json, earlier: Earlier = nothing_earlier, *, may_be_paused: bool = True
+    ) -> Refusal | None:
+        return next(rules.broken(body), None)
+
+    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
+        if tokens <= limit_tokens:
+            return None
+        message = (
+            f"This model's maximum context length is {limit_tokens} tokens. However, your messages "
+            f"resulted in {tokens} tokens. Please reduce the length of the messages."
+        )
+        return Refusal("context_too_long", message, malformed=False)
+
+    def stream_error_event(self) -> bytes:
+        return sse.unnamed(self._error(self.overloaded_status, "Overloaded"))
+
+    def _read_message(self, message: Json) -> ModelReply | None:
+        return reading.read_completion(message)
+
+    def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
+        return reading.read_stream(events)
+
+    def _message(self, reply: ModelReply, body: Json, fresh: Fresh) -> Json:
+        return writing.completion(reply, body, fresh)
+
+    def _events(self, message: Json, reply: ModelReply, body: Json) -> Iterable[bytes]:
+        return [*map(sse.unnamed, writing.chunks(message, body)), b"data: [DONE]\n\n"]
+
+    def _event_role(self, payload: Json) -> EventRole:
+        choices = objects(payload.get("choices"))
+        if payload.get("error") or any(choice.get("finish_reason") for choice in choices):
+            return "stop"
+        return "delta" if any(_says_more(as_dict(choice.get("delta"))) for choice in choices) else "other"
+
+
+def _says_more(delta: Json) -> bool:
+    functions = [delta.get("function_call"), *(c.get("function") for c in objects(delta.get("tool_calls")))]
+    return any(delta.get(name) for name in reading.TEXT_FIELDS) or any(
+        as_dict(function).get("arguments") for function in functions
+    )

@@ -1,0 +1,124 @@
+"""What OpenAI's two APIs share: errors, checks on fields, tool choice and tools that take free text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from replay.calls import HttpReply, Refusal, ToolSpec, ToolUse
+from replay.wire.dialect import Dialect
+from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind
+
+CREATED_AT_S = 1_700_000_000
+"""Of every written reply, so that the same faults give the same bytes."""
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]+")
+_MOST_NAME_CHARS = 64
+_TYPE_WORDS = {str: "a string", dict: "an object", list: "an array"}
+_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded", 503: "server_is_overloaded"}
+_RULE_CODES = {
+    "context_too_long": "context_length_exceeded",
+    "previous_response_not_found": "previous_response_not_found",
+    "missing_field": "missing_required_parameter",
+    "wrong_type": "invalid_type",
+}
+_RULE_PARAMS = {"previous_response_not_found": "previous_response_id", "tool_name": "tools"}
+
+
+class OpenAIDialect(Dialect):
+    overloaded_status = 503
+    endings = frozenset(("answer", "tools", "cut", "refusal"))
+
+    def lost_history(self, reply_id: str) -> Refusal:
+        message = f"Previous response with id '{reply_id}' not found."
+        return Refusal("previous_response_not_found", message, malformed=False)
+
+    def write_refusal(self, refusal: Refusal) -> HttpReply:
+        body = self._error(refusal.status, refusal.message)
+        body["error"]["param"] = _RULE_PARAMS.get(refusal.rule, self.history_key)
+        body["error"]["code"] = _RULE_CODES.get(refusal.rule)
+        return json_reply(refusal.status, body)
+
+    def ping_event(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def _error(self, status: int, message: str) -> Json:
+        error_type = "server_error" if status >= 500 else "requests" if status == 429 else None
+        return {
+            "error": {
+                "message": message,
+                "type": error_type or "invalid_request_error",
+                "param": None,
+                "code": _CODES.get(status),
+            }
+        }
+
+
+def tool_spec(tool: Json, *, custom: bool = False) -> ToolSpec:
+    """A custom tool takes free text, which stands as its one parameter, `input`."""
+    schema = as_dict(tool.get("parameters"))
+    if custom:
+        schema = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+    return ToolSpec(as_text(tool.get("name")), as_text(tool.get("description")), schema)
+
+
+def custom_use(use_id: str, call: Json, *, interrupted: bool) -> ToolUse:
+    return ToolUse(use_id, as_text(call.get("name")), {"input": as_text(call.get("input"))}, cut=interrupted)
+
+
+def tool_choice(choice: object) -> tuple[Literal["auto", "none", "required"], str | None]:
+    """The mode, and the one tool that must be called."""
+    if isinstance(choice, dict):
+        details = as_dict(choice.get(kind(choice))) or choice
+        if name := as_text(details.get("name")):
+            return "required", name
+        choice = details.get("mode")
+    return "required" if choice == "required" else "none" if choice == "none" else "auto", None
+
+
+def allowed(tools: list[ToolSpec], choice: object) -> tuple[ToolSpec, ...]:
+    """The tools that an `allowed_tools` choice leaves."""
+    choice = as_dict(choice)
+    named = (as_dict(choice.get("allowed_tools")) or choice).get("tools")
+    if kind(choice) != "allowed_tools" or not isinstance(named, list):
+        return tuple(tools)
+    names = {tool_choice(entry)[1] or kind(as_dict(entry)) for entry in named}
+    return tuple(tool for tool in tools if tool.name in names)
+
+
+def output_schema(output_format: object) -> Json | None:
+    output_format = as_dict(output_format)
+    if kind(output_format) not in ("json_schema", "json_object"):
+        return None
+    return as_dict((as_dict(output_format.get("json_schema")) or output_format).get("schema"))
+
+
+def check_field(item: Json, name: str, expected: type, prefix: str = "") -> Iterator[Refusal]:
+    if name not in item:
+        yield Refusal("missing_field", f"Missing required parameter: '{prefix}{name}'.")
+    elif not isinstance(item[name], expected):
+        yield wrong_type(prefix + name, expected)
+
+
+def wrong_type(path: str, expected: type) -> Refusal:
+    return Refusal("wrong_type", f"Invalid type for '{path}': expected {_TYPE_WORDS[expected]}.")
+
+
+def check_content(content: object, path: str, rule: str) -> Iterator[Refusal]:
+    """Text, or a list of parts that each say what they are."""
+    if isinstance(content, str):
+        return
+    if not isinstance(content, list) or not all(isinstance(part, dict) and kind(part) for part in content):
+        yield Refusal(rule, f"Invalid type for '{path}': expected one of a string or array of objects.")
+
+
+def check_name(function: Json, prefix: str) -> Iterator[Refusal]:
+    yield from check_field(function, "name", str, prefix)
+    name = function["name"]
+    if len(name) > _MOST_NAME_CHARS:
+        problem = f"string too long. Expected a string with maximum length {_MOST_NAME_CHARS}."
+        yield Refusal("tool_name", f"Invalid '{prefix}name': {problem}")
+    if not _NAME.fullmatch(name):
+        problem = "string does not match pattern. Expected a string that matches the pattern"
+        yield Refusal("tool_name", f"Invalid '{prefix}name': {problem} '^[a-zA-Z0-9_-]+$'.")
