@@ -129,6 +129,12 @@ class Dialect(ABC):
             return stream_reply(self._events(message, reply, body))
         return json_reply(200, message)
 
+    def with_thinking(
+        self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
+    ) -> ModelReply:
+        """`reply` with signed thinking before its uses, if `body` asks for thinking or `usual` has some."""
+        return reply
+
     def write_error(self, status: int, message: str, *, retry_after_s: float | None = None) -> HttpReply:
         headers: Headers = ()
         if retry_after_s is not None:

@@ -70,10 +70,8 @@ def without_defaults(item: Json, defaults: Json) -> Json:
 
 def plain_text(content: object) -> object:
     """A list of one block that holds nothing but text, as that text. Anything else as it is."""
-    if isinstance(content, list) and len(content) == 1 and isinstance(block := content[0], dict):
-        if len(block) == 2 and kind(block).endswith("text") and isinstance(block.get("text"), str):
-            return block["text"]
-    return content
+    block = as_dict(content[0]) if isinstance(content, list) and len(content) == 1 else {}
+    return block["text"] if len(block) == 2 and kind(block).endswith("text") and _is_text(block) else content
 
 
 def content_text(content: object, separator: str = "\n") -> str:

@@ -24,7 +24,7 @@ _SIGNS: dict[Dialect, tuple[str, ...]] = {
 
 
 def dialect_for(method: str, url: str, body: object = None) -> Dialect | None:
-    """Give `body`, as bytes or as parsed JSON: services that send texts or hold surveys have such paths too."""
+    """Give `body`, as bytes or parsed: services that send texts or hold surveys have such paths too."""
     dialect = _by_url(url) if method.upper() == "POST" else None
     if dialect is None or body is None:
         return dialect

@@ -88,5 +88,6 @@ def _pairs(messages: list[Json]) -> Iterator[Refusal]:
         yield Refusal(
             "unanswered_call",
             "An assistant message with 'tool_calls' must be followed by tool messages responding to each "
-            f"'tool_call_id'. The following tool_call_ids did not have response messages: {', '.join(waiting)}",
+            "'tool_call_id'. The following tool_call_ids did not have response messages: "
+            + ", ".join(waiting),
         )

@@ -79,6 +79,11 @@ class Messages(Dialect):
             body["error"]["details"] = {"error_code": refusal.rule}
         return json_reply(refusal.status, body)
 
+    def with_thinking(
+        self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
+    ) -> ModelReply:
+        return writing.with_thinking(reply, fresh) if writing.thinks(body, usual) else reply
+
     def stream_error_event(self) -> bytes:
         return sse.named(self._error(self.overloaded_status, "Overloaded"))
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from replay.calls import Refusal
 from replay.wire.dialect import Earlier
-from replay.wire.messages.writing import own_native
+from replay.wire.messages.writing import THINKING, is_signed, own_native
 from replay.wire.payloads import Json, as_dict, as_text, kind, objects
 
-_THINKING = ("thinking", "redacted_thinking")
 _CLAUDE = re.compile(r"claude-[a-z]+-(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
 _FIRST_WITHOUT_PREFILL = (4, 6)
 
@@ -134,17 +133,17 @@ def _unanswered(rule: str, uses: dict[str, int]) -> Refusal:
 
 def _thinking(turn: _Turn, body: Json, earlier: Earlier) -> Iterator[Refusal]:
     """Signed thinking comes back whole, and in its place among the uses."""
-    uses, thoughts = turn.of_type("tool_use"), turn.of_type(*_THINKING)
+    uses, thoughts = turn.of_type("tool_use"), turn.of_type(*THINKING)
     # Only a fixed budget demands thinking. Otherwise a turn with none at all is taken as it is.
     if not uses or not (thoughts or kind(as_dict(body.get("thinking"))) == "enabled"):
         return
     use_ids = {placed.block["id"] for placed in uses}
     given = objects(own_native(earlier(uses[-1].block["id"])).get("content"))
-    if not any(kind(block) in _THINKING and (block.get("signature") or block.get("data")) for block in given):
+    if not any(map(is_signed, given)):
         return
     # Uses may be left out or sorted, so each counts only as "a use came here".
-    expected = [b for b in given if kind(b) in _THINKING or as_text(b.get("id")) in use_ids]
-    sent = (_order_key(placed.block) for placed in turn.of_type("tool_use", *_THINKING))
+    expected = [b for b in given if kind(b) in THINKING or as_text(b.get("id")) in use_ids]
+    sent = (_order_key(placed.block) for placed in turn.of_type("tool_use", *THINKING))
     if not all(_order_key(block) in sent for block in expected):
         yield Refusal(
             "edited_thinking",

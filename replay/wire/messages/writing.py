@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from replay.calls import Ending, ModelReply, ToolUse
 from replay.wire.arguments import arguments_text
@@ -12,6 +13,7 @@ from replay.wire.messages.reading import native_text
 from replay.wire.payloads import Json, as_dict, as_text, dump_text, kind, objects
 from replay.wire.sse import pieces
 
+THINKING = ("thinking", "redacted_thinking")
 STOP_REASONS: dict[Ending, str] = {
     "answer": "end_turn",
     "tools": "tool_use",
@@ -25,6 +27,24 @@ def own_native(reply: ModelReply | None) -> Json:
     """The reply's whole message; empty if it has none in this dialect."""
     native = as_dict(reply.native) if reply else {}
     return native if isinstance(native.get("content"), list) else {}
+
+
+def is_signed(block: Json) -> bool:
+    return kind(block) in THINKING and bool(block.get("signature") or block.get("data"))
+
+
+def thinks(body: Json, usual: ModelReply | None) -> bool:
+    asked = kind(as_dict(body.get("thinking"))) in ("enabled", "adaptive")
+    return asked or any(map(is_signed, objects(own_native(usual).get("content"))))
+
+
+def with_thinking(reply: ModelReply, fresh: Fresh) -> ModelReply:
+    uses = tuple(replace(use, id=fresh("toolu_")) for use in reply.tool_uses)
+    blocks: list[Json] = []
+    for use in uses:
+        blocks.append({"type": "thinking", "thinking": f"I will call {use.name}.", "signature": fresh("sig")})
+        blocks.append(_use_block(use, {}, fresh))
+    return replace(reply, tool_uses=uses, native={"content": blocks})
 
 
 def content(reply: ModelReply, fresh: Fresh) -> list[Json]:

@@ -48,6 +48,11 @@ class Responses(OpenAIDialect):
         )
         return Refusal("context_too_long", message, malformed=False)
 
+    def with_thinking(
+        self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
+    ) -> ModelReply:
+        return writing.with_reasoning(reply, fresh) if writing.reasons(body, usual) else reply
+
     def stream_error_event(self) -> bytes:
         # The SDK's type has the fields flat, but it raises only if they are under `error` too. Without
         # that, its stream helper would fail on the order of events, which is no fault of the agent's.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from replay.calls import ModelReply, ToolUse
 from replay.wire.arguments import arguments_text
@@ -17,6 +18,18 @@ from replay.wire.sse import pieces
 _PREFIXES = {"message": "msg_", "reasoning": "rs_"}
 _ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "reasoning", "text", "metadata")
 _STREAMED_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
+
+
+def reasons(body: Json, usual: ModelReply | None) -> bool:
+    settings = as_dict(body.get("reasoning"))
+    asked = any(settings.values()) and settings.get("effort") != "none"
+    return asked or any(kind(item) == "reasoning" for item in output_of(usual))
+
+
+def with_reasoning(reply: ModelReply, fresh: Fresh) -> ModelReply:
+    uses = tuple(replace(use, id=fresh("call_")) for use in reply.tool_uses)
+    item = {"type": "reasoning", "id": "", "summary": [], "encrypted_content": fresh("enc")}
+    return replace(reply, tool_uses=uses, native={"output": [item]})
 
 
 def response(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
