@@ -1,0 +1,219 @@
+"""Turns a run, a fuzz, an error or a cassette into an entry. Text is redacted here, and nowhere later."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replay.errors import Divergence, LimitError, ReplayError
+from replay.fuzz import results
+from replay.report.grid import cells
+from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
+from replay.report.traces import LineTable, label, lines_of, shown, usage_of
+from replay.report.words import count
+from replay.run.history import trace_of
+from replay.scenario.result import Result
+from replay.trace import Trace
+
+if TYPE_CHECKING:
+    from replay.cassette.entries import Cassette
+
+StrPath = str | os.PathLike[str]
+
+
+def of_run(
+    name: str,
+    result: Result | Trace,
+    *,
+    action: Action = "run",
+    cassette: StrPath | None = None,
+    stale: Iterable[str] = (),
+    notes: Iterable[str] = (),
+    seconds: float = 0.0,
+) -> Entry:
+    """`stale` holds a message for each branch that its own faults no longer reach."""
+    result = Result(result) if isinstance(result, Trace) else result
+    scrub = result.trace.scrub
+    entry = _entry(name, action, "passed", result.trace, cassette)
+    entry["seconds"] = round(seconds, 3)
+    entry["stale"] = [shown(message, scrub) for message in stale]
+    entry["notes"] = [shown(note, scrub) for note in dict.fromkeys((*result.notes, *notes))]
+    entry["checks"] = [
+        Check(
+            name=label(check, scrub),
+            outcome=verdict.outcome,
+            message=shown(verdict.message, scrub),
+            where=label(verdict.place, scrub) if verdict.place else None,
+            fix=shown(verdict.fix, scrub),
+        )
+        for check, verdict in result._details.items()
+    ]
+    entry["criteria"] = [
+        Criterion(
+            criterion=shown(item.criterion, scrub), outcome=item.verdict, reason=shown(item.reason, scrub)
+        )
+        for item in result.criteria
+    ]
+    outcomes = {check["outcome"] for check in entry["checks"]}
+    if failed := [check["name"] for check in entry["checks"] if check["outcome"] == "fail"]:
+        entry["status"], entry["message"] = "failed", f"{', '.join(failed)} failed"
+    elif entry["stale"]:
+        entry["status"], entry["message"] = "failed", count(len(entry["stale"]), "stale branch")
+    elif not result.success:
+        entry["status"], entry["message"] = "unjudged", "a success criterion could not be judged"
+    elif outcomes == {"inconclusive"}:
+        entry["status"], entry["message"] = "unjudged", "no check could be judged"
+    return entry
+
+
+def of_fuzz(report: results.Report) -> Entry:
+    scrub = report._clean.scrub
+    entry = _entry(report._scenario, "fuzz", "passed", report._clean, report._cassette)
+    entry["source"] = label(report._source, scrub)
+    entry["seconds"] = round(report._seconds, 3)
+    entry["notes"] = [shown(note, scrub) for note in report.notes]
+    entry["stale"] = [shown(message, scrub) for message in report._stale]
+    entry["fuzz"] = _fuzz(report, scrub)
+    if new := sum(not finding.known for finding in report.findings):
+        entry["status"], entry["message"] = "failed", count(new, "new finding")
+    elif report._stale:
+        entry["status"], entry["message"] = "failed", count(len(report._stale), "stale branch")
+    elif report._interrupted:
+        entry["status"], entry["message"] = "unjudged", "interrupted"
+    elif not report.ok:
+        entry["status"], entry["message"] = "unjudged", "no run with a fault could be judged"
+    return entry
+
+
+def of_error(
+    name: str,
+    error: BaseException | str,
+    *,
+    action: Action,
+    trace: Trace | None = None,
+    status: Status | None = None,
+) -> Entry:
+    """Pass the trace where there is one: it is shown, and its redactor is used on the message."""
+    if status is None:
+        status = "failed" if isinstance(error, Divergence | LimitError) else "error"
+        status = "unjudged" if isinstance(error, results.NotDeterministic) else status
+    ours = isinstance(error, str | ReplayError | Divergence)
+    entry = _entry(name, action, status, trace or Trace())
+    entry["message"] = shown(
+        error if ours else f"{type(error).__name__}: {error}", trace.scrub if trace else str
+    )
+    return entry
+
+
+def of_skip(name: str, reason: str, *, action: Action) -> Entry:
+    return of_error(name, reason, action=action, status="skipped")
+
+
+def of_cassette(cassette: Cassette, path: StrPath, *, scrub: Callable[[str], str] = str) -> Entry:
+    """Nothing is cut or folded: showing a cassette is how one reads all of it."""
+    from replay.matching.recording import Recording
+
+    recording = Recording(cassette)
+    clean = trace_of(recording)
+    clean.scrub = scrub
+    entry = _entry(cassette.scenario or Path(path).name, "show", "passed", Trace(), path)
+    entry["source"] = label(cassette.source, scrub)
+    entry["trace"] = lines_of(clean, None, fold=False)
+    entry["usage"] = usage_of(clean)
+    if cassette.recorded_at_s:
+        with suppress(OverflowError, OSError, ValueError):
+            entry["recorded_at"] = f"{datetime.fromtimestamp(cassette.recorded_at_s, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    for number, branch in enumerate(cassette.branches):
+        trace = trace_of(recording, number)
+        trace.scrub = scrub
+        faults = [label(fault, scrub) for fault in branch.faults]
+        entry["branches"].append(Branch(faults=faults, trace=lines_of(trace, None, fold=False)))
+    return entry
+
+
+def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: StrPath | None = None) -> Entry:
+    limit = trace.limits.request_tokens if trace.events else None
+    return Entry(
+        name=label(name, trace.scrub),
+        action=action,
+        status=status,
+        message="",
+        cassette=None if cassette is None else label(_near(cassette), trace.scrub),
+        source=label(trace.source, trace.scrub),
+        recorded_at=None,
+        seconds=0.0,
+        notes=[],
+        stale=[],
+        faults=[label(fault, trace.scrub) for fault in trace.faults],
+        trace=lines_of(trace),
+        token_limit=int(limit) if limit and limit < 2**53 else None,
+        usage=usage_of(trace),
+        checks=[],
+        criteria=[],
+        branches=[],
+        fuzz=None,
+    )
+
+
+def _near(path: StrPath) -> str:
+    path, here = Path(path), Path.cwd()
+    return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
+
+
+def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
+    # Runs repeat the same few faults and messages, and redacting is not cheap.
+    one_line, prose = cache(partial(label, scrub=scrub)), cache(partial(shown, scrub=scrub))
+    table = LineTable()
+    runs = [
+        Run(
+            stage=record.stage,
+            faults=[one_line(fault) for fault in record.faults],
+            fired=[one_line(fault) for fault in record.fired],
+            reaction=one_line(record.reaction),
+            outcome=record.outcome,
+            findings=[one_line(id) for id in record.findings],
+            why=prose(record.why),
+            real=record.real,
+            spans=table.spans(record.snapshot) if isinstance(record.snapshot, bytes) else None,
+        )
+        for record in report._records
+    ]
+    # Stable, so each half stays worst first.
+    findings = [_finding(finding) for finding in sorted(report.findings, key=lambda finding: finding.known)]
+    skipped = {
+        one_line(site): [one_line(fault) for fault in faults] for site, faults in report._skipped.items()
+    }
+    return Fuzz(
+        seed=report._seed,
+        interrupted=report._interrupted,
+        coverage=report._coverage,
+        findings=findings,
+        fixed=[one_line(id) for id in report.fixed],
+        grid=cells(runs, skipped, [finding["id"] for finding in findings]),
+        runs=runs,
+        lines=table.lines,
+    )
+
+
+def _finding(finding: results.Finding) -> Finding:
+    scrub = finding.trace.scrub
+    return Finding(
+        id=label(finding.id, scrub),
+        check=label(finding.check, scrub),
+        known=finding.known,
+        message=shown(finding.message, scrub),
+        where=finding.where and label(finding.where, scrub),
+        faults=[label(fault, scrub) for fault in finding.faults],
+        input=finding._input and shown(finding._input, scrub),
+        reaction=label(finding.reaction),
+        real=finding.real,
+        fix=shown(finding.fix, scrub),
+        command=shown(finding._command, scrub),
+        test=shown(finding.as_test(), scrub),
+        trace=lines_of(finding.trace),
+    )

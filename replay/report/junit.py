@@ -1,0 +1,57 @@
+"""JUnit XML: a case for each entry, and one for each finding, so that CI tracks findings by their ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from replay.report import terminal, words
+from replay.report.shape import Entry
+
+# What could not be judged is an error: CI shows a skip as green, and it tested nothing.
+_TAGS = {"failed": "failure", "error": "error", "unjudged": "error", "skipped": "skipped"}
+
+
+def render(entries: Sequence[Entry]) -> str:
+    root = Element("testsuites", name="replay")
+    for entry in entries:
+        suite = SubElement(root, "testsuite", name=entry["name"], time=f"{entry['seconds']:.3f}")
+        findings = entry["fuzz"]["findings"] if entry["fuzz"] else []
+        case = _case(suite, entry, entry["action"], entry["seconds"])
+        # A new finding fails its own case, and is not counted twice.
+        told_below = any(not finding["known"] for finding in findings) and not entry["stale"]
+        if entry["status"] == "passed" or told_below:
+            if told_below:
+                case.set("name", f"{entry['action']} (coverage)")
+            SubElement(case, "system-out").text = terminal.text(entry)
+        else:
+            tag = _TAGS[entry["status"]]
+            SubElement(case, tag, message=words.headline(entry), type=entry["status"]).text = terminal.text(
+                entry
+            )
+        for number, finding in enumerate(findings, 1):
+            message = f"{'Known finding: ' if finding['known'] else ''}{finding['message']}"
+            tag = "skipped" if finding["known"] else "failure"
+            told = SubElement(
+                _case(suite, entry, finding["id"], 0), tag, message=message, type=finding["check"]
+            )
+            told.text = terminal.finding_text(finding, number)
+        _count(suite)
+    _count(root)
+    root.set("time", f"{sum(entry['seconds'] for entry in entries):.3f}")
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
+
+
+def _case(suite: Element, entry: Entry, name: str, seconds: float) -> Element:
+    return SubElement(suite, "testcase", classname=entry["name"], name=name, time=f"{seconds:.3f}")
+
+
+def _count(parent: Element) -> None:
+    for name, tag in (
+        ("tests", "testcase"),
+        ("failures", "failure"),
+        ("errors", "error"),
+        ("skipped", "skipped"),
+    ):
+        parent.set(name, str(len(list(parent.iter(tag)))))

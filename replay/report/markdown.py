@@ -1,0 +1,88 @@
+"""A summary for a pull request. Users' text is always code, so it makes no link, mention or markup."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from replay.report import summary, terminal, words
+from replay.report.shape import Entry
+from replay.trace.lines import shortened
+
+_MOST_BYTES = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
+_WORST_FIRST = ("error", "failed", "unjudged", "passed", "skipped")
+
+
+def render(entries: Sequence[Entry]) -> str:
+    ordered = sorted(entries, key=lambda entry: _WORST_FIRST.index(entry["status"]))
+    head = f"## replay\n\n{summary.sentence(entries)}\n"
+    table = "\n| Scenario | Action | Result | Summary |\n|---|---|---|---|\n" if entries else ""
+    rows, rows_left = _fitting([_row(entry) for entry in ordered], _MOST_BYTES // 3)
+    blocks = [block for entry in ordered for block in _blocks(entry, known=False)]
+    blocks += [block for entry in ordered for block in _blocks(entry, known=True)]
+    details, details_left = _fitting(blocks, _MOST_BYTES - len(rows.encode()))
+    left = rows_left + details_left
+    tail = (
+        f"\n{words.count(left, 'more item')} did not fit here. `--html` shows everything.\n" if left else ""
+    )
+    return head + table + rows + details + tail
+
+
+def _fitting(parts: list[str], room: int) -> tuple[str, int]:
+    kept = []
+    for part in parts:
+        if (size := len(part.encode())) <= room:
+            kept.append(part)
+            room -= size
+    return "".join(kept), len(parts) - len(kept)
+
+
+def _row(entry: Entry) -> str:
+    status = words.STATUS[entry["status"]]
+    status = status if entry["status"] in ("passed", "skipped") else f"**{status}**"
+    cells = [_code(entry["name"]), entry["action"], status, _code(words.headline(entry))]
+    # A table is split at bars before code is read, and a backslash before the bar would undo its escape.
+    return "| " + " | ".join(re.sub(r"(\\?)\|", _bar, cell) for cell in cells) + " |\n"
+
+
+def _bar(found: re.Match[str]) -> str:
+    return "\\ \\|" if found[1] else "\\|"
+
+
+def _blocks(entry: Entry, *, known: bool) -> Iterator[str]:
+    fuzz, name = entry["fuzz"], _code(entry["name"])
+    if not fuzz:
+        if not known and (entry["status"] not in ("passed", "skipped") or entry["notes"]):
+            yield f"\n### {name}: {words.STATUS[entry['status']]}\n\n{_fenced(terminal.text(entry))}"
+        return
+    for number, finding in enumerate(fuzz["findings"], 1):
+        if finding["known"] == known:
+            title = f"{name}: {_code(finding['id'])}"
+            yield (
+                f"\n{f'Known in {title}' if known else f'### {title}'}\n\n"
+                f"{'' if known else _fenced(shortened(finding['message'], 1_000)) + chr(10)}"
+                "<details><summary>Faults, trace and how to show it again</summary>\n\n"
+                f"{_fenced(terminal.finding_text(finding, number))}\n</details>\n"
+            )
+    if not known and (notices := words.notices(entry)):
+        yield f"\nNotes on {name}:\n\n{_fenced(chr(10).join(notices))}"
+    if known:
+        yield f"\nCovered in {name}: {words.coverage(fuzz)}\n"
+
+
+def _code(text: str) -> str:
+    text = shortened(" ".join(text.split()), 200)
+    ticks = _ticks(text, 1)
+    pad = " " if "`" in text else ""
+    return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
+
+
+def _fenced(text: str) -> str:
+    text = shortened(text, 12_000)
+    ticks = _ticks(text, 3)
+    return f"{ticks}text\n{text}\n{ticks}\n"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,0 +1,129 @@
+"""The plain data that every format is made from. `docs/reports.md` documents it as the JSON report.
+
+All text in it is redacted, and holds no control character but newline and tab.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from replay.calls import Origin
+from replay.trace.lines import Kind
+
+VERSION = 1
+"""Raised when a key is removed or changes its meaning."""
+
+Action = Literal["run", "record", "fuzz", "show"]
+Status = Literal["passed", "failed", "unjudged", "error", "skipped"]
+Outcome = Literal["held", "failed", "unjudged", "skipped"]
+
+
+class Line(TypedDict):
+    kind: Kind
+    text: str
+    more: int
+    """Characters that were cut from the end of `text`."""
+    site: str
+    origin: Origin | None
+    fault: str | None
+    attempt: int
+    tokens: list[int] | None
+    growth: int | None
+    seconds: float | None
+
+
+class Check(TypedDict):
+    name: str
+    outcome: Literal["pass", "fail", "inconclusive"]
+    message: str
+    where: str | None
+    fix: str
+
+
+class Criterion(TypedDict):
+    criterion: str
+    outcome: Literal["pass", "fail", "inconclusive"]
+    reason: str
+
+
+class Finding(TypedDict):
+    id: str
+    check: str
+    known: bool
+    message: str
+    where: str | None
+    faults: list[str]
+    input: str | None
+    reaction: str
+    real: bool
+    fix: str
+    command: str
+    test: str
+    trace: list[Line]
+
+
+class Run(TypedDict):
+    stage: str
+    faults: list[str]
+    fired: list[str]
+    reaction: str
+    outcome: Outcome
+    findings: list[str]
+    why: str
+    real: bool
+    spans: list[int] | None
+    """Its trace: pairs of start and length in the fuzz's `lines`. None if no trace was kept."""
+
+
+class Cell(TypedDict):
+    site: str
+    fault: str
+    outcome: Outcome
+    findings: list[str]
+    runs: list[int]
+
+
+class Fuzz(TypedDict):
+    seed: int
+    interrupted: bool
+    coverage: dict[str, int]
+    findings: list[Finding]
+    fixed: list[str]
+    grid: list[Cell]
+    runs: list[Run]
+    lines: list[Line]
+
+
+class Branch(TypedDict):
+    faults: list[str]
+    trace: list[Line]
+
+
+class Usage(TypedDict):
+    calls_replayed: int
+    tokens_saved: int
+    calls_live: int
+    tokens_spent: int
+
+
+class Entry(TypedDict):
+    """How one scenario came out, or what one cassette holds."""
+
+    name: str
+    action: Action
+    status: Status
+    message: str
+    cassette: str | None
+    source: str
+    recorded_at: str | None
+    seconds: float
+    notes: list[str]
+    stale: list[str]
+    faults: list[str]
+    trace: list[Line]
+    token_limit: int | None
+    usage: Usage
+    checks: list[Check]
+    criteria: list[Criterion]
+    branches: list[Branch]
+    fuzz: Fuzz | None

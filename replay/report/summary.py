@@ -1,0 +1,60 @@
+"""What many entries come to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from replay.report.shape import Entry
+from replay.report.words import STATUS, count
+
+
+def exit_code(entries: Sequence[Entry]) -> int:
+    """A scenario that tested nothing is never hidden by others that passed."""
+    statuses = {entry["status"] for entry in entries}
+    if "error" in statuses:
+        return 2
+    if "failed" in statuses:
+        return 1
+    return 3 if "unjudged" in statuses or not statuses else 0
+
+
+def totals(entries: Sequence[Entry]) -> dict[str, int]:
+    statuses = Counter[str](entry["status"] for entry in entries)
+    fuzzes = [entry["fuzz"] for entry in entries if entry["fuzz"]]
+    findings = [finding for fuzz in fuzzes for finding in fuzz["findings"]]
+    usages = [entry["usage"] for entry in entries if entry["action"] != "show"]
+    return {
+        **{status: statuses[status] for status in STATUS},
+        "runs": sum(len(fuzz["runs"]) for fuzz in fuzzes),
+        "findings": sum(not finding["known"] for finding in findings),
+        "known_findings": sum(finding["known"] for finding in findings),
+        "calls_replayed": sum(usage["calls_replayed"] for usage in usages),
+        "tokens_saved": sum(usage["tokens_saved"] for usage in usages),
+        "calls_live": sum(usage["calls_live"] for usage in usages),
+        "tokens_spent": sum(usage["tokens_spent"] for usage in usages),
+    }
+
+
+def sentence(entries: Sequence[Entry]) -> str:
+    if not entries:
+        return "Nothing was run."
+    total = totals(entries)
+    outcomes = [
+        count(total[status], word) if status == "error" else f"{total[status]:,} {word}"
+        for status, word in STATUS.items()
+        if total[status]
+    ]
+    parts = [", ".join(outcomes)]
+    if total["runs"]:
+        known = f" and {total['known_findings']:,} known" if total["known_findings"] else ""
+        new = count(total["findings"], "new finding") if total["findings"] else "No new finding"
+        parts.append(f"{new}{known} in {count(total['runs'], 'run')}")
+    if total["calls_live"]:
+        parts.append(
+            f"{count(total['calls_live'], 'live call')}, {count(total['tokens_spent'], 'token')} spent"
+        )
+    if total["calls_replayed"] and any(entry["action"] != "fuzz" for entry in entries):
+        saved = count(total["tokens_saved"], "token")
+        parts.append(f"{count(total['calls_replayed'], 'call')} replayed, {saved} saved")
+    return ". ".join(parts) + "."

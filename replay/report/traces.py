@@ -1,0 +1,98 @@
+"""Traces as plain data. Thousands of runs share one table of lines."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections.abc import Callable
+from typing import cast
+
+import orjson
+
+from replay.report.shape import Line, Usage
+from replay.trace import Trace
+from replay.trace.events import ModelCall, ToolCall, Turn
+from replay.trace.lines import lines, printable
+
+KEPT_CHARS = 20_000
+_SNAPSHOT_CHARS = 1_000
+_DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f]")
+
+
+def shown(text: object, scrub: Callable[[str], str] = str) -> str:
+    """Redacted, with what could move the cursor or reorder text spelled out."""
+    return _DIRECTION_MARKS.sub(lambda found: ascii(found[0])[1:-1], printable(scrub(str(text))))
+
+
+def label(text: object, scrub: Callable[[str], str] = str) -> str:
+    """`shown`, on one line."""
+    return shown(text, scrub).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def lines_of(trace: Trace, max_chars: int | None = KEPT_CHARS, *, fold: bool = True) -> list[Line]:
+    found: list[Line] = []
+    for line in lines(trace, fold=fold):
+        text, seconds = line.text[:max_chars], line.seconds
+        found.append(
+            Line(
+                kind=line.kind,
+                text=shown(text),
+                more=len(line.text) - len(text),
+                site=label(line.site, trace.scrub),
+                origin=line.origin,
+                fault=line.fault and label(line.fault),
+                attempt=line.attempt,
+                tokens=[_count(count) for count in line.tokens] if line.tokens else None,
+                growth=line.growth and _count(line.growth),
+                seconds=round(seconds, 2) if seconds is not None and math.isfinite(seconds) else None,
+            )
+        )
+    return found
+
+
+def _count(number: int) -> int:
+    """A reply may claim any usage, and JSON readers hold only so much."""
+    return max(-(2**53), min(number, 2**53))
+
+
+def usage_of(trace: Trace) -> Usage:
+    usage = Usage(calls_replayed=0, tokens_saved=0, calls_live=0, tokens_spent=0)
+    for call in trace.events:
+        if isinstance(call, Turn) or (isinstance(call, ToolCall) and not call.listed):
+            continue
+        answered = isinstance(call, ModelCall) and call.reply.ending != "error"
+        tokens = call.context_tokens + call.output_tokens if answered and isinstance(call, ModelCall) else 0
+        if call.origin == "recorded":
+            usage["calls_replayed"] += 1
+            usage["tokens_saved"] += tokens
+        elif call.origin == "live":
+            usage["calls_live"] += 1
+            usage["tokens_spent"] += tokens
+    return usage
+
+
+def snapshot(trace: Trace) -> bytes:
+    """A run's trace, small enough to keep one for every run of a fuzz."""
+    return zlib.compress(b"\n".join(map(orjson.dumps, lines_of(trace, _SNAPSHOT_CHARS))), 1)
+
+
+class LineTable:
+    """Each distinct line once. Runs mostly repeat the clean one, so a trace is a few spans of it."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = {}
+
+    def spans(self, snapshot: bytes) -> list[int]:
+        spans: list[int] = []
+        for line in zlib.decompress(snapshot).splitlines():
+            number = self._numbers.setdefault(line, len(self._numbers))
+            if spans and spans[-2] + spans[-1] == number:
+                spans[-1] += 1
+            else:
+                spans += [number, 1]
+        return spans
+
+    @property
+    def lines(self) -> list[Line]:
+        return [cast(Line, orjson.loads(line)) for line in self._numbers]

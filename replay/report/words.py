@@ -1,0 +1,141 @@
+"""Sentences that every format shares, so that they all say the same thing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from replay.report.shape import Entry, Finding, Fuzz, Line
+from replay.trace import lines
+
+STATUS = {
+    "passed": "passed",
+    "failed": "failed",
+    "unjudged": "not judged",
+    "error": "error",
+    "skipped": "skipped",
+}
+LEGEND = "ok held, F1 failed (finding 1), ? not judged, - skipped, blank: does not apply"
+
+
+def count(number: int, noun: str) -> str:
+    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def headline(entry: Entry) -> str:
+    """One line on how it came out, to follow the entry's name and status."""
+    usage, parts = entry["usage"], [entry["message"].strip().partition("\n")[0]]
+    if fuzz := entry["fuzz"]:
+        known = sum(finding["known"] for finding in fuzz["findings"])
+        if known or (entry["status"] == "passed"):
+            parts.append(count(known, "known finding") if known else "no finding")
+        return f"{', '.join(filter(None, parts))} in {count(len(fuzz['runs']), 'run')}"
+    if entry["action"] == "show":
+        parts = [count(usage["calls_replayed"], "call"), count(usage["tokens_saved"], "token")]
+        parts.append(count(len(entry["branches"]), "branch") if entry["branches"] else "")
+    elif entry["status"] == "passed":
+        passed = sum(check["outcome"] == "pass" for check in entry["checks"])
+        parts = [
+            f"{count(usage['calls_live'], 'call')} recorded" if usage["calls_live"] else "",
+            f"{count(usage['calls_replayed'], 'call')} replayed" if usage["calls_replayed"] else "",
+            f"{passed} of {count(len(entry['checks']), 'check')} passed" if entry["checks"] else "",
+        ]
+    return ", ".join(filter(None, parts))
+
+
+def is_error(entry: Entry) -> bool:
+    """It came to no result, so its message is all there is, and may be long."""
+    return entry["status"] != "passed" and not (entry["fuzz"] or entry["checks"] or entry["stale"])
+
+
+def replies(finding: Finding) -> str:
+    if finding["real"]:
+        return "real, from the recording"
+    return f"simulated (reaction {finding['reaction']}): this tests the code, not the model"
+
+
+def coverage(fuzz: Fuzz) -> str:
+    covered = fuzz["coverage"]
+    unjudged = f", {covered['unjudged_runs']:,} of them not judged" if covered["unjudged_runs"] else ""
+    return (
+        f"{count(covered['runs'], 'run')} with seed {fuzz['seed']}{unjudged}. "
+        f"{covered['faults_fired']:,} of {count(covered['faults_planned'], 'planned fault')} fired. "
+        f"{covered['real_verdicts']:,} of {count(covered['verdicts'], 'verdict')} rest on real replies."
+    )
+
+
+def notices(entry: Entry) -> list[str]:
+    """What should be seen besides the findings. Stale branches come first, since they fail the entry."""
+    found = list(entry["stale"])
+    if fuzz := entry["fuzz"]:
+        found += [f"The known finding {id} no longer occurs. Take it out of known=." for id in fuzz["fixed"]]
+        if fuzz["interrupted"]:
+            found.append("Interrupted: this is what was found until then.")
+    return found + entry["notes"]
+
+
+def line_text(line: Line, max_chars: int | None) -> str:
+    """As `str(trace)` spells it."""
+    text = line["text"][:max_chars]
+    if more := len(line["text"]) - len(text) + line["more"]:
+        text += f"… ({more:,} more characters)"
+    tokens = line["tokens"]
+    spelled = lines.Line(
+        kind=line["kind"],
+        text=text.replace("\n", "\n      ") if line["kind"] == "answer" else text,
+        site=line["site"],
+        origin=line["origin"],
+        fault=line["fault"],
+        attempt=line["attempt"],
+        tokens=(tokens[0], tokens[1]) if tokens else None,
+        growth=line["growth"],
+        seconds=line["seconds"] or None,
+    )
+    return str(spelled)
+
+
+def abridged(trace: list[Line], most: int) -> list[Line]:
+    """The opening, each fault with what follows it, and the end. What went as recorded is left out."""
+    if len(trace) <= most:
+        return trace
+    struck = [at for at, line in enumerate(trace) if line["fault"]]
+    firsts = {trace[at]["fault"]: at for at in reversed(struck)}.values()
+    kept = {0, *range(len(trace) - most // 3, len(trace))}
+    for at in firsts:
+        kept.update(range(at - 2, at + max(2, most // 2 // len(firsts))))
+    found: list[Line] = []
+    left_out: list[Line] = []
+    for at, line in enumerate(trace):
+        if at not in kept:
+            left_out.append(line)
+            continue
+        found += [*(left_out if len(left_out) < 3 else [_gap(left_out)]), line]
+        left_out = []
+    return found
+
+
+def _gap(left_out: Iterable[Line]) -> Line:
+    left_out = list(left_out)
+    folded = any(line["kind"] == "fold" for line in left_out)
+    text = "more rounds like these" if folded else f"{count(len(left_out), 'line')} left out"
+    return Line(
+        kind="fold",
+        text=text,
+        more=0,
+        site="",
+        origin=None,
+        fault=None,
+        attempt=1,
+        tokens=None,
+        growth=None,
+        seconds=None,
+    )
