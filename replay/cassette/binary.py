@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
+import itertools
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,15 @@ import msgpack
 import zstandard
 
 from replay.cassette.from_records import check_version
-from replay.cassette.limits import MAX_BYTES, check_size, damaged, too_deep
+from replay.cassette.limits import (
+    MAX_BYTES,
+    MAX_CONTAINERS,
+    MAX_ITEMS,
+    check_size,
+    damaged,
+    too_deep,
+    too_many,
+)
 from replay.cassette.to_records import VERSION, Record
 
 MAGIC = b"\x89REPLAY\x00"
@@ -28,6 +37,9 @@ _SMALL_PAYLOAD_BYTES = 8 * 2**20
 def write(records: Iterable[Record]) -> bytes:
     payload = pack(records)
     check_size(len(payload), "its decompressed size")
+    if len(payload) > MAX_CONTAINERS:
+        for _ in unpack(payload):
+            pass  # Nothing is written that would be refused when it is read.
     level = 6 if len(payload) < _SMALL_PAYLOAD_BYTES else 3
     data = prefix(MAGIC) + zstandard.ZstdCompressor(level=level).compress(payload)
     return data + hashlib.sha256(data).digest()
@@ -73,11 +85,22 @@ def pack(records: Iterable[Record]) -> bytes:
 
 
 def unpack(payload: bytes) -> Iterator[Any]:
+    containers = itertools.count(1)
+
+    def counted(container: Any) -> Any:
+        if next(containers) > MAX_CONTAINERS:
+            raise too_many()
+        return container
+
+    hook = counted if len(payload) > MAX_CONTAINERS else None
     unpacker = msgpack.Unpacker(
         io.BytesIO(payload),
         ext_hook=_unpack_big_integer,
         unicode_errors="surrogatepass",
-        # This also bounds the length that a list may claim, for which memory is set aside at once.
+        list_hook=hook,
+        object_hook=hook,
+        # Memory is set aside at once for the length that a list claims.
+        max_array_len=min(len(payload), MAX_ITEMS),
         max_buffer_size=min(len(payload) + 1, MAX_BYTES),
     )
     while unpacker.tell() < len(payload):
@@ -85,7 +108,9 @@ def unpack(payload: bytes) -> Iterator[Any]:
             record = unpacker.unpack()
         except msgpack.StackError:
             raise too_deep() from None
-        except (ValueError, OverflowError, MemoryError, msgpack.UnpackException):
+        except (ValueError, OverflowError, MemoryError, msgpack.UnpackException) as error:
+            if len(payload) > MAX_ITEMS and "max_array_len" in str(error):
+                raise too_many() from None
             raise damaged("a record is not valid msgpack") from None
         yield record
 

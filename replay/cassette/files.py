@@ -84,6 +84,7 @@ class Lock:
 
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path = beside(path, ".lock")
+        self._owner = os.getpid()
         self._lock = filelock.FileLock(self._path, timeout=0, thread_local=False)
         with contextlib.suppress(filelock.Timeout):
             if any(self._acquire() for _ in range(_LOCK_ATTEMPTS)):
@@ -104,6 +105,8 @@ class Lock:
         return False
 
     def release(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A forked worker is unwinding, and its parent is still recording.
         # Removed while it is still held. Windows refuses that, but there filelock removes it afterwards.
         with contextlib.suppress(OSError):
             self._path.unlink()

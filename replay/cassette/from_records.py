@@ -27,6 +27,7 @@ _FAILURES = ("connect_timeout", "refused", "timeout", "reset", "protocol", "canc
 _EFFECTS = (None, "read", "write", "dangerous", "local")
 _INLINE = frozenset({type(None), bool, int, float, str})
 _YEAR_10000_S = 253_402_300_800
+_UPGRADE = "Upgrade it: pip install --upgrade replay-harness"
 _REQUIRED: Any = object()
 
 
@@ -34,7 +35,7 @@ def check_version(version: int) -> None:
     if version > VERSION:
         raise Unusable(
             f"has format version {version}, which is newer than this replay reads (up to {VERSION}). "
-            "Upgrade it: pip install --upgrade replay-harness"
+            f"{_UPGRADE}"
         )
     if version < 1:
         raise damaged(f"there is no format version {version}")
@@ -110,8 +111,12 @@ class _Decoder:
             if any(type(fault) is not str for fault in faults):
                 raise ValueError("a fault is not text")
             self._runs.append((tuple(faults), [], {}))
-        elif record.get("optional") is not True:
+        elif type(kind) is not str or kind == HEAD:
             raise ValueError("its 'type' is not one that can stand here")
+        elif record.get("optional") is not True:
+            raise Unusable(
+                f"holds a record of a type that this replay doesn't know, {kind!r:.60}. {_UPGRADE}"
+            )
 
     def _add_links(self, record: Record) -> None:
         after = _get(record, "after", int)

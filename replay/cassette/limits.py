@@ -5,6 +5,12 @@ from __future__ import annotations
 MAX_BYTES = 512 * 2**20
 """Of a file, and of what it holds once it is decompressed or its YAML aliases are expanded."""
 
+MAX_CONTAINERS = 2**24
+"""Lists and maps in one file. Each takes a byte there, and many times that in memory."""
+
+MAX_ITEMS = 2**25
+"""In one list."""
+
 MAX_DEPTH = 500
 """Lists and maps inside one another."""
 
@@ -25,6 +31,13 @@ def check_size(size_bytes: int, what: str) -> None:
             f"is too large: {what} is over the limit of {MAX_BYTES // 2**20} MiB. "
             "Split the recording into several cassettes."
         )
+
+
+def too_many() -> Unusable:
+    return Unusable(
+        f"is too large: the limits are {MAX_CONTAINERS:,} lists and maps, and {MAX_ITEMS:,} items in a list. "
+        "Split the recording into several cassettes."
+    )
 
 
 def too_deep() -> Unusable:

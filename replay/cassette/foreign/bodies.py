@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
 import io
 import re
 import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import zstandard
@@ -25,6 +28,9 @@ _JSON = "application/json"
 _OPENS_AN_EVENT = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\r\n]|(?::|id:|retry:)[^\r\n]*+)*+(?:event|data):")
 _EVENT_END = re.compile(rb"(?>\r\n|\r|\n){2,}+")
 _BLOCK_BYTES = 2**20
+_INPUT_BYTES = 2**10
+"""Deflate makes at most about a thousand bytes of one."""
+_HELD_UNMEASURED_BYTES = 8 * 2**20
 _MAX_CODINGS = 3
 
 
@@ -50,14 +56,7 @@ def reply(method: str, status: int, headers: Headers, body: bytes) -> HttpReply:
 
 def gunzip(data: bytes) -> bytes:
     """Raises zlib.error if it is damaged or cut short."""
-    members = []
-    size_bytes = 0
-    while data.startswith(GZIP):
-        member, data = _inflate(data, 16 + zlib.MAX_WBITS)
-        size_bytes += len(member)
-        check_size(size_bytes, "its decompressed size")
-        members.append(member)
-    return b"".join(members)
+    return _bounded(lambda: _inflated(data, 16 + zlib.MAX_WBITS))
 
 
 def _without(headers: Headers, names: tuple[str, ...]) -> Headers:
@@ -123,39 +122,49 @@ def _decode_once(body: bytes, coding: str) -> bytes | None:
         if body.startswith(GZIP):
             return gunzip(body)
         if body.startswith(_ZSTD):
-            return _unzstd(body)
+            return _bounded(lambda: _unzstd(body))
     except (zlib.error, zstandard.ZstdError) as error:
         raise damaged(f"a compressed body can't be decoded ({error})") from None
     if not body or (_is_text(body) and (not coding or body[:64].decode("latin-1").isprintable())):
         return None
     # Servers send deflate both with zlib's wrapper and without.
     for window_bits in (zlib.MAX_WBITS, -zlib.MAX_WBITS) if coding == "deflate" else (zlib.MAX_WBITS,):
-        try:
-            decoded, rest = _inflate(body, window_bits)
-        except zlib.error:
-            continue
-        if not rest:
-            return decoded
+        with contextlib.suppress(zlib.error):
+            return _bounded(functools.partial(_inflated, body, window_bits))
     return _unbrotli(body, named=coding == "br")
 
 
-def _inflate(data: bytes, window_bits: int) -> tuple[bytes, bytes]:
-    """The first stream's content, and the bytes after that stream."""
-    inflater = zlib.decompressobj(window_bits)
-    content = inflater.decompress(data, limits.MAX_BYTES + 1)
-    check_size(len(content), "its decompressed size")
-    if not inflater.eof:
-        raise zlib.error("it was cut short")
-    return content, inflater.unused_data
+def _bounded(blocks: Callable[[], Iterator[bytes]]) -> bytes:
+    """Large content is measured before it is held, so that a bomb takes no memory."""
+    kept, size_bytes = [], 0
+    for block in blocks():
+        size_bytes += len(block)
+        check_size(size_bytes, "its decompressed size")
+        if size_bytes <= _HELD_UNMEASURED_BYTES:
+            kept.append(block)
+    return b"".join(kept if size_bytes <= _HELD_UNMEASURED_BYTES else blocks())
 
 
-def _unzstd(data: bytes) -> bytes:
-    content = bytearray()
+def _inflated(data: bytes, window_bits: int) -> Iterator[bytes]:
+    """Raises zlib.error if it is damaged or cut short. Only gzip may have more after its first stream."""
+    inflater, offset = zlib.decompressobj(window_bits), 0
+    while offset < len(data):
+        piece = data[offset : offset + _INPUT_BYTES]
+        yield inflater.decompress(piece)
+        offset += len(piece) - len(inflater.unused_data)
+        if inflater.eof:
+            if window_bits <= zlib.MAX_WBITS and offset < len(data):
+                raise zlib.error("other bytes follow it")
+            if not data.startswith(GZIP, offset):
+                return
+            inflater = zlib.decompressobj(window_bits)
+    raise zlib.error("it was cut short")
+
+
+def _unzstd(data: bytes) -> Iterator[bytes]:
     reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(data), read_across_frames=True)
     while block := reader.read(_BLOCK_BYTES):
-        content += block
-        check_size(len(content), "its decompressed size")
-    return bytes(content)
+        yield block
 
 
 def _unbrotli(data: bytes, *, named: bool) -> bytes | None:

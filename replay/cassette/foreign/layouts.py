@@ -173,7 +173,9 @@ def _raw(value: Any) -> bytes:
 
 
 def _only_pieces(body: Any) -> bool:
-    return all(isinstance(item, bytes | str) or (isinstance(item, list) and _only_pieces(item)) for item in body)
+    return all(
+        isinstance(item, bytes | str) or (isinstance(item, list) and _only_pieces(item)) for item in body
+    )
 
 
 def _joined(body: Any) -> bytes:

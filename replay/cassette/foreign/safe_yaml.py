@@ -52,6 +52,8 @@ def load(text: bytes, *, version_1_2: bool) -> Any:
     try:
         return _build(text, _FLOAT_1_2 if version_1_2 else _FLOAT_1_1)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # Newer versions of libyaml have a limit of their own.
+            raise too_deep() from None
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"{error.problem}{line}") from None
     except yaml.YAMLError as error:
@@ -84,11 +86,11 @@ def _build(text: bytes, floats: re.Pattern[str]) -> Any:
                 raise ValueError(f"the alias *{event.anchor} is undefined or stands inside itself")
             value, added_bytes, depth = anchors[event.anchor]
             size_bytes += added_bytes
-            check_size(size_bytes, "its size with aliases expanded")
             if len(stack) + depth > MAX_DEPTH:
                 raise too_deep()
         else:
             continue
+        check_size(size_bytes, "its size with aliases expanded")
         stack[-1].items.append(value)
         stack[-1].depth = max(stack[-1].depth, depth)
     if len(stack[0].items) > 1 and any(stack[0].items[1:]):

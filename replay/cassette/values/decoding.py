@@ -8,7 +8,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from replay.cassette.entries import Value
-from replay.cassette.values import exceptions, instances, libraries
+from replay.cassette.values import exceptions, instances, libraries, standard
 from replay.cassette.values.classes import short_name
 from replay.cassette.values.codecs import codec_named
 from replay.cassette.values.plain import BULK_ITEMS, TAG, copy_if_untagged
@@ -73,6 +73,8 @@ class Decoder:
             return instances.read(stored, self)
         if kind in libraries.READERS:
             return libraries.READERS[kind](stored)
+        if kind in standard.BUILDERS:
+            return standard.BUILDERS[kind](self.value(stored["data"]))
         match kind:
             case "dict":
                 return {self.value(key): self.value(item) for key, item in stored["pairs"]}

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import orjson
 
 from replay.cassette.entries import Value
-from replay.cassette.values import exceptions, instances, libraries
+from replay.cassette.values import exceptions, instances, libraries, standard
 from replay.cassette.values.classes import name_of
 from replay.cassette.values.codecs import Codec, codec_for
 from replay.cassette.values.plain import (
@@ -171,6 +171,8 @@ class Encoder:
                 self.mode = "strict"
             if cls is SimpleNamespace:
                 return {TAG: "namespace", "state": self.attributes(vars(value), depth + 1)}
+            if parts := standard.parts_of(value):
+                return {TAG: parts[0], "data": self.value(parts[1], depth + 1)}
             stored = libraries.write(value) or instances.write(value, self, depth)
         finally:
             self.mode, self.error_text = mode, error_text

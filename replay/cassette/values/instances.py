@@ -1,4 +1,4 @@
-"""Instances of the user's data classes: enums, dataclasses, pydantic models, and subclasses of containers.
+"""Instances of the user's data classes: enums, dataclasses, attrs, pydantic models, container subclasses.
 
 They are rebuilt from their attributes, so no `__init__`, `__post_init__` or validator runs.
 """
@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from replay.cassette.values.decoding import Decoder
     from replay.cassette.values.encoding import Encoder
 
-KINDS = frozenset({"enum", "dataclass", "model", "namedtuple", "subclass"})
+KINDS = frozenset({"enum", "dataclass", "attrs", "model", "namedtuple", "subclass"})
 
 _MUTABLE: tuple[type, ...] = (OrderedDict, defaultdict, dict, list, set, deque)
 BUILT_ON: tuple[type, ...] = (*_MUTABLE, tuple, frozenset, str, bytes, int, float)
 _BY_NAME: dict[str, type] = {cls.__name__: cls for cls in (*BUILT_ON, Counter, bool)}
+_DERIVED = ("__orig_class__", "_attrs_cached_hash")
 _MODEL_SLOTS = {"__pydantic_extra__": "extra", "__pydantic_private__": "private"}
 
 
@@ -43,7 +44,7 @@ def write(value: Any, encoder: Encoder, depth: int) -> Value | None:
     state = {
         name: item
         for name, item in state_of(value).items()
-        if name != "__orig_class__" and type(getattr(cls, str(name), None)) is not cached_property
+        if name not in _DERIVED and type(getattr(cls, str(name), None)) is not cached_property
     }
     if kind == "namedtuple":
         stored["items"] = encoder.attributes(dict(zip(cls._fields, value, strict=True)), depth + 1)
@@ -94,6 +95,8 @@ def _kind_of(cls: type) -> str | None:
         return None
     if dataclasses.is_dataclass(cls):
         return "dataclass"
+    if any("__attrs_attrs__" in vars(base) for base in cls.__mro__):
+        return "attrs"
     if issubclass(cls, SimpleNamespace):
         return "subclass"
     if base := _base_of(cls):
@@ -127,12 +130,20 @@ def _filled(cls: type, base: Any, items: Any) -> object:
 def _declared(cls: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(cls):
         return {field.name: field for field in dataclasses.fields(cls)}
+    if fields := getattr(cls, "__attrs_attrs__", None):
+        return {field.name: field for field in fields}
     return getattr(cls, "__pydantic_fields__", None) or {}
 
 
 def _default(cls: type, name: str, field: Any) -> object:
     """For a field that the class has gained since the recording."""
-    if not isinstance(field, dataclasses.Field):
+    if type(field) is imported("attr", "Attribute"):
+        if type(field.default) is not imported("attr", "Factory"):
+            if field.default is not imported("attr", "NOTHING"):
+                return field.default
+        elif not field.default.takes_self:
+            return field.default.factory()
+    elif not isinstance(field, dataclasses.Field):
         if not field.is_required():
             return field.get_default(call_default_factory=True, validated_data={})
     elif field.default is not dataclasses.MISSING:

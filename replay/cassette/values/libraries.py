@@ -12,6 +12,7 @@ from replay.cassette.values.scalars import read_bytes, write_bytes, write_text
 from replay.errors import CassetteError
 
 _HTTPX = ("httpx", "httpx2")
+_LIBRARIES = (*_HTTPX, "requests", "pydantic.types", "sqlite3", "subprocess")
 _URLS = (("pydantic.networks", "_BaseUrl"), ("pydantic.networks", "_BaseMultiHostUrl"))
 _URLS += (("pydantic_core", "Url"), ("yarl", "URL"), ("httpx", "URL"), ("httpx2", "URL"))  # type: ignore[assignment]
 _CONTEXTS = {
@@ -75,8 +76,8 @@ def _write_response(library: str, response: Any) -> Value:
     }
 
 
-def _class_from(library: str, name: str) -> Any:
-    cls = imported(library, name) if library in (*_HTTPX, "requests", "pydantic.types") else None
+def class_from(library: str, name: str) -> Any:
+    cls = imported(library, name) if library in _LIBRARIES else None
     if cls is None:
         raise CassetteError(
             f"The cassette holds a {library}.{name}, but {library} is not imported, and replay imports "
@@ -87,15 +88,15 @@ def _class_from(library: str, name: str) -> Any:
 
 def _read_request(stored: Value) -> object:
     if stored["library"] in _HTTPX:
-        return _class_from(stored["library"], "Request")(stored["method"], stored["url"])
-    request = _class_from(stored["library"], "PreparedRequest")()
+        return class_from(stored["library"], "Request")(stored["method"], stored["url"])
+    request = class_from(stored["library"], "PreparedRequest")()
     request.method, request.url = stored["method"], stored["url"]
     request.prepare_headers({})
     return request
 
 
 def _read_response(stored: Value) -> object:
-    cls = _class_from(stored["library"], "Response")
+    cls = class_from(stored["library"], "Response")
     body = read_bytes(stored["data"])
     request = stored["request"] and _read_request(stored["request"])
     headers = [(key, item) for key, item in stored["headers"]]
@@ -126,5 +127,5 @@ READERS: dict[str, Callable[[Value], object]] = {
     "request": _read_request,
     "response": _read_response,
     "url": _read_url,
-    "secret": lambda stored: _class_from("pydantic.types", "SecretStr")(stored["text"]),
+    "secret": lambda stored: class_from("pydantic.types", "SecretStr")(stored["text"]),
 }
