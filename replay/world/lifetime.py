@@ -25,6 +25,8 @@ Reason = Literal["no_deadline", "virtual_limit", "watchdog"]
 
 _SWALLOWED = 25
 """An error that had to be raised this often is being swallowed."""
+_NUDGE = 100
+"""Some code, such as `as_completed`, waits until its deadline and then spins until the clock is past it."""
 _SPINS = 2000
 """So many looks at the clock, or yields, with no wait and no call between them, are a busy wait."""
 
@@ -141,7 +143,8 @@ class World:
         self.strands.discard(root)
         if root.kind == "root" and not root.worlds:
             clock.dismiss(root)
-        self.tasks.pop(self._root_task, None)
+        # A run that began outside a loop may end in a task, which must not be cancelled with the run's own.
+        self.tasks.pop(self._root_task or tasks.current_task(), None)
         self._root_task, self._outer = None, (None, None)
         if self._holds_parent:
             clock.holds -= 1
@@ -216,6 +219,8 @@ class World:
             if self.spins > _SPINS:
                 clock.pass_time(min(at_s - self._spun_at_s, 0.001))
             self._spun_at_s = at_s
+        elif self.spins == _NUDGE and self.virtual:
+            clock.pass_time(clock.STEP_S)
 
     @contextmanager
     def real_io(self) -> Iterator[None]:
