@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from replay.errors import UsageError
+from replay.intercept import functions
 from replay.intercept.answers import text_of, text_of_stream
 from replay.intercept.frameworks import is_a, parts_of
-from replay.intercept.listing import Declared
+from replay.intercept.listed import Listed
+from replay.intercept.listing import Declared, resolve, with_own
 
-__all__ = ["adapt", "text_of", "text_of_stream", "tools_of"]
+__all__ = ["adapt", "adopt_tools", "listing", "text_of", "text_of_stream"]
 
 _METHODS = ("run", "invoke", "chat")
 
@@ -42,6 +44,16 @@ def adapt(agent: Any) -> Callable[[Any], Any]:
             f"or an object with a method named run, invoke or chat.{hint}"
         )
     return take
+
+
+def listing(agent: Any, tools: Iterable[object]) -> tuple[Listed, ...]:
+    """`tools=`, and with them a framework agent's own."""
+    return with_own(resolve(tools), tools_of(agent))
+
+
+def adopt_tools(agent: Any) -> None:
+    """Lists in the current run the own tools of an agent that was built inside it."""
+    functions.adopt(lambda: listing(agent, ()), unless_named=True)
 
 
 def tools_of(agent: Any) -> list[object]:

@@ -16,7 +16,7 @@ from replay.calls import Effect
 from replay.intercept import frameworks, functions
 from replay.intercept.listed import Listed
 from replay.intercept.listing import Declared, resolve
-from replay.intercept.locate import MARK, locate, options_on
+from replay.intercept.locate import MARK, is_async_mock, locate, options_on
 from replay.intercept.options import APPROVAL_OPTIONS, TOOL_OPTIONS, checked_options
 from replay.intercept.swaps import original_code
 from replay.intercept.trampolines import Shape, mark_defaults, trampoline
@@ -121,7 +121,13 @@ class _Forward:
 def _forwarder(thing: Any, adopt: Callable[[], None]) -> FunctionType:
     """A real function, since frameworks and classes treat nothing else as one."""
     target = locate(thing)
-    model = thing if type(thing) is FunctionType else _model_for(thing)
+    model: Any
+    if type(thing) is FunctionType:
+        model = thing
+    elif target.mock is not None:
+        model = _coroutine if is_async_mock(target.mock) else _plain
+    else:
+        model = _model_for(thing)
     code = original_code(model)
     gate = _Forward(thing, Shape.of(code), adopt)
     forwarder = FunctionType(trampoline(code, gate), model.__globals__, closure=model.__closure__)

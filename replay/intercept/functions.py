@@ -25,8 +25,10 @@ class _Table:
         self.run = run
         self.points: dict[swaps.Point, list[Listed]] = {}
         self.targets: list[Target] = []
+        self.names: set[str] = set()
 
     def add(self, listed: Listed) -> None:
+        self.names.add(listed.info.name)
         if not listed.pending:
             self.run.declare(listed.info)
         if (target := listed.target) is not None:
@@ -71,14 +73,21 @@ def hook(run: Run, listed: Iterable[Listed]) -> Callable[[], None]:
     return undo
 
 
-def adopt(resolve: Callable[[], Iterable[Listed]]) -> None:
-    """Adds a decorated tool to the current run as it is called, unless the run lists it already."""
+def adopt(resolve: Callable[[], Iterable[Listed]], *, unless_named: bool = False) -> None:
+    """Adds tools to the current run as they turn up, unless it lists them already."""
     if not _tables or (run := current_run()) is None:
         return
+    table = _tables.get(id(run))
+    named = set(table.names) if table and unless_named else set()
     for listed in resolve():
+        if listed.info.name in named:
+            continue
         with _lock:
             table = _tables.get(id(run))
-            if table is None or listed.target is None:
+            if table is None:
+                return
+            if listed.target is None:
+                table.add(listed)
                 continue
             others = table.points.get(swaps.point_at(listed.target.function, listed.target.path, _decide), [])
             is_another = listed.pins and all(o.pins and o.info.name != listed.info.name for o in others)

@@ -13,7 +13,7 @@ from replay.calls import ToolInfo
 from replay.errors import UsageError, did_you_mean
 from replay.intercept import frameworks
 from replay.intercept.listed import Listed
-from replay.intercept.locate import Target, follow, locate, options_on, variable_name
+from replay.intercept.locate import Target, follow, is_async_mock, locate, options_on, variable_name
 from replay.intercept.options import checked_name
 from replay.intercept.signatures import read_definition
 from replay.intercept.trampolines import Shape
@@ -48,13 +48,39 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
     return tuple(found.values())
 
 
+def with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed, ...]:
+    """Adds a framework agent's own tools to the user's list, whose options win."""
+    result = list(listed)
+    names = {item.info.name for item in listed}
+    for thing in own:
+        try:
+            groups = list(_groups(thing, {}))
+        except UsageError:
+            continue  # Nobody asked for it, so it is left unlisted, and `fuzz` names it if it is called.
+        for group in groups:
+            name, bodies = group[0].info.name, {_identity(item) for item in group}
+            same = [item for item in listed if _identity(item) in bodies]
+            if same and not any("name" in item.options for item in same):
+                # The user listed the bare function. The framework knows its name, contexts and other body.
+                options = {key: value for item in same for key, value in item.options.items()}
+                result = [item for item in result if not any(item is other for other in same)]
+                result += next(found for found in _groups(thing, options) if found[0].info.name == name)
+            elif not same and name not in names:
+                result += group
+    return tuple(result)
+
+
+def _identity(listed: Listed) -> tuple[Any, ...]:
+    return (*_body(listed), *((name, id(pin)) for name, pin in listed.pins.items()))
+
+
 def _body(listed: Listed) -> tuple[Any, ...]:
     target = listed.target
     return (target.function, target.path, id(target.mock)) if target else (listed.info.name,)
 
 
 def _keep(found: dict[tuple[Any, ...], Listed], listed: Listed) -> None:
-    key = (*_body(listed), *((name, id(pin)) for name, pin in listed.pins.items()))
+    key = _identity(listed)
     earlier = found.get(key)
     if earlier is not None and earlier.info.name != listed.info.name:
         raise UsageError(
@@ -143,7 +169,7 @@ def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | No
         else {key: value for key, value in defaults.items() if key not in ignored},
         source=None if target.mock is not None else definition.source or target.function,
     )
-    awaitable = definition.awaitable or (target.mock is not None and inspect.iscoroutinefunction(target.mock))
+    awaitable = definition.awaitable or is_async_mock(target.mock)
     return Listed(info, target, pins, frozenset(ignored), namer, spill, packed, awaitable, options)
 
 

@@ -165,6 +165,11 @@ def _is_mock(thing: object) -> bool:
     return mock is not None and issubclass(type(thing), mock.CallableMixin)
 
 
+def is_async_mock(thing: object) -> bool:
+    """`inspect` can't say: a mock with a function as its spec has a mock as its code."""
+    return _is_mock(thing) and issubclass(type(thing), sys.modules["unittest.mock"].AsyncMockMixin)
+
+
 def _mock(mock: Any) -> Target:
     call = inspect.getattr_static(type(mock), "__call__")
     name = mock._mock_name or mock.__dict__.get("__name__") or mock._mock_new_name or None

@@ -24,7 +24,10 @@ async def converse(spec: Spec, run: Run, given: Any) -> None:
     stack = AsyncExitStack()
     turn = Turn(input=given if given is not NO_INPUT else None)
     try:
-        agent = agents.adapt(await _build(spec, stack))
+        built = await _build(spec, stack)
+        if spec.agent_factory is not None:
+            agents.adopt_tools(built)
+        agent = agents.adapt(built)
         for number, (message, live) in enumerate(_inputs(spec, run, given)):
             turn = Turn(input=message, origin="live" if live else "recorded", started_s=run.world.elapsed_s())
             run.state.turn = number

@@ -12,7 +12,7 @@ from replay import checks
 from replay.checks import Verdict
 from replay.errors import DivergenceError, UsageError
 from replay.faults import Fault
-from replay.intercept.declare import resolve
+from replay.intercept import agents
 from replay.matching.ignore import Ignore
 from replay.matching.recording import PLUMBING, Recording
 from replay.run import Run, Setup
@@ -42,7 +42,7 @@ class Runner:
         self.settings = settings = settings_of(spec)
         self.path = path or cassette_path(spec)
         self.input = spec.input if input is NO_INPUT else input
-        self.listed = resolve(spec.tools)
+        self.listed = agents.listing(spec.agent, spec.tools)
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
         self._checks = (*checks.BUILT_IN, *spec.checks)

@@ -26,7 +26,7 @@ from replay import faults
 from replay.intercept.agents import tools_of
 from replay.intercept.declare import resolve
 from tests.support import framework_agents as shop
-from tests.support.framework_agents import ANSWER, RAN
+from tests.support.framework_agents import ANSWER, RAN, WELCOME
 from tests.support.servers import calls, model_server, says
 
 BUILDERS = [shop.tool_runner, shop.langgraph, shop.pydantic_ai, shop.agents_sdk]
@@ -42,7 +42,9 @@ def recorded(tmp_path):
         with model_server(script) as server:
             agent, tools = build(server.url)
             fields = {"tools": tools, **({} if "turns" in fields else {"input": "Any lamps?"}), **fields}
-            scenario = replay.Scenario(name="shop", agent=agent, cassette=tmp_path / "shop.cassette", **fields)
+            scenario = replay.Scenario(
+                name="shop", agent=agent, cassette=tmp_path / "shop.cassette", **fields
+            )
             result = scenario.run_sync(mode="record")
         assert result.success, result.trace
         assert RAN
@@ -87,7 +89,7 @@ def test_an_agent_object_brings_its_tools_and_keeps_the_conversation(recorded, b
     scenario = recorded(build, tools=(), turns=["Any lamps?", "Thanks"])
     for _ in range(2):
         result = replayed(scenario)
-        assert result.answer == "You are welcome after 2 lookups."
+        assert result.answer == WELCOME
         assert called(result) == ASKED
 
 
@@ -95,7 +97,7 @@ def test_each_run_of_a_graph_with_a_checkpointer_starts_afresh(recorded):
     scenario = recorded(
         lambda url: shop.langgraph(url, checkpointer=InMemorySaver()), turns=["Any lamps?", "Thanks"]
     )
-    assert [replayed(scenario).answer for _ in range(2)] == ["You are welcome after 2 lookups."] * 2
+    assert [replayed(scenario).answer for _ in range(2)] == [WELCOME] * 2
 
 
 @pytest.mark.parametrize("mode", ["values", "updates", "messages", ["updates", "custom"]])
@@ -120,7 +122,7 @@ def test_a_tool_runner_is_an_agent(recorded, stream):
         return runner, []
 
     result = replayed(recorded(build, turns=["Any lamps?", "Thanks"]))
-    assert [turn.answer for turn in result.trace.turns] == [ANSWER, "You are welcome after 2 lookups."]
+    assert [turn.answer for turn in result.trace.turns] == [ANSWER, WELCOME]
 
 
 STOCK = [calls(("stock", {"sku": "L1"})), says("Yes.")]
@@ -184,7 +186,9 @@ class Report(pydantic.BaseModel):
 def test_pydantic_ais_contexts_toolsets_and_structured_output(recorded):
     def build(url):
         toolset = FunctionToolset()
-        agent = pydantic_ai.Agent(shop.pydantic_model(url), toolsets=[toolset.prefixed("shop")], output_type=Report)
+        agent = pydantic_ai.Agent(
+            shop.pydantic_model(url), toolsets=[toolset.prefixed("shop")], output_type=Report
+        )
 
         @agent.tool
         def stock(run: pydantic_ai.RunContext[None], sku: str) -> int:
@@ -238,7 +242,11 @@ def test_the_agents_sdks_contexts_raw_tools_and_handoffs(recorded):
     ]
     scenario = recorded(build, script)
     assert called(replayed(scenario))[-2:] == [("stock", {"sku": "L1"}), ("hours", {"day": "Mon"})]
-    assert [item.info.name for item in resolve(tools_of(scenario.agent))] == ["transfer_to_clerk", "stock", "hours"]
+    assert [item.info.name for item in resolve(tools_of(scenario.agent))] == [
+        "transfer_to_clerk",
+        "stock",
+        "hours",
+    ]
 
 
 def test_the_agents_sdk_queues_no_trace_for_upload(recorded):
@@ -271,7 +279,9 @@ def test_the_decorator_goes_on_either_side_of_a_frameworks(recorded, framework, 
             if framework == "pydantic_ai":
                 return pydantic_ai.Agent(shop.pydantic_model(url), tools=tools).run(text)
             if framework == "agents_sdk":
-                return agents.Runner.run(agents.Agent("shop", model=shop.agents_model(url), tools=tools), text)
+                return agents.Runner.run(
+                    agents.Agent("shop", model=shop.agents_model(url), tools=tools), text
+                )
             messages = [{"role": "user", "content": text}]
             client = anthropic.Anthropic(base_url=url, api_key="test")
             return client.beta.messages.tool_runner(model="m", max_tokens=9, tools=tools, messages=messages)

@@ -213,7 +213,9 @@ def pydantic_ai(model_url, log):
     from pydantic_ai.providers.openai import OpenAIProvider
 
     model = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=f"{model_url}/v1", api_key="test"))
-    return Agent(model, toolsets=[MCPToolset(StdioTransport(sys.executable, stdio(log).args), init_timeout=60)])
+    return Agent(
+        model, toolsets=[MCPToolset(StdioTransport(sys.executable, stdio(log).args), init_timeout=60)]
+    )
 
 
 @pytest.mark.parametrize("make", [agents_sdk, pydantic_ai])

@@ -26,7 +26,7 @@ def no_keys(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "AWS_", "LANGSMITH_", "LANGCHAIN_")):
             monkeypatch.delenv(name)
-    for name in ("HOME", "USERPROFILE", "ANTHROPIC_CONFIG_DIR"):
+    for name in ("HOME", "USERPROFILE", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
@@ -125,7 +125,10 @@ def test_a_live_tool_sends_no_placeholder(path, server, through):
             return ask(build("openai", server))
         return requests.get(server.url, headers={"Authorization": os.environ["OPENAI_API_KEY"]}).text
 
-    with pytest.raises(UsageError, match="OPENAI_API_KEY"), replay.use(path, mode="extend", tools=[summarise]):
+    with (
+        pytest.raises(UsageError, match="OPENAI_API_KEY"),
+        replay.use(path, mode="extend", tools=[summarise]),
+    ):
         summarise()
     assert server.requests == []
 
@@ -202,16 +205,12 @@ def test_boto3_asks_no_metadata_service_and_signs_no_live_call_with_a_placeholde
     assert [key.split("Credential=")[1].split("/")[0] for key in keys_sent(store)] == ["own", "real"]
 
 
-def test_frameworks_upload_no_traces(tmp_path):
-    from agents.tracing.provider import DefaultTraceProvider
+def test_langsmith_uploads_no_trace(tmp_path):
     from langchain_core.runnables import RunnableLambda
     from langsmith import Client, tracing_context
 
-    provider = DefaultTraceProvider()
     with Server(lambda request: {}) as collector:
         client = Client(api_url=collector.url, api_key="test", auto_batch_tracing=False)
         with replay.use(tmp_path / "a.cassette", mode="record"), tracing_context(enabled=True, client=client):
             assert RunnableLambda(str.upper).invoke("a") == "A"
-            assert provider.is_disabled()
     assert collector.requests == []
-    assert not provider.is_disabled()

@@ -68,7 +68,9 @@ def getter(client, url, stack):
     if client == "urllib3":
         pool = stack.enter_context(urllib3.PoolManager(maxsize=8))
         return lambda n: pool.request("GET", f"{url}/b/{n}").data
-    shared = stack.enter_context({"httpx2": httpx2.Client, "httpx": httpx.Client}.get(client, requests.Session)())
+    shared = stack.enter_context(
+        {"httpx2": httpx2.Client, "httpx": httpx.Client}.get(client, requests.Session)()
+    )
     return lambda n: shared.get(f"{url}/b/{n}").content
 
 
@@ -104,7 +106,10 @@ def test_one_cassette_serves_each_httpx_its_own_classes(path):
     for module in (httpx, httpx2):
         with replay.use(path, mode="replay"):
             assert type(module.get(server.url)) is module.Response
-        with replay.use(path, mode="replay", faults=[faults.timeout("http")]), pytest.raises(module.ReadTimeout):
+        with (
+            replay.use(path, mode="replay", faults=[faults.timeout("http")]),
+            pytest.raises(module.ReadTimeout),
+        ):
             module.get(server.url)
 
 
@@ -250,7 +255,9 @@ def test_a_response_left_open_is_stored_when_the_run_ends(path, client):
 def test_urllib3s_own_retries_are_calls(path):
     statuses = iter([503, 200])
     session = requests.Session()
-    session.mount("http://", requests.adapters.HTTPAdapter(max_retries=urllib3.Retry(2, status_forcelist=[503])))
+    session.mount(
+        "http://", requests.adapters.HTTPAdapter(max_retries=urllib3.Retry(2, status_forcelist=[503]))
+    )
     with Server(lambda request: Response(b"ok", next(statuses))) as server, session:
         for mode in ("record", "replay"):
             with replay.use(path, mode=mode):

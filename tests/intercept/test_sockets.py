@@ -137,7 +137,10 @@ def test_time_jumps_again_once_the_allowed_host_has_answered(path, server):
 
 
 def test_allowing_one_port_allows_no_other(path, server):
-    with pytest.raises(replay.Divergence), replay.use(path, mode="replay", allow=[f"localhost:{server.port - 1}"]):
+    with (
+        pytest.raises(replay.Divergence),
+        replay.use(path, mode="replay", allow=[f"localhost:{server.port - 1}"]),
+    ):
         by_socket("localhost", server.port)
     assert server.connections == 0
 

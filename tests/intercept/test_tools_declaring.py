@@ -95,11 +95,17 @@ def test_a_declared_function_is_inert_outside_a_run():
 def test_one_function_can_have_other_options_in_each_list():
     read, write = replay.tool(search, effect="read"), replay.tool(search, effect="write", name="find")
     found = [resolve([item])[0].info for item in (read, write, search)]
-    assert [(info.name, info.effect) for info in found] == [("search", "read"), ("find", "write"), ("search", None)]
+    assert [(info.name, info.effect) for info in found] == [
+        ("search", "read"),
+        ("find", "write"),
+        ("search", None),
+    ]
 
 
 def test_options_add_up_and_a_later_entry_overrides():
-    (listed,) = resolve([search, replay.tool(replay.tool(search, effect="write"), timeout_s=2, raises=KeyError)])
+    (listed,) = resolve(
+        [search, replay.tool(replay.tool(search, effect="write"), timeout_s=2, raises=KeyError)]
+    )
     assert (listed.info.effect, listed.info.timeout_s, listed.info.raises) == ("write", 2, (KeyError,))
     assert listed.info.returns == list[str]
     assert listed.info.defaults == {"limit": 5, "exact": False}

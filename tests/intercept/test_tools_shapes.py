@@ -275,7 +275,12 @@ def test_bound_class_and_static_methods_and_a_callable_object(twice):
     tools = [store.get, Store.kind, reference("Store.version"), store]
     result, calls = twice(tools, lambda: [store.get(1), store.kind(2), store.version(3), store(4)])
     assert result == [("users", 1), ("Store", 2), ("v1", 3), ("called", 4)]
-    assert calls == [("get", {"key": 1}), ("kind", {"key": 2}), ("version", {"key": 3}), ("Store", {"key": 4})]
+    assert calls == [
+        ("get", {"key": 1}),
+        ("kind", {"key": 2}),
+        ("version", {"key": 3}),
+        ("Store", {"key": 4}),
+    ]
 
 
 @pytest.mark.parametrize("listed", [Store("users").get, Store.get, reference("Store.get")])
@@ -425,10 +430,11 @@ def test_a_local_tool_runs_in_replay_and_takes_faults(path):
         lambda: create_autospec(search, return_value=3),
     ],
 )
-def test_a_mock_runs_in_replay_and_takes_faults(path, make):
+@pytest.mark.parametrize("declare", [lambda mock: mock, replay.tool])
+def test_a_mock_runs_in_replay_and_takes_faults(path, make, declare):
     mock, other = make(), Mock(return_value=4)
     for mode in ("record", "replay"):
-        with replay.use(path, mode=mode, tools=[mock]) as trace:
+        with replay.use(path, mode=mode, tools=[declare(mock)]) as trace:
             assert (mock("lamp"), other()) == (3, 4)
         assert [(c.name, c.parameters) for c in trace.get_all_tool_calls()] == [("search", {"query": "lamp"})]
     with replay.use(path, tools=[mock], faults=[faults.timeout("search")]), pytest.raises(TimeoutError):
@@ -460,7 +466,10 @@ def test_an_approval_is_replayed_and_can_be_denied(twice, path):
 
 def test_an_injected_error_points_at_no_line_of_the_tools_body(twice, path):
     twice([search], lambda: search("a"))
-    with replay.use(path, tools=[search], faults=[faults.error("search")]), pytest.raises(Exception) as caught:
+    with (
+        replay.use(path, tools=[search], faults=[faults.error("search")]),
+        pytest.raises(Exception) as caught,
+    ):
         search("a")
     frames = traceback.extract_tb(caught.tb)
     assert [frame.name for frame in frames if frame.filename == __file__] == [frames[0].name]

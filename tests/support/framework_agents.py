@@ -11,16 +11,17 @@ RAN = []
 def script(asked):
     """For the scripted server: a search, then the stock, then an answer."""
     if asked.prompt == "Thanks":
-        return says(f"You are welcome after {len(asked.results)} lookups.")
+        return says(WELCOME if len(asked.results) == 2 else "For what?")
     steps = [calls(("search", {"query": "lamp"})), calls(("check_stock", {"sku": "L1"})), says(ANSWER)]
     return steps[min(len(asked.results), 2)]
 
 
 ANSWER = "The lamp L1 is in stock: 3 left."
+WELCOME = "You are welcome."
 
 
 def _functions(asynchronous):
-    def search(query: str, limit: int = 5) -> str:
+    def search(query: str) -> str:
         """Finds products."""
         RAN.append("search")
         return f"{query}: L1"
@@ -33,7 +34,7 @@ def _functions(asynchronous):
     if not asynchronous:
         return search, check_stock
 
-    async def search(query: str, limit: int = 5) -> str:
+    async def search(query: str) -> str:
         """Finds products."""
         RAN.append("search")
         return f"{query}: L1"

@@ -20,6 +20,7 @@ import urllib3
 class Call:
     """What to ask for, and then all that the caller saw. `on_part` returning True stops the reading."""
 
+    client: str
     url: str
     method: str = "GET"
     body: object = None
@@ -158,7 +159,7 @@ CLIENTS = tuple(_SENDERS)
 
 
 def fetch(client, url, **options):
-    call = Call(url, **options)
+    call = Call(client, url, **options)
     try:
         _SENDERS[client](call)
     except Exception as error:

@@ -129,7 +129,7 @@ class _Hook:
             run = self._run_for(transport, request, _ASYNC)
             if run is None:
                 return await original(transport, request)
-            exchange = run.begin_http(_reported(request, await request.aread()))
+            exchange = run.begin_http(_reported(request, await _read_async(request)))
             if exchange is None or exchange.reply is None:
                 _put_real_keys(request)
                 tap = Tap(run, exchange, timeout_s(request))
@@ -170,6 +170,15 @@ class _Hook:
             size = 0
         response.stream = self._passed(response.stream, tap, request, size, self._read_failure)
         return response
+
+
+async def _read_async(request: Any) -> bytes:
+    """Leaves a streamed body looking unread: the SDKs' aiohttp transport frames a read one wrongly."""
+    was_read = hasattr(request, "_content")
+    body: bytes = await request.aread()
+    if not was_read and "transfer-encoding" in request.headers:
+        del request._content
+    return body
 
 
 def _held_transports(transport: Any, method: str) -> Iterator[Any]:
