@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from replay.world.pools import Pool
 
 # Sums of such steps are exact in a float, so a run's arithmetic doesn't depend on when it started.
-_STEPS_PER_S = 2.0**24
+STEP_S = 2.0**-24
 
 WaitKind = Literal["injected", "sleep", "wait", "loop"]
 
@@ -106,7 +106,7 @@ _order = itertools.count()
 
 
 def on_grid(moment_s: float) -> float:
-    return math.ceil(moment_s * _STEPS_PER_S) / _STEPS_PER_S if moment_s < 1e15 else moment_s
+    return math.ceil(moment_s / STEP_S) * STEP_S if moment_s < 1e15 else moment_s
 
 
 def schedule(deadline_s: float, timer: Timer) -> None:
@@ -167,7 +167,7 @@ def skip(world: World, duration_s: float) -> bool:
         if len(busy) != 1 or holds or pools or strands.get(get_ident()) not in busy:
             return False
         end_s = on_grid(now_s + duration_s)
-        if (timers and _next_deadline_s() <= end_s) or world.jumps == outside.POLLING_JUMPS:
+        if _next_deadline_s() <= end_s or world.jumps == outside.POLLING_JUMPS:
             return False
         for other in active:
             if end_s > other.limit_at_s or other.error is not None:
@@ -283,7 +283,7 @@ def _report_hang(worlds: list[World], overdue: World | None) -> bool:
     if not suspects:
         return False
     world = overdue or next((world for world in suspects if world.is_in_injected_wait), suspects[0])
-    stalled = any(strand.holds_time for strand in busy)
+    stalled = [strand for strand in busy if strand.holds_time]
     if quiet_s < outside.patience_s(world, stalled=stalled, has_deadline=overdue is not None):
         return False
     if overdue is not None:

@@ -215,9 +215,7 @@ def _rests_unseen(strand: Strand, frame: FrameType, state: str) -> bool:
     """A worker blocked on a `SimpleQueue`, or a library's own thread blocked on anything."""
     if strand.kind == "job":
         return False
-    if state == "lock" and (
-        strand.kind == "guest" or probe.callee(frame.f_code, frame.f_lasti) in ("get", "next")
-    ):
+    if state == "lock" and (strand.kind == "guest" or probe.callee(frame) in ("get", "next")):
         return True
     return user_frame(frame) is None
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from replay.world import probe, real, tasks
 from replay.world.frames import package_of
-from replay.world.scope import active, strands
+from replay.world.scope import Strand, active, strands
 
 if TYPE_CHECKING:
     from replay.world.clock import Timer
@@ -43,9 +43,9 @@ def awaited(worlds: list[World], timer: Timer | None) -> Literal["", "io", "othe
     return ""
 
 
-def patience_s(world: World, *, stalled: bool, has_deadline: bool) -> float:
+def patience_s(world: World, *, stalled: list[Strand], has_deadline: bool) -> float:
     """For how long, in real time, everything must go on waiting before that is called a hang."""
-    if world.is_in_injected_wait:
+    if world.is_in_injected_wait and not any(map(probe.may_time_out, stalled)):
         return 0.25 if stalled else 0.0
     if stalled:
         return math.inf  # What it is blocked on is unknown, so this is for the watchdog.

@@ -8,8 +8,8 @@ import queue
 import sys
 import time
 from dataclasses import dataclass
-from types import CodeType, FrameType
-from typing import Literal
+from types import BuiltinMethodType, CodeType, FrameType
+from typing import Literal, NamedTuple
 
 from replay.world import real
 from replay.world.frames import package_of
@@ -88,23 +88,44 @@ def observe(strand: Strand, frame: FrameType) -> Literal["working", "io", "lock"
         return "working"
     if package_of(frame.f_code.co_filename) == "replay":
         return "io" if strand.waiter is not None else "working"
-    return "lock" if callee(frame.f_code, frame.f_lasti) in _LOCK_CALLS else "io"
+    return "lock" if callee(frame) in _LOCK_CALLS else "io"
+
+
+def callee(frame: FrameType) -> str:
+    """The name of the C function that this frame is in, as far as its code tells."""
+    call = _call_at(frame.f_code, frame.f_lasti)
+    if call.is_variable:
+        value = frame.f_locals.get(call.name, frame.f_globals.get(call.name))
+        if isinstance(value, BuiltinMethodType):
+            return value.__name__
+    return call.name
+
+
+def may_time_out(strand: Strand) -> bool:
+    """Whether a stalled thread gave its lock or `SimpleQueue` arguments, and so perhaps a real timeout."""
+    return strand.sample is None or _call_at(strand.sample.code, strand.sample.offset).has_arguments
+
+
+class _Call(NamedTuple):
+    name: str
+    is_variable: bool = False
+    has_arguments: bool = False
 
 
 @functools.lru_cache(maxsize=512)
-def callee(code: CodeType, offset: int) -> str:
-    """The name of the C function that the instruction at this offset is in, as far as the code tells."""
+def _call_at(code: CodeType, offset: int) -> _Call:
     before = [step for step in dis.get_instructions(code) if step.offset <= offset]
     call = before.pop()
     if call.opname == "BEFORE_WITH":
-        return "with"
+        return _Call("with")
     if call.opname == "FOR_ITER":
-        return "next" if "get" in code.co_names and "iter" in code.co_names else ""
-    if call.positions is None:
-        return ""
-    start = (call.positions.lineno, call.positions.col_offset)
+        return _Call("next" if "get" in code.co_names and "iter" in code.co_names else "")
+    start = call.positions and (call.positions.lineno, call.positions.col_offset)
     for step in reversed(before):
-        named = step.opname.startswith("LOAD_") and isinstance(step.argval, str)
+        # Python 3.13 fuses two loads, or a store and a load, into one instruction.
+        name = step.argval[-1] if "FAST_LOAD_FAST" in step.opname else step.argval
+        named = "LOAD_" in step.opname and step.opname != "LOAD_CONST" and isinstance(name, str)
         if named and step.positions and (step.positions.lineno, step.positions.col_offset) == start:
-            return str(step.argval)
-    return ""
+            is_variable = step.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+            return _Call(name, is_variable, bool(call.arg) or call.opname == "CALL_FUNCTION_EX")
+    return _Call("")

@@ -19,8 +19,17 @@ from replay.world.scope import Binding, Strand, bound, strands
 if TYPE_CHECKING:
     from replay.world.rebind import Swaps
 
-_SERVICES = frozenset({"_worker", "BaseServer.serve_forever", "ThreadedChildWatcher._do_waitpid"})
-_SERVICE_PACKAGES = ("concurrent.", "socketserver", "asyncio.")
+_SERVICES = frozenset(
+    {
+        ("concurrent", "_worker"),
+        ("multiprocessing", "Pool._handle_workers"),
+        ("socketserver", "BaseServer.serve_forever"),
+        ("asyncio", "ThreadedChildWatcher._do_waitpid"),
+        ("rich", "_RefreshThread"),
+        ("rich", "_TrackThread"),
+        ("tqdm", "TMonitor"),
+    }
+)
 _original: dict[str, Any] = {}
 _starting: set[object] = set()
 _started: dict[threading.Thread, Strand] = {}
@@ -125,10 +134,10 @@ def _start(thread: Any) -> None:
 
 
 def _is_service(thread: Any) -> bool:
-    """A pool's worker belongs to a run job by job, and a server to none."""
-    target = getattr(thread, "_target", None)
-    module = getattr(target, "__module__", None) or ""
-    return module.startswith(_SERVICE_PACKAGES) and getattr(target, "__qualname__", "") in _SERVICES
+    """A pool's worker belongs to a run job by job, and a server or a progress bar to none."""
+    work = getattr(thread, "_target", None) or type(thread)
+    package = (getattr(work, "__module__", None) or "").partition(".")[0]
+    return (package, getattr(work, "__qualname__", "")) in _SERVICES
 
 
 def _own(thread: Any, parent: Binding) -> Callable[[], None]:

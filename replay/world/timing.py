@@ -55,13 +55,13 @@ def _steady_s(caller: FrameType, *, for_libraries: bool) -> float | None:
     if binding is None or binding.world.closed:
         return None
     world, package = binding.world, package_of(caller.f_code.co_filename)
-    if package != USER:
-        if not for_libraries or package in TOOLING:
-            return None
-        return world.monotonic_s(binding.inside)
+    if package != USER and (not for_libraries or package in TOOLING):
+        return None
     if binding.inside:
         return world.monotonic_s(True)
     world.spin()
+    if package != USER:
+        return world.monotonic_s()
     if (read := reading(caller, "elapsed")) is not None:
         elapsed_s = world.exact_elapsed_s()
         if world.tape.live:
