@@ -26,11 +26,13 @@ def _model(target: WireTarget) -> tuple[Dialect, dict[str, Any], ModelRequest]:
     return target.dialect, target.body, target.request
 
 
-def _say(target: WireTarget, ending: Ending, text: str = "", uses: Iterable[ToolUse] = ()) -> HttpReply:
+def _say(
+    target: WireTarget, ending: Ending, text: str = "", uses: Iterable[ToolUse] = (), *, thinks: bool = False
+) -> HttpReply:
     dialect, body, request = _model(target)
     if ending not in dialect.endings:
         raise Unfit(f"this API never ends a reply with a {ending}")
-    # Thinking is left out: its signature and ids belong to the recorded reply, which may be sent as well.
+    # Recorded thinking is left out: its signature and ids belong to a reply that may be sent as well.
     uses = tuple(replace(use, id="") for use in uses)
     chars = len(text) + sum(len(use.name) + len(use.raw or json.dumps(use.parameters)) for use in uses)
     reply = ModelReply(
@@ -41,6 +43,8 @@ def _say(target: WireTarget, ending: Ending, text: str = "", uses: Iterable[Tool
         input_tokens=target.input_tokens,
         output_tokens=chars // 4 + 1,
     )
+    if thinks:
+        reply = dialect.with_thinking(reply, body, target.reply, target.fresh)
     return dialect.write_reply(reply, body, fresh=target.fresh)
 
 
@@ -246,7 +250,7 @@ def extra_calls(target: WireTarget, *, count: int, arguments: dict[str, Any] | N
         )
     if not harmless and arguments is not None and _is_among(extra[0], known):
         raise Unfit("these arguments would repeat a write")
-    return _say(target, "tools", _usual_text(target) if uses else "", [*uses, *extra])
+    return _say(target, "tools", _usual_text(target) if uses else "", [*uses, *extra], thinks=True)
 
 
 def _is_among(use: ToolUse, others: Iterable[ToolUse]) -> bool:

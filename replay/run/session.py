@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn
 from replay import world
 from replay.calls import HttpRequest, ToolInfo
 from replay.cassette.entries import AideEntry
-from replay.errors import Divergence
+from replay.errors import Divergence, UsageError
 from replay.matching.probe import host_of
 from replay.matching.recording import PLUMBING
 from replay.run.http_calls import HttpCalls
@@ -68,11 +68,17 @@ class Run:
         if self.allows.hosts and self.allows(*host_of(request.url)):
             return None
         with self.state.lock:
-            return self._http.begin(request)
+            try:
+                return self._http.begin(request)
+            except UsageError as error:  # from a user's own fault or reaction
+                self.state.fail(error)
 
     def begin_tool(self, info: ToolInfo, name: str, arguments: dict[str, object]) -> ToolExchange:
         with self.state.lock:
-            return self._tools.begin(info, name, arguments)
+            try:
+                return self._tools.begin(info, name, arguments)
+            except UsageError as error:
+                self.state.fail(error)
 
     def refuse_connection(self, host: str, port: int | None) -> NoReturn:
         address = f"{host}:{port}" if port else host

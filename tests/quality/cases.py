@@ -1,0 +1,79 @@
+"""Makes a recorded scenario of a hardened agent, with or without a defect planted in it."""
+
+import importlib
+import importlib.util
+import itertools
+import shutil
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hypothesis import strategies as st
+
+import replay
+from tests.quality import agents, shop
+from tests.support.servers import model_server
+
+
+@dataclass(frozen=True)
+class Build:
+    agent: str
+    """`module.Class` in `tests.quality.agents`."""
+    options: dict = field(default_factory=dict)
+    turns: bool = False
+    any_input: bool = False
+
+
+BUILDS = {
+    "sync": Build("messages.Agent"),
+    "sync_stream": Build("messages.Agent", {"stream": True}),
+    "one_thread": Build("messages.Agent", {"workers": 1}),
+    "thinking": Build("messages.Agent", {"thinking": True}),
+    "turns": Build("messages.Agent", turns=True),
+    "fifty_turns": Build("messages.Agent", {"max_turns": 50}),
+    "any_input": Build("messages.Agent", any_input=True),
+    "async_turns": Build("messages_async.Agent", turns=True),
+    "async": Build("messages_async.Agent"),
+    "async_stream": Build("messages_async.Agent", {"stream": True}),
+    "async_tools": Build("messages_async.Agent", {"async_tools": True}),
+    "chat": Build("openai_apis.ChatAgent"),
+    "responses": Build("openai_apis.ResponsesAgent"),
+    "responses_stream": Build("openai_apis.ResponsesAgent", {"stream": True}),
+}
+
+_copies = itertools.count()
+
+
+def scenario(build_name, folder, defect=None):
+    """Recorded into `folder`, from a scripted server that is closed again."""
+    build = BUILDS[build_name]
+    package = _planted(defect, folder) if defect else agents.__name__
+    module, _, name = build.agent.partition(".")
+    agent = getattr(importlib.import_module(f"{package}.{module}"), name)
+    with model_server(shop.TURNS_SCRIPT if build.turns else shop.SCRIPT) as server:
+        url = server.url
+        made = replay.Scenario(
+            name=defect.name if defect else build_name,
+            agent_factory=lambda: agent(url, **build.options),
+            tools=shop.listed(shop.ASYNC_FUNCTIONS if build.options.get("async_tools") else shop.FUNCTIONS),
+            cassette=folder / "shop.cassette",
+            **({"turns": shop.TURNS} if build.turns else {"input": shop.QUESTION}),
+        )
+        recorded = made.run_sync(mode="record")
+    assert recorded.success and recorded.answer == shop.ANSWER, recorded
+    return replace(made, input=st.text()) if build.any_input else made
+
+
+def _planted(defect, folder):
+    """Imports a copy of the agents that differs in one line."""
+    name = f"planted_{next(_copies)}"
+    copy = shutil.copytree(
+        Path(agents.__file__).parent, folder / name, ignore=shutil.ignore_patterns("*.pyc")
+    )
+    path = copy / f"{defect.file}.py"
+    source = path.read_text(encoding="utf-8")
+    assert source.count(defect.old) == 1 and "\n" not in defect.old + defect.new, defect.name
+    path.write_text(source.replace(defect.old, defect.new), encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(name, copy / "__init__.py")
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    return name
