@@ -113,7 +113,7 @@ class Trace:
 
     def repeated_calls(self, max_repeats: int = 2) -> list[Repeat]:
         """Calls made more than `max_repeats` times: unchanged, or reworded after each empty result."""
-        assertions.require_count("max_repeats", max_repeats)
+        assertions.require_count("max_repeats", max_repeats, optional=False)
         return repeats(self.get_all_tool_calls(), max_repeats)
 
     def ungrounded_numbers(self) -> list[str]:
@@ -132,6 +132,7 @@ class Trace:
 
     def render(self, max_chars: int | None = None, *, fold: bool = False) -> str:
         """`max_chars` cuts each message and result. `fold` keeps only the start and end of a long loop."""
+        assertions.require_count("max_chars", max_chars)
         return "\n".join(map(str, lines(self, max_chars=max_chars, fold=fold))) or "(no calls)"
 
     def __str__(self) -> str:

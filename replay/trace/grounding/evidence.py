@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from replay.trace.data import as_text, fields_of, parse_text
+from replay.trace.emptiness import is_empty, looks_failed
 from replay.trace.grounding import units
 from replay.trace.grounding.figures import scan
 from replay.trace.grounding.moments import Date
@@ -56,6 +57,7 @@ class Evidence:
         self.longest_list = 0
         self.aggregates: dict[Fact, None] = {}
         """Sums, means and spreads of columns."""
+        self.sums: set[Fact] = set()
         self.records: list[tuple[list[str], list[Fact]]] = []
         """The texts and the numbers of each object in a result."""
         self.user_texts: list[str] = []
@@ -79,6 +81,8 @@ class Evidence:
     def add_result(self, value: object) -> None:
         value = parse_text(value) if isinstance(value, str) else value
         facts = self._walk(value, "", 0)
+        if fields_of(value) and not is_empty(value) and not looks_failed(value):
+            self._count([1])
         if isinstance(value, str):
             self._words(value)
             rows = [row for row in value.splitlines() if row.strip()]
@@ -184,6 +188,7 @@ class Evidence:
 
     def _column(self, numbers: list[float], unit: Unit) -> None:
         if len(numbers) > 1:
+            self.sums.add((sum(numbers), unit))
             for value in (sum(numbers), sum(numbers) / len(numbers), max(numbers) - min(numbers)):
                 self.aggregates[value, unit] = None
 

@@ -156,6 +156,8 @@ class _Judge:
         if number.unit.dimension not in ("", "count", "ordinal") and number.unit != units.DAY:
             return False
         before, after = self._before(number), self._after(number)
+        if (number.value, units.COUNT) in self._evidence.sums:
+            return True
         if number.step != 1 or number.value < 0 or _STOCK.search(before) or _STOCK_AFTER.match(after):
             return False
         if number.value in self._evidence.counts or (number.value > 1 and number.value in self._items):

@@ -31,6 +31,7 @@ MINUTE = Unit("time", 60)
 HOUR = Unit("time", 3600)
 DAY = Unit("time", 86_400)
 YEAR = Unit("time", 365 * 86_400)
+_TIME = Unit("time")
 
 CURRENCY_SIGNS = "$€£¥₩₹￦￥"
 CURRENCY_CODES = "usd eur gbp jpy krw cny rmb inr chf cad aud nzd sek nok dkk pln brl mxn sgd hkd rs"
@@ -90,9 +91,10 @@ _FIELD_WORDS: dict[Unit, str] = {
     ID: "id ids sku code zip zipcode postcode phone isbn uuid pnr 번호 주문번호",
     PERCENT: "percent percentage pct humidity probability chance 습도 확률 할인율",
     COUNT: "count qty quantity stock inventory seats passengers guests adults num reviews 재고 수량",
-    TEMPERATURE: "temp temperature feels 기온 온도",
-    MONEY: "price prices cost costs fee fees fare subtotal balance salary revenue budget 가격 금액 배송비 요금",
-    Unit("time"): "duration elapsed delay eta",
+    TEMPERATURE: "temp temperature feels chill 기온 온도",
+    MONEY: "price prices cost costs fee fees fare subtotal balance salary revenue budget "
+    "가격 금액 배송비 요금",
+    _TIME: "duration elapsed delay eta",
     Unit("length"): "distance height width altitude elevation",
     Unit("mass"): "weight",
     Unit("speed"): "speed wind",
@@ -126,6 +128,11 @@ def unit_after(text: str, position: int) -> tuple[Unit, int]:
 def unit_of_field(name: str) -> Unit:
     """What a name such as `temp_c`, `unitPrice` or `order_id` says of its value."""
     words = [word.lower() for word in _WORDS.findall(name[-80:])]
+    if "per" in words[1:]:  # price_per_night is money.
+        words = words[: words.index("per", 1)]
+        return MONEY if MONEY in map(_BY_FIELD_WORD.get, words) or "rate" in words else UNKNOWN
+    if words[-1:] == ["min"] and len(words) > 1 and _BY_FIELD_WORD.get(words[-2], _TIME) != _TIME:
+        words.pop()  # temp_min is the lowest, and duration_min is in minutes.
     if not words:
         return UNKNOWN
     spelled = _BY_SPELLING.get(words[-1], ORDINAL)
