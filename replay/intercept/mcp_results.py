@@ -48,17 +48,22 @@ class Envelope:
         blocks = result.get("content")
         text = blocks[0].get("text") if _are_blocks(blocks) and blocks else None
         if result.get("isError"):
-            same = isinstance(text, str) and self.failure(text) == result
+            same = isinstance(text, str) and _same(self.failure(text), result)
             return Raised(Exception(text)) if same else Returned(result)
         value = text if self.schema is None else result.get("structuredContent")
         if self._wraps and isinstance(value, dict):
             value = value.get("result")
-        return Returned(value if not _is_result(value) and self._around(value) == result else result)
+        # Servers spell their JSON in many ways. Where ours is not theirs, the text itself is the value.
+        for candidate in (value, text):
+            if not _is_result(candidate) and _same(self._around(candidate), result):
+                return Returned(candidate)
+        stamped = _is_result(result) and all(result.get(key) == mark for key, mark in self.stamp.items())
+        return Returned({k: v for k, v in result.items() if k not in self.stamp} if stamped else result)
 
     def close(self, value: Any, *, check: bool) -> Json:
         """With `check`, a value that breaks the tool's schema becomes an error, as a server would make it."""
         whole = _is_result(value)
-        result: Json = value if whole else self._around(value)
+        result: Json = {**self.stamp, **value} if whole else self._around(value)
         if not check:
             return result
         if whole:
@@ -79,8 +84,19 @@ class Envelope:
         items = [] if value is None else value if isinstance(value, list) else [value]
         result = {**self.stamp, "content": [{"type": "text", "text": _text(item)} for item in items]}
         if self.schema is not None:
-            result["structuredContent"] = {"result": value} if self._wraps else value
+            result["structuredContent"] = {"result": value} if self._wraps else _parsed(value)
         return {**result, "isError": False}
+
+
+def _same(ours: Json, theirs: Json) -> bool:
+    return ours == {"isError": False, **theirs}
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
 
 
 def stamp_of(result: Json) -> Json:
@@ -92,7 +108,9 @@ def stamp_of(result: Json) -> Json:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 
 
 def _is_result(value: Any) -> bool:

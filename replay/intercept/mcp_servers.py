@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from replay import world
 from replay.intercept import swaps
+from replay.intercept.http.forwarding import owning_run
 from replay.intercept.patches import Patches, when_imported
 from replay.run import current_run
+from replay.world import real
 
 if TYPE_CHECKING:
     from replay.run import Run
@@ -72,11 +75,29 @@ def _hook_stdio(module: ModuleType, patches: Patches, announce: _Announce) -> No
     async def stop_process(process: Any) -> None:
         if isinstance(process, _NoProcess):
             process.close()
+        elif (run := owning_run()) is None or not run.world.ended:
+            await _for_real(run, lambda: stop(process))
         else:
-            await _for_real(_run_if_any(), lambda: stop(process))
+            # A client kept its server beyond the run, whose tasks may no longer sleep.
+            try:
+                await module._close_pipe(process.stdin)
+                await sys.modules["anyio"].lowlevel.checkpoint()
+                _await_exit(process.pid, module.PROCESS_TERMINATION_TIMEOUT)
+            finally:
+                module._close_subprocess_transport(process)
 
     patches.set(module, "_create_platform_compatible_process", start_process)
     patches.set(module, "_stop_server_process", stop_process)
+
+
+def _await_exit(pid: int, limit_s: float) -> None:
+    """Leaves the exit status for the event loop to collect."""
+    end_s = real.monotonic() + limit_s
+    with suppress(ChildProcessError):
+        while hasattr(os, "waitid") and real.monotonic() < end_s:
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                return
+            real.sleep(0.01)
 
 
 def _hook_http(module: ModuleType, patches: Patches, announce: _Announce) -> None:
@@ -89,7 +110,7 @@ def _hook_http(module: ModuleType, patches: Patches, announce: _Announce) -> Non
         initialise(self, url, *args, **kwargs)
 
     async def terminate_session(self: Any, *args: Any, **kwargs: Any) -> None:
-        await _for_real(_run_if_any(), lambda: terminate(self, *args, **kwargs))
+        await _for_real(owning_run(), lambda: terminate(self, *args, **kwargs))
 
     def unrecorded(method: Any) -> Any:
         async def call(*args: Any, **kwargs: Any) -> None:
@@ -109,8 +130,8 @@ def _hook_sse(module: ModuleType, patches: Patches, announce: _Announce) -> None
         run = announce(str(args[0]))
         async with AsyncExitStack() as stack:
             if run is None or run.live:
-                real = asynccontextmanager(body)(*args, **kwargs)
-                yield await _for_real(run, lambda: stack.enter_async_context(real))
+                connection = asynccontextmanager(body)(*args, **kwargs)
+                yield await _for_real(run, lambda: stack.enter_async_context(connection))
             else:
                 streams = sys.modules["anyio"].create_memory_object_stream
                 (_, incoming), (outgoing, _) = pairs = streams(0), streams(0)
@@ -121,15 +142,6 @@ def _hook_sse(module: ModuleType, patches: Patches, announce: _Announce) -> None
     function = module.sse_client.__wrapped__
     swaps.install(function, (), connect)
     patches.on_undo(lambda: swaps.remove(function, ()))
-
-
-def _run_if_any() -> Run | None:
-    """Never raises: a server must be stopped even if its run has ended."""
-    try:
-        scope = world.current()
-    except world.Unplaced:
-        return None
-    return scope.owner if scope else None  # type: ignore[return-value]
 
 
 async def _for_real(run: Run | None, start: Callable[[], Awaitable[Any]]) -> Any:

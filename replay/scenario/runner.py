@@ -14,7 +14,7 @@ from replay.errors import DivergenceError, UsageError
 from replay.faults import Fault
 from replay.intercept import agents
 from replay.matching.ignore import Ignore
-from replay.matching.recording import PLUMBING, Recording
+from replay.matching.recording import Recording
 from replay.run import Run, Setup
 from replay.run.allow import Allow
 from replay.scenario import judge, session
@@ -30,6 +30,8 @@ from replay.trace import Trace
 class Played:
     run: Run
     result: Result
+    saved: bool = False
+    """A recording that finished."""
 
 
 class Runner:
@@ -73,7 +75,9 @@ class Runner:
         met = clean.run.trace.tools.values()
         self._options["known_tools"] = tuple(info for info in met if info.name not in declared)
 
-    def play(self, setup: Setup, input: Any = NO_INPUT, on_start: Callable[[Run], None] | None = None) -> Played:
+    def play(
+        self, setup: Setup, input: Any = NO_INPUT, on_start: Callable[[Run], None] | None = None
+    ) -> Played:
         return drive(self.aplay(setup, input, on_start))
 
     async def aplay(
@@ -88,6 +92,9 @@ class Runner:
             await converse(self.spec, run, self.input if input is NO_INPUT else input)
             rulings = judge.rule(self.spec, run)
         session.raise_stored(run)
+        return self._judged(run, rulings)
+
+    def _judged(self, run: Run, rulings: tuple[judge.Ruling, ...]) -> Played:
         details = checks.judge(run.trace, self._checks)
         if self.spec.expect_tools:
             details["expect_tools"] = self._expected_tools(run)
@@ -102,7 +109,8 @@ class Runner:
         options.setdefault("reaction", "follow" if draws_input(self.spec) else "give_up")
         played = await self.aplay(self.setup(**options), on_start=on_start)
         trace = played.run.trace
-        if len(trace.events) == len(trace.turns) and not _raised(trace) and not trace.stop:
+        crashed = any(turn.error and not turn.allowed for turn in trace.turns)
+        if len(trace.events) == len(trace.turns) and not crashed and not trace.stop:
             if trace.unplayed:
                 raise DivergenceError(
                     f"The agent made none of the calls in {self.path}, so nothing was tested.\n"
@@ -113,24 +121,31 @@ class Runner:
                 raise self._no_calls()
         return played
 
-    async def replay(self, faults: tuple[Fault, ...] = (), reaction: str = "give_up") -> Played:
-        """A run with faults that were asked for by hand, so each must fire."""
+    async def replay(
+        self, faults: tuple[Fault, ...] = (), reaction: str = "give_up", *, drawn: bool = False
+    ) -> Played:
+        """Each fault must fire, unless they were drawn: one drawn fault may keep the run from the next."""
         __tracebackhide__ = True
         if not faults:
             return await self.clean(**({} if reaction == "give_up" else {"reaction": reaction}))
-        recorded = {name for name in self.recording.tools if not name.startswith(PLUMBING)}
-        if recorded - {item.info.name for item in self.listed} and not any(
-            item.info.dispatcher for item in self.listed
-        ):
+        if self.recording.self_listed and not any(item.info.dispatcher for item in self.listed):
             # Only a clean run shows which tools list themselves, and so which the stand-in may call.
             self.learn(await self.clean())
         elif self.recording.script:
             self.clean_answer = self.recording.script[-1].text or None
         played = await self.aplay(self.setup(faults=faults, reaction=reaction))
-        session.raise_unfired(played.run)
+        if not drawn:
+            session.raise_unfired(played.run)
+        if played.result.verdicts["recovers"] == "fail" and "known_tools" not in self._options:
+            # The agent may make something else of the model's last words, which only a clean run shows.
+            self.learn(await self.clean())
+            played.run.trace.clean_answer = self.clean_answer
+            played = self._judged(played.run, played.result.criteria)
         return played
 
-    async def record(self, mode: Literal["record", "extend"], *, strict: bool = False, **options: Any) -> Played:
+    async def record(
+        self, mode: Literal["record", "extend"], *, strict: bool = False, **options: Any
+    ) -> Played:
         """`strict`: a run in which the agent raised is not saved even as a first recording."""
         __tracebackhide__ = True
         with Recorder(self.path, mode, self.spec.name) as recorder:
@@ -142,7 +157,8 @@ class Runner:
                 raise self._no_calls()
             notes = recorder.finish(played.run, error, strict=strict)
         self.__dict__.pop("recording", None)
-        return Played(played.run, replace(played.result, notes=(*played.result.notes, *notes)))
+        result = replace(played.result, notes=(*played.result.notes, *notes))
+        return Played(played.run, result, recorder.finished)
 
     def _no_calls(self) -> UsageError:
         return UsageError(

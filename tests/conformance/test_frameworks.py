@@ -251,7 +251,7 @@ def test_the_agents_sdks_contexts_raw_tools_and_handoffs(recorded):
 
 def test_the_agents_sdk_queues_no_trace_for_upload(recorded):
     replayed(recorded(shop.agents_sdk))
-    assert agents.tracing.default_processor()._queue.empty()
+    assert agents.tracing.processors.default_processor()._queue.empty()
 
 
 @pytest.mark.parametrize("inside", [False, True])

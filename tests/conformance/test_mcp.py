@@ -162,7 +162,7 @@ def test_an_error_arrives_as_an_error_result(stock):
 def test_an_injected_value_is_wrapped_as_the_server_would(stock):
     result, _ = stock(faults.returns("check_stock", {"sku": "L1", "left": 0}))
     assert (result.is_error, result.structured_content) == (False, {"sku": "L1", "left": 0})
-    assert '"left": 0' in result.content[0].text
+    assert '"left":0' in result.content[0].text
 
 
 def test_a_value_outside_the_output_schema_is_an_error_result(stock):
@@ -234,7 +234,7 @@ def test_a_framework_records_replays_and_takes_a_fault(tmp_path, make):
     assert log.read_text().split() == ["started", "check_stock"]
     log.unlink()
     replayed = scenario.run_sync()
-    assert (replayed.answer, replayed.success, replayed.trace.stragglers) == (live.answer, True, ())
+    assert (replayed.answer, replayed.success, replayed.trace.stragglers) == (live.answer, True, ()), str(replayed.trace)
     faulted = scenario.run_sync(faults=[faults.error("check_stock")], reaction="retry")
     assert [call.origin for call in faulted.trace.get_all_tool_calls()] == ["injected", "recorded"]
     assert faulted.success
