@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from replay import standin
 from replay.config import resolve_mode
 from replay.errors import UsageError
 from replay.faults import Fault
+from replay.fuzz.inputs import runner_for as runner_for
 from replay.scenario import session
 from replay.scenario.driver import drive
 from replay.scenario.result import Result
-from replay.scenario.runner import Runner
 from replay.scenario.sharing import claim
-from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input
+from replay.scenario.spec import NO_INPUT, Spec, cassette_path
 from replay.scenario.takes import Samples, take_path, takes_on_disk
 
 if TYPE_CHECKING:
@@ -95,22 +95,18 @@ class Scenario(Spec):
             raise KeyboardInterrupt
         return report
 
-    async def _run(self, path: Path, mode: str | None, faults: Iterable[Fault | str], reaction: str) -> Result:
+    async def _run(
+        self, path: Path, mode: str | None, faults: Iterable[Fault | str], reaction: str
+    ) -> Result:
         __tracebackhide__ = True
         claim(self, path)
         chosen = resolve_mode(mode)
         planned = session.as_faults(faults, chosen)
         reaction = standin.check_reaction(reaction)
         runner = runner_for(self, path=path, input=getattr(faults, "input", NO_INPUT), mode_given=bool(mode))
-        played = await (runner.replay(planned, reaction) if chosen == "replay" else runner.record(chosen))
+        if chosen == "replay":
+            played = await runner.replay(planned, reaction, drawn=getattr(faults, "drawn", False))
+        else:
+            played = await runner.record(chosen)
         session.warn(played.result.notes)
         return played.result
-
-
-def runner_for(spec: Spec, *, path: Path | None = None, input: Any = NO_INPUT, mode_given: bool = False) -> Runner:
-    """Where the input is a strategy and none was drawn, the runner gets its simplest value."""
-    if input is NO_INPUT and draws_input(spec):
-        from replay.fuzz.strategies import simplest
-
-        input = simplest(spec.input)
-    return Runner(spec, path=path, input=input, mode_given=mode_given)

@@ -59,6 +59,8 @@ class ToolEntry:
     """In a branch: the fault that gave this outcome, as text."""
     awaited: bool = False
     """The outcome came from awaiting what the tool returned."""
+    self_listed: bool = False
+    """It was not in `tools=`: a decorator or an MCP server made it known while the agent ran."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -211,6 +211,7 @@ def _tool(record: Record) -> ToolEntry:
         record.get("effect"),
         _get(record, "fault", str, ""),
         _get(record, "awaited", bool, False),
+        _get(record, "self_listed", bool, False),
     )
 
 

@@ -24,9 +24,11 @@ class NotDeterministic(ReplayError):
 class Faults(list[Fault]):
     """A finding's faults. They carry a drawn input along, so that they alone show the finding again."""
 
-    def __init__(self, faults: Iterable[Fault] = (), input: Any = NO_INPUT) -> None:
+    def __init__(self, faults: Iterable[Fault] = (), input: Any = NO_INPUT, *, drawn: bool = False) -> None:
         super().__init__(faults)
         self.input = input
+        self.drawn = drawn
+        """They come from a strategy, so it is no error if some never fire."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -159,7 +161,9 @@ class Report:
             f"{covered['real_verdicts']} of {covered['verdicts']} verdicts rest on real replies."
         )
         fixed = [f"The known finding {id} no longer occurs. Take it out of known=." for id in self.fixed]
-        return "\n\n".join([*map(str, self.findings), "\n".join([*self._stale, *fixed, *self.notes, summary])])
+        return "\n\n".join(
+            [*map(str, self.findings), "\n".join([*self._stale, *fixed, *self.notes, summary])]
+        )
 
     def __repr__(self) -> str:
         # pytest shows this when `assert report.ok` fails.

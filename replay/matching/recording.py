@@ -190,6 +190,15 @@ class Recording:
                 waiting[use.id] = RecordedTool(Site(use.name, counts[use.name]), None, arguments, use.id)
         return {name: sorted(items, key=lambda item: item.site) for name, items in found.items()}
 
+    @cached_property
+    def self_listed(self) -> frozenset[str]:
+        """Tools that made themselves known while they were recorded."""
+        return frozenset(
+            name
+            for name, items in self.tools.items()
+            if not name.startswith(PLUMBING) and any(item.entry and item.entry.self_listed for item in items)
+        )
+
     def calls_of(self, name: str) -> list[RecordedTool]:
         return self.tools.get(name) or self.traffic_tools.get(name, [])
 

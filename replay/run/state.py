@@ -49,6 +49,7 @@ class State:
         self.limits = self.trace.limits = (
             _with_token_limits(setup.limits, recording) if setup.judged else setup.limits
         )
+        self.listed_at_start: frozenset[str] = frozenset()
         self.sites = Sites()
         self.asks = Asks(self.sites, recording)
         self.schedule = Schedule(setup.faults)

@@ -46,7 +46,8 @@ def run_body(
         if tape and slot:
             use_id = ask.use.id if ask else ""
             entry = ToolEntry(event.address, info.kind, arguments, encoded, event.duration_s, use_id)
-            entry = replace(entry, effect=info.effect, awaited=exchange.awaited)
+            self_listed = info.name not in state.listed_at_start
+            entry = replace(entry, effect=info.effect, awaited=exchange.awaited, self_listed=self_listed)
             if state.is_live:
                 tape.add(slot, entry, state.world.new_readings())
             else:

@@ -127,5 +127,7 @@ def _text(spec: Spec, result: Any) -> str | None:
         # After a fault the result may have another shape. That is no crash of the agent's.
         return None
     if text is not None and not isinstance(text, str):
-        raise UsageError(f"Scenario {spec.name!r}: answer= gave {type(text).__name__}; it must give text or None.")
+        raise UsageError(
+            f"Scenario {spec.name!r}: answer= gave {type(text).__name__}; it must give text or None."
+        )
     return text

@@ -87,14 +87,18 @@ def _story(trace: Trace) -> list[dict[str, Any]]:
     for event in [*trace._in_order(), None]:
         if isinstance(event, Turn) or event is None:
             if turn:
-                steps.append({"agent raised": type(turn.error).__name__} if turn.error else {"answer": turn.answer})
+                steps.append(
+                    {"agent raised": type(turn.error).__name__} if turn.error else {"answer": turn.answer}
+                )
             if turn := event:
                 steps.append({"user": _plain(turn.input)})
         elif isinstance(event, ModelCall) and event.text:
             steps.append({"site": event.site, "model said": event.text})
         elif isinstance(event, ToolCall):
             ended = {"raised": str(event.error)} if event.error else {"result": _plain(event.output)}
-            steps.append({"site": event.site, event.kind: event.name, "with": _plain(event.parameters), **ended})
+            steps.append(
+                {"site": event.site, event.kind: event.name, "with": _plain(event.parameters), **ended}
+            )
     return steps
 
 
@@ -110,7 +114,11 @@ def _ask(spec: Spec, key: str, criterion: str, story: list[Any]) -> AideEntry:
     question = f"<run>\n{aides.as_data(story)}\n</run>\n\n<criterion>\n{criterion}\n</criterion>"
     try:
         reply = aides.ask_model(
-            spec.judge_client, model, system=_SYSTEM, tools=[_RULE], messages=[{"role": "user", "content": question}]
+            spec.judge_client,
+            model,
+            system=_SYSTEM,
+            tools=[_RULE],
+            messages=[{"role": "user", "content": question}],
         )
     except Exception as error:
         raise _NoRuling(f"The judge could not reach {model}: {error}") from None

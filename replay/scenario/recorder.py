@@ -25,7 +25,9 @@ def open_recording(path: Path, record_command: str) -> Recording:
     if not os.path.lexists(path):
         partial = Path(f"{path}.partial").exists()
         kept = " An unfinished recording lies beside it; mode 'extend' picks its calls up." if partial else ""
-        raise CassetteError(f"There is no cassette at {path}. Record it: {record_command}{kept and chr(10)}{kept}")
+        raise CassetteError(
+            f"There is no cassette at {path}. Record it: {record_command}{kept and chr(10)}{kept}"
+        )
     return Recording(store.load(path))
 
 
@@ -33,6 +35,8 @@ class Recorder:
     def __init__(self, path: Path, mode: Literal["record", "extend"], scenario: str = "") -> None:
         self._mode = mode
         self._scenario = scenario
+        self.finished = False
+        """The run got to its end, so the cassette holds it."""
         self._started_s = real.time()
         self._writer = store.Writer(path, recover=mode == "extend")
         try:
@@ -71,7 +75,11 @@ class Recorder:
         """
         path = run.state.setup.path
         first = self.previous is None and not strict and isinstance(error, Exception) and self.tape.live_calls
-        if run.state.halt or (error is not None and not first):
+        statuses = {call.status for call in run.trace.model_calls}
+        # An agent that turns a bad key's 401 into a polite answer has raised nothing.
+        unanswered = strict and statuses and 200 not in statuses
+        self.finished = not (run.state.halt or unanswered or (error is not None and not first))
+        if not self.finished:
             if not self.tape.live_calls:
                 return []
             return [
@@ -100,6 +108,8 @@ class Recorder:
 
     def _unplayed(self, run: Run, kept: tuple[Entry, ...]) -> list[Entry]:
         """`extend` only adds, so what this run didn't use stays, unless the journal held it twice."""
+        if self.previous is None:
+            return []
         recording = self.recording
         played = {id(item.entry) for item in run.state.played} | {id(entry) for entry in kept}
         rest = [entry for entry in recording.cassette.entries if id(entry) not in played]

@@ -52,6 +52,10 @@ class Result:
         return "\n".join([self.trace.render(fold=True), *lines, *self.notes])
 
     def __repr__(self) -> str:
-        spoiling = ("fail",) if all(r.verdict != "inconclusive" for r in self.criteria) else ("fail", "inconclusive")
-        reasons = [f"{name}: {text}" for name, text in self.reasons.items() if self.verdicts[name] in spoiling]
+        spoiling = (
+            ("fail",) if all(r.verdict != "inconclusive" for r in self.criteria) else ("fail", "inconclusive")
+        )
+        reasons = [
+            f"{name}: {text}" for name, text in self.reasons.items() if self.verdicts[name] in spoiling
+        ]
         return f"<Result: {'success' if self.success else '; '.join(reasons)}>"

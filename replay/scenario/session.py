@@ -34,6 +34,7 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
     try:
         undo.append(network.hook(run))
         undo.append(functions.hook(run, listed))
+        run.state.listed_at_start = frozenset(run.trace.listed)
         run.world.enter()
     except BaseException:
         restore()

@@ -83,4 +83,6 @@ def _ask(spec: Spec, key: str, situation: str, turn: int, conversation: list[dic
             f"Scenario {spec.name!r}: the simulated user said nothing, so the agent was never run. "
             "Have the description say what the user wants, or write the messages in turns=."
         )
-    return AideEntry("user", key, {"situation": situation, "turn": turn, "message": said}, model, *aides.usage_of(reply))
+    return AideEntry(
+        "user", key, {"situation": situation, "turn": turn, "message": said}, model, *aides.usage_of(reply)
+    )

@@ -64,7 +64,9 @@ class Spec:
     def __new__(cls, *args: Any, **given: Any) -> Self:
         names = [item.name for item in fields(cls) if item.init]
         if args:
-            raise UsageError("Scenario takes keywords only, such as Scenario(name='lamp', agent=run, input='Hi').")
+            raise UsageError(
+                "Scenario takes keywords only, such as Scenario(name='lamp', agent=run, input='Hi')."
+            )
         for name in given:
             if name not in names:
                 near = difflib.get_close_matches(name, names, n=1)

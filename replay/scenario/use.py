@@ -61,6 +61,7 @@ class use:  # noqa: N801 - it is used as a function is
         self._mode = resolve_mode(mode)
         self._record_command = session.how_to_record(mode is not None)
         self._faults = session.as_faults(faults, self._mode)
+        self._drawn = getattr(faults, "drawn", False)
         self._reaction = standin.check_reaction(reaction)
         self._listed = resolve(session.as_tools(tools))
         self._ignore = Ignore.of((*settings.ignore, *session.as_tuple(ignore, "ignore")))
@@ -93,10 +94,14 @@ class use:  # noqa: N801 - it is used as a function is
     def _run(self) -> Iterator[Trace]:
         __tracebackhide__ = True
         with ExitStack() as stack:
-            recorder = None if self._mode == "replay" else stack.enter_context(Recorder(self._path, self._mode))
+            recorder = (
+                None if self._mode == "replay" else stack.enter_context(Recorder(self._path, self._mode))
+            )
             setup = Setup(
                 path=self._path,
-                recording=recorder.recording if recorder else open_recording(self._path, self._record_command),
+                recording=recorder.recording
+                if recorder
+                else open_recording(self._path, self._record_command),
                 mode=self._mode,
                 faults=self._faults,
                 reaction=self._reaction,
@@ -114,10 +119,10 @@ class use:  # noqa: N801 - it is used as a function is
                 except BaseException as raised:
                     error = raised
             notes = recorder.finish(run, error) if recorder else []
-        _conclude(run, error, notes)
+        _conclude(run, error, notes, self._drawn)
 
 
-def _conclude(run: Run, error: BaseException | None, notes: list[str]) -> None:
+def _conclude(run: Run, error: BaseException | None, notes: list[str], drawn: bool) -> None:
     __tracebackhide__ = True
     if not isinstance(error, KeyboardInterrupt):
         session.raise_stored(run)
@@ -125,7 +130,7 @@ def _conclude(run: Run, error: BaseException | None, notes: list[str]) -> None:
             where = f"\nAt {stop.place}" if stop.place else ""
             kind = DivergenceError if stop.reason == "unanswerable" else LimitError
             raise kind(f"{stop.message}{where}\n{run.trace.render(200, fold=True)}") from None
-        if error is None or isinstance(error, Exception):
+        if not drawn and (error is None or isinstance(error, Exception)):
             session.raise_unfired(run)
     if error is None:
         session.warn([*notes, *session.leftovers(run)])

@@ -1,0 +1,68 @@
+"""Tool arguments that fit a tool's schema: what a model may fairly send."""
+
+from __future__ import annotations
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from hypothesis import strategies as st
+from hypothesis.errors import HypothesisException
+
+from replay.calls import schemas
+
+_DEEPEST = 4
+_PLAIN_KEYS = {"type", "description", "title", "default", "examples"}
+_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\x00"))
+_PLAIN: dict[str, st.SearchStrategy[Any]] = {
+    "string": _TEXT,
+    "integer": st.integers(-(2**53), 2**53) | st.integers(-3, 20),
+    "number": st.floats(allow_nan=False, allow_infinity=False) | st.integers(-3, 20),
+    "boolean": st.booleans(),
+}
+
+
+def arguments(schema: dict[str, Any]) -> st.SearchStrategy[dict[str, Any]]:
+    return _arguments(json.dumps(schema))
+
+
+@lru_cache(maxsize=256)
+def _arguments(text: str) -> st.SearchStrategy[dict[str, Any]]:
+    schema = {"type": "object", **json.loads(text)}
+    return _values(schema, schema, 0)
+
+
+def _values(schema: Any, root: dict[str, Any], depth: int) -> st.SearchStrategy[Any]:
+    """Objects are walked here: a model sends no property that the schema doesn't name, and no endless tree."""
+    whole = schemas.resolved(schema, root)
+    kind = schemas.type_of(whole)
+    if depth > _DEEPEST:
+        return st.just(schemas.example(whole, "example", root))
+    if isinstance(schema, dict) and (options := schema.get("anyOf") or schema.get("oneOf")):
+        return st.one_of([_values(option, root, depth + 1) for option in options])
+    if kind == "object" and "enum" not in whole and "const" not in whole:
+        parts = {name: _values(part, root, depth + 1) for name, part in whole.get("properties", {}).items()}
+        required = {name: parts.pop(name, _TEXT) for name in whole.get("required", ())}
+        return st.fixed_dictionaries(required, optional=parts)
+    if kind == "array" and isinstance(whole.get("items"), dict) and not whole.get("uniqueItems"):
+        items = _values(whole["items"], root, depth + 1)
+        return st.lists(items, min_size=whole.get("minItems", 0), max_size=whole.get("maxItems"))
+    if kind in _PLAIN and whole.keys() <= _PLAIN_KEYS and whole.get("type") == kind:
+        return _PLAIN[kind]
+    return _from_schema(whole, root)
+
+
+def _from_schema(schema: dict[str, Any], root: dict[str, Any]) -> st.SearchStrategy[Any]:
+    from hypothesis_jsonschema import from_schema
+    from jsonschema.exceptions import SchemaError
+
+    try:
+        strategy = from_schema(
+            {**schema, **{key: root[key] for key in ("$defs", "definitions") if key in root}}
+        )
+        if not strategy.is_empty:
+            return strategy
+    except (HypothesisException, SchemaError, LookupError, ValueError, TypeError, RecursionError):
+        # Providers accept schemas that no generator can serve. One plain value is better than no search.
+        pass
+    return st.just(schemas.example(schema, "example", root))

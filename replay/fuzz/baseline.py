@@ -1,0 +1,94 @@
+"""The clean run that every other is set against, and what must be true of it before a fault means anything."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from replay.errors import Divergence, UsageError
+from replay.fuzz.results import NotDeterministic
+from replay.matching.explain import brief
+from replay.run import Run
+from replay.scenario.driver import drive
+from replay.scenario.runner import Played, Runner
+from replay.trace import Trace
+from replay.trace.events import Call, ModelCall, ToolCall
+
+_DURATION = re.compile(r"[\d.]+ ?(?:ms|s|sec|seconds)\b")
+_FRESH_AGENT = (
+    "If the agent keeps a history, a cache or a counter between runs, give agent_factory= so that each run "
+    "builds its own."
+)
+
+
+def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> Played:
+    """Refuses, before the agent starts if it can, while the recording calls a tool that would run for real."""
+    if not any(item.info.dispatcher for item in runner.listed):
+        listed = {item.info.name for item in runner.listed}
+        _refuse_unlisted(runner, listed | runner.recording.self_listed)
+    clean = drive(runner.clean(observe=True, on_start=on_start))
+    _refuse_unlisted(runner, clean.run.trace.tools)
+    return clean
+
+
+def _refuse_unlisted(runner: Runner, listed: Iterable[str]) -> None:
+    known, missing = set(listed), dict[str, None]()
+    for item in runner.recording.http:
+        if item.round and (asked := {use.name for use in item.round.reply().tool_uses} - known):
+            offered = [tool.name for tool in item.round.request().tools if tool.name in asked]
+            missing.update(dict.fromkeys(offered))
+            known.update(offered)
+    if missing:
+        names = list(missing)
+        raise UsageError(
+            f"Scenario {runner.spec.name!r} can't be fuzzed: its recording calls {', '.join(names)}, which "
+            "tools= does not list, so every run would run it for real.\nAdd the function to tools=. If it "
+            f'only changes the agent\'s own state, accept it by name: replay.tool("{names[0]}", effect="local")'
+        )
+
+
+def run_again(runner: Runner, first: Played, *, after_faults: bool = False) -> Played:
+    """Another clean run, which must go as the first did."""
+    which = "A clean run after the faulted ones" if after_faults else "The second clean run"
+    headline = f"Scenario {runner.spec.name!r} is not deterministic, so it can't be fuzzed. {which}"
+    try:
+        second = drive(runner.clean())
+    except (Divergence, UsageError) as error:
+        said = [line for line in str(error).splitlines() if "record it again" not in line]
+        raise NotDeterministic("\n".join([f"{headline} left the recording:", *said, _FRESH_AGENT])) from None
+    one, other = _by_site(first.run.trace), _by_site(second.run.trace)
+    for where in {**one, **other}:
+        if where not in one or where not in other or not _alike(one[where], other[where]):
+            scrub = second.run.trace.scrub
+            then, now = (
+                brief(seen[where], scrub) if where in seen else "not reached" for seen in (one, other)
+            )
+            raise NotDeterministic(
+                f"{headline} differs from the first at {where}:\n  first: {then}\n  now:   {now}\n{_FRESH_AGENT}"
+            )
+    return second
+
+
+def _by_site(trace: Trace) -> dict[str, Any]:
+    """A request that matched its recording is the same but for its volatile parts, so it is not compared."""
+    seen: dict[str, Any] = {}
+    for event in trace.events:
+        if not isinstance(event, Call):
+            continue
+        where = event.site if event.attempt == 1 else f"{event.site}, attempt {event.attempt}"
+        if isinstance(event, ModelCall):
+            seen[where] = f"{event.origin}: {event.text}"
+        else:
+            seen[where] = event.origin + (", raised" if isinstance(event, ToolCall) and event.error else "")
+    for number, turn in enumerate(trace.turns, 1):
+        where = "the answer" if len(trace.turns) == 1 else f"the answer of turn {number}"
+        seen[where] = f"raised {type(turn.error).__name__}" if turn.error else turn.answer
+    return seen
+
+
+def _alike(one: Any, other: Any) -> bool:
+    """An answer may join results in their order of arrival, and may tell how long it took."""
+    if not (isinstance(one, str) and isinstance(other, str)) or one == other:
+        return bool(one == other)
+    return sorted(one) == sorted(other) or _DURATION.sub("", one) == _DURATION.sub("", other)

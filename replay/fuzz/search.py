@@ -1,0 +1,79 @@
+"""One share of the search. Shares are fixed by the seed alone, so it doesn't matter who runs which."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from replay.fuzz.plans import Outcome, Plan
+from replay.fuzz.space import Space
+from replay.fuzz.trials import Trials
+from replay.scenario.spec import draws_input
+from replay.world import real
+
+SHARE_EXAMPLES = 50
+_SHRINK_RUNS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    space: Space
+    seed: int
+    number: int
+    examples: int
+    early: bool
+    deadline_s: float
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def search(trials: Trials, share: Share) -> list[Outcome]:
+    outcomes: dict[object, Outcome] = {}
+
+    def visit(plan: Plan) -> bool:
+        if real.monotonic() > share.deadline_s:
+            raise _OutOfTime
+        if plan.key not in outcomes:
+            outcomes[plan.key] = trials.attempt(plan, "search", early=share.early)
+        return False
+
+    _explore(trials, share, visit)
+    return list(outcomes.values())
+
+
+def shrink_drawn(trials: Trials, share: Share, failing: Outcome, id: str) -> Outcome:
+    """Draws the share again, without running it, up to the plan that failed. Then Hypothesis shrinks that."""
+    outcomes: dict[object, Outcome] = {}
+    best = failing
+
+    def visit(plan: Plan) -> bool:
+        nonlocal best
+        if plan.key == failing.plan.key:
+            outcomes[plan.key] = failing
+        if not outcomes:
+            return False
+        if plan.key not in outcomes:
+            if len(outcomes) > _SHRINK_RUNS:
+                raise _OutOfTime
+            outcomes[plan.key] = trials.attempt(plan, "shrink", early=share.early)
+        if found := id in outcomes[plan.key].record.findings:
+            best = outcomes[plan.key]
+        return found
+
+    _explore(trials, share, visit)
+    return best
+
+
+def _explore(trials: Trials, share: Share, visit: Callable[[Plan], bool]) -> None:
+    from replay.fuzz.engine import explore
+    from replay.fuzz.strategies import plans
+
+    spec = trials.runner.spec
+    seed = int.from_bytes(hashlib.sha256(f"{share.seed} {share.number}".encode()).digest()[:8])
+    strategy = plans(share.space, spec.input if draws_input(spec) else None)
+    with suppress(_OutOfTime):
+        explore(strategy, visit, seed=seed, examples=share.examples)

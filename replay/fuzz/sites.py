@@ -1,0 +1,112 @@
+"""The sites of a run, each with the faults that fit it, and which of them are alike."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from replay.calls import Returned, Site
+from replay.faults import Fault, catalog
+from replay.faults.targets import ToolTarget, WireTarget
+from replay.run import Run
+from replay.trace.events import Call
+from replay.world.frames import is_user_file
+
+Target = ToolTarget | WireTarget
+
+
+def faults_at(target: Target) -> list[Fault]:
+    return catalog.for_tool(target) if isinstance(target, ToolTarget) else catalog.for_wire(target)
+
+
+def in_order(run: Run) -> dict[Site, Target]:
+    """Whichever of two concurrent calls came first, the order is the same."""
+    keys: dict[Site, tuple[int, Site]] = {}
+    models = 0
+    for event in run.trace.events:
+        if isinstance(event, Call) and event.address not in keys:
+            is_model = (
+                isinstance(target := run.state.targets.get(event.address), WireTarget) and target.dialect
+            )
+            models += bool(is_model)
+            keys[event.address] = (2 * event.address.number if is_model else 2 * models + 1), event.address
+    return dict(sorted(run.state.targets.items(), key=lambda item: keys[item[0]]))
+
+
+class Paths:
+    """Which instructions of the user's code ran after each call, on the agent's own thread."""
+
+    def __init__(self) -> None:
+        self._events: list[Any] = []
+        self._seen: dict[int, set[tuple[str, int, int]]] = {}
+
+    def on_start(self, run: Run) -> None:
+        self._events = run.trace.events
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        earlier = sys.gettrace()
+        sys.settrace(self._on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(earlier)
+
+    def _on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
+        if not is_user_file(frame.f_code.co_filename):
+            return None
+        # Lines alone would miss the two arms of a conditional expression.
+        frame.f_trace_opcodes = True
+        return self._on_step
+
+    def _on_step(self, frame: FrameType, _event: str, _arg: object) -> Any:
+        code = frame.f_code
+        self._seen.setdefault(len(self._events), set()).add(
+            (code.co_name, code.co_firstlineno, frame.f_lasti)
+        )
+        return self._on_step
+
+    def around(self) -> dict[Site, frozenset[object]]:
+        """For each site, what ran between the call before it and the call after it."""
+        return {
+            event.address: frozenset(self._seen.get(index, set()) | self._seen.get(index + 1, set()))
+            for index, event in enumerate(self._events)
+            if isinstance(event, Call)
+        }
+
+
+def representatives(targets: dict[Site, Target], paths: dict[Site, frozenset[object]]) -> list[Site]:
+    """The first site of each kind: the same tool or endpoint, the same shape of reply, the same code."""
+    first: dict[object, Site] = {}
+    for site, target in targets.items():
+        first.setdefault((site.name, _kind_of(target), paths.get(site)), site)
+    return list(first.values())
+
+
+def _kind_of(target: Target) -> object:
+    if isinstance(target, ToolTarget):
+        outcome = target.recorded
+        return _shape(outcome.value) if isinstance(outcome, Returned) else type(outcome)
+    if target.reply is None or target.request is None:
+        return target.usual and target.usual.status
+    request, uses = target.request, target.reply.tool_uses
+    effects = frozenset(info.effect for use in uses if (info := target.callable.get(use.name)))
+    return (
+        request.stream,
+        request.tool_choice,
+        len(request.tools),
+        target.reply.ending,
+        len(uses) > 1,
+        effects,
+    )
+
+
+def _shape(value: object, depth: int = 0) -> object:
+    if isinstance(value, dict) and depth < 2:
+        return frozenset((str(key), _shape(item, depth + 1)) for key, item in list(value.items())[:20])
+    if isinstance(value, list | tuple) and depth < 2:
+        return type(value), _shape(value[0], depth + 1) if value else None
+    return type(value)

@@ -1,0 +1,77 @@
+"""What the search may draw from, as plain data: each site's faults, and what the sweep learnt of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from replay.calls import Site
+from replay.faults import Fault
+from replay.faults.inject import Unfit, on_wire
+from replay.faults.registry import kind_named
+from replay.faults.targets import WireTarget
+from replay.fuzz.sites import Target
+
+_MARK = {"replay_marker": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    """A fault that can carry a tool's arguments, with that tool's schema and its recorded arguments."""
+
+    fault: Fault
+    schema: dict[str, Any]
+    usual: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    site: Site
+    faults: tuple[Fault, ...]
+    survivable: tuple[Fault, ...]
+    """After these the run went on to its end, so a later fault can still fire."""
+    arguments: tuple[Arguments, ...] = ()
+    behind: tuple[Fault, ...] = ()
+    """For a fallback, the faults that reach it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    spots: tuple[Spot, ...]
+    reactions: tuple[str, ...]
+
+
+def spot_of(
+    target: Target,
+    faults: list[Fault],
+    survivable: Collection[Fault] = (),
+    failing: Collection[Fault] = (),
+    behind: tuple[Fault, ...] = (),
+) -> Spot:
+    """A fault that fails alone would only hide what a combination does."""
+    open_ = [fault for fault in faults if fault not in failing] or faults
+    carriers = {f.name: f for f in reversed(faults) if "arguments" in kind_named(f.name).options}
+    return Spot(
+        target.site,
+        tuple(open_),
+        tuple(fault for fault in open_ if fault in survivable),
+        tuple(found for fault in carriers.values() if (found := _arguments(target, fault))),
+        behind,
+    )
+
+
+def _arguments(target: Target, fault: Fault) -> Arguments | None:
+    """Which tool would get a fault's arguments is seen by giving it some."""
+    if not isinstance(target, WireTarget) or target.dialect is None or target.request is None:
+        return None
+    with suppress(Unfit):
+        reply = target.dialect.read_reply(on_wire(fault.with_options(arguments=_MARK), target))
+        name = next((use.name for use in reply.tool_uses if use.parameters == _MARK), None)
+        for tool in target.request.tools:
+            if tool.name == name and tool.schema.get("properties"):
+                uses = (*(target.reply.tool_uses if target.reply else ()), *target.last_uses)
+                usual = next((use.parameters for use in uses if use.name == name), {})
+                return Arguments(fault, tool.schema, usual)
+    return None

@@ -1,0 +1,165 @@
+"""Every fault that fits, at every site, and then what each run shows to be worth trying. It runs nothing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from replay.calls import MODEL, Site
+from replay.faults import Fault
+from replay.faults.inject import attempts
+from replay.fuzz.plans import Outcome, Plan
+from replay.fuzz.sites import Target, faults_at
+from replay.standin import swept_reactions
+
+LONG_RUN_CALLS = 10
+"""With more model calls than this, the prefix before a fault is most of the cost, so the sweep is thinned."""
+
+_PILED_SIZES = (30_000, 7_000)
+"""Results that pass the usual caps on one result, and pass the limit only together."""
+
+_SHORT_REACTIONS = {
+    "follow": "follow,follow,give_up",
+    "retry": "retry,give_up",
+    "rephrase": "rephrase,give_up",
+}
+"""In a long run, following the recording to its end would cost a whole replay for each fault."""
+
+_PROBES = ("timeout", "malformed", "unknown_tool")
+
+
+class Sweep:
+    def __init__(
+        self,
+        targets: dict[Site, Target],
+        chosen: list[Site],
+        reaction: str,
+        observe: Callable[[Plan], dict[Site, Target]],
+    ) -> None:
+        """`chosen` sites get every fault. `observe` runs a plan to learn of sites that only it reaches."""
+        self.targets = dict(targets)
+        self.faults = {site: faults_at(targets[site]) for site in chosen}
+        """Also those of fallbacks, as they are met."""
+        self.reached_by: dict[Site, Plan] = {}
+        """For a fallback, the first plan that reached it."""
+        self.survivable: set[Fault] = set()
+        self.failing: set[Fault] = set()
+        self.skipped: dict[str, tuple[str, ...]] = {}
+        self._rest = [site for site in targets if site not in self.faults]
+        self._reaction = reaction
+        self._observe = observe
+        self._clean_names = {site.name for site in targets}
+        self._fallbacks: set[tuple[str, bool]] = set()
+        self._deepened: dict[object, bool] = {}
+        """The plans that may lead to more, and whether the other reactions are yet to be tried on each."""
+        self._piled: set[str] = set()
+
+    def opening(self) -> list[Plan]:
+        """An endless loop is the dearest finding, and once it is known later runs can stop early."""
+        loops = (fault for faults in self.faults.values() for fault in faults if fault.name == "loop")
+        return [self._deepen(Plan((fault,), self._reaction), first=True) for fault in [*loops][:1]]
+
+    def plans(self) -> Iterator[Plan]:
+        for faults in list(self.faults.values()):
+            for fault in faults:
+                yield self._deepen(Plan((fault,), self._reaction), first=True)
+        if self._rest:
+            yield from self._probes()
+            yield from self._carpets()
+
+    def after(self, outcome: Outcome) -> Iterator[Plan]:
+        plan = outcome.plan
+        if plan.key not in self._deepened or len(outcome.record.fired) < len(plan.faults):
+            return
+        *base, fault = plan.faults
+        if not base and fault.times == 1:
+            if outcome.record.findings:
+                self.failing.add(fault)
+            elif outcome.went_on or (self._rest and outcome.asked_stand_in):
+                self.survivable.add(fault)
+        if outcome.called_again and attempts(fault) == 1:
+            yield self._deepen(replace(plan, faults=(*base, replace(fault, times=None))))
+        if outcome.asked_stand_in and self._deepened[plan.key]:
+            for reaction in swept_reactions():
+                yield from self._under(plan, reaction)
+        if fault.name == "loop" and not base:
+            yield from self._piles(outcome)
+        if not base:
+            yield from self._on_fallbacks(outcome)
+
+    def _deepen(self, plan: Plan, *, first: bool = False) -> Plan:
+        self._deepened.setdefault(plan.key, first)
+        return plan
+
+    def _under(self, plan: Plan, reaction: str) -> Iterator[Plan]:
+        if self._rest:
+            fault = plan.faults[-1]
+            if reaction in ("retry", "rephrase") and fault.name not in (
+                "timeout",
+                "empty",
+                "lost_reply",
+                "deny",
+            ):
+                return
+            reaction = _SHORT_REACTIONS.get(reaction, reaction)
+        if reaction != plan.reaction:
+            yield self._deepen(replace(plan, reaction=reaction))
+
+    def _piles(self, outcome: Outcome) -> Iterator[Plan]:
+        """A model that keeps calling a tool whose results are large."""
+        loop = outcome.plan.faults[0]
+        for site in map(Site.parse, outcome.tools):
+            huge = next((fault for fault in self.faults.get(site, ()) if fault.name == "huge"), None)
+            if huge and site.name not in self._piled and loop.address.number == 1:
+                self._piled.add(site.name)
+                huge = replace(huge, times=None)
+                for each in (huge, *(huge.with_options(size=size) for size in _PILED_SIZES)):
+                    yield Plan((loop, each), self._reaction)
+
+    def _on_fallbacks(self, outcome: Outcome) -> Iterator[Plan]:
+        """The agent's own call of a tool takes another path through its code than the model's does."""
+        new = [
+            site
+            for text, asked in outcome.tools.items()
+            if (site := Site.parse(text)).name not in self._clean_names
+            and (site.name, asked) not in self._fallbacks
+        ]
+        targets = self._observe(outcome.plan) if new else {}
+        for site in new:
+            self._fallbacks.add((site.name, outcome.tools[str(site)]))
+            if site in targets:
+                self.targets[site], self.reached_by[site] = targets[site], outcome.plan
+                self.faults[site] = faults_at(targets[site])
+                for fault in self.faults[site]:
+                    yield self._deepen(
+                        replace(outcome.plan, faults=(*outcome.plan.faults, fault)), first=True
+                    )
+
+    def _like(self, site: Site) -> list[Fault]:
+        """The faults of the first site with this name, aimed at this one."""
+        faults = next((faults for other, faults in self.faults.items() if other.name == site.name), [])
+        return [replace(fault, site=str(site)) for fault in faults]
+
+    def _probes(self) -> Iterator[Plan]:
+        """Code that handles a failure did not run in the clean run, so it may differ even at a like site."""
+        for site in self._rest:
+            faults = self._like(site)
+            wanted = _PROBES[2:] if site.name == MODEL else _PROBES[:2]
+            probes = [next((fault for fault in faults if fault.name == name), None) for name in wanted]
+            self.skipped[str(site)] = tuple(str(fault) for fault in faults if fault not in probes)
+            yield from (Plan((fault,), self._reaction) for fault in probes if fault)
+
+    def _carpets(self) -> Iterator[Plan]:
+        """One run for each fault, which hits every site that it can while the stand-in follows on."""
+        by_kind: dict[tuple[bool, str, str], dict[Site, Fault]] = defaultdict(dict)
+        for site in self.targets:
+            for fault in self.faults.get(site) or self._like(site):
+                if fault.name != "loop":
+                    by_kind[site.name == MODEL, fault.name, repr(fault.options)][site] = fault
+        for (on_model, _, _), faults in by_kind.items():
+            if on_model:
+                yield Plan(tuple(faults.values()), "follow")
+            else:
+                firsts = {site.name: fault for site, fault in reversed(faults.items())}
+                yield Plan(tuple(replace(fault, times=None) for fault in reversed(firsts.values())), "follow")

@@ -1,0 +1,125 @@
+"""Runs one plan against the agent, and reads off the run what the fuzzer needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+from replay.calls import MODEL
+from replay.errors import Divergence
+from replay.fuzz.options import Stage
+from replay.fuzz.plans import Outcome, Plan, finding_id
+from replay.fuzz.results import Record
+from replay.run import Run
+from replay.scenario.runner import Played, Runner
+from replay.trace import Trace
+from replay.trace.events import Call, ModelCall, ToolCall
+
+_EARLY_CALLS = 25
+"""Beyond the recording, once `terminates` has its finding: more than the bounds that people choose."""
+_SHORT_WATCH_S = 3.0
+
+
+class Trials:
+    def __init__(self, runner: Runner, clean: Played, snapshot: Callable[[Trace], object] | None) -> None:
+        runner.learn(clean)
+        self.runner = runner
+        self.clean = clean
+        self._snapshot = snapshot
+        self._limits = runner.setup().limits
+        self._last_site = next((call.address for call in reversed(clean.run.trace.model_calls)), None)
+        self._stalling: set[str] = set()
+        """Kinds of fault after which the watchdog had to end a run."""
+
+    def play(self, plan: Plan, *, early: bool = False, observe: bool = False) -> Played | Run:
+        """A run that diverged has no result, so it is given as it is."""
+        limits = self._limits
+        if early and limits.model_calls > _EARLY_CALLS:
+            limits = replace(limits, model_calls=_EARLY_CALLS)
+        if any(fault.name in self._stalling for fault in plan.faults):
+            limits = replace(limits, real_s=min(limits.real_s, _SHORT_WATCH_S))
+        setup = self.runner.setup(faults=plan.faults, reaction=plan.reaction, limits=limits, observe=observe)
+        started: list[Run] = []
+        try:
+            played = self.runner.play(setup, plan.input, started.append)
+        except Divergence:
+            return started[0]
+        stop = played.run.trace.stop
+        if stop and stop.reason == "watchdog":
+            self._stalling.update(fault.name for fault in played.run.state.schedule.fired[-1:])
+        return played
+
+    def attempt(self, plan: Plan, stage: Stage, *, early: bool = False) -> Outcome:
+        return self.read(plan, stage, self.play(plan, early=early))
+
+    def read(self, plan: Plan, stage: Stage, played: Played | Run) -> Outcome:
+        run = played if isinstance(played, Run) else played.run
+        trace = run.trace
+        kept = self._snapshot(trace) if self._snapshot and stage != "shrink" else None
+        record = Record(stage, plan.key[0], plan.reaction, trace.faults, "unjudged", snapshot=kept)
+        if isinstance(played, Run):
+            why = str(run.state.halt).partition("\n")[0]
+            return Outcome(plan, replace(record, why=why), left_recording=not run.state.off_script)
+        calls = [event for event in trace.events if isinstance(event, Call)]
+        tools: dict[str, ToolCall] = {}
+        for call in calls:
+            if isinstance(call, ToolCall):
+                tools.setdefault(call.name, call)
+        return Outcome(
+            plan,
+            self._judge(record, played),
+            hits=tuple((call.fault, call.site) for call in calls if call.fault),
+            asked_stand_in=any(isinstance(c, ModelCall) and c.origin == "simulated" for c in calls),
+            called_again=bool(plan.faults) and _called_again(calls, str(plan.faults[-1])),
+            went_on=self._went_on(trace, calls),
+            tools={call.site: call.use is not None for call in tools.values()},
+        )
+
+    def _judge(self, record: Record, played: Played) -> Record:
+        trace, verdicts = played.run.trace, played.result._details
+        if trace.stop and trace.stop.reason == "calls" and self._cut_early(trace):
+            return replace(record, why="Stopped early, since terminates already has a finding.")
+        failed = {finding_id(name, v): v for name, v in verdicts.items() if v.outcome == "fail"}
+        outcome: Literal["held", "failed", "unjudged"] = "unjudged"
+        if failed:
+            outcome, why = "failed", next(iter(failed.values())).message
+        elif record.faults and not record.fired:
+            return replace(record, why="No fault fired.")
+        elif verdicts["no_crash"].outcome == "inconclusive":
+            why = verdicts["no_crash"].message
+        else:
+            outcome, why = "held", ""
+        return replace(
+            record,
+            outcome=outcome,
+            findings=tuple(failed),
+            why=trace.scrub(why) if why else "",
+            real=trace.real,
+            verdicts=sum(verdict.outcome != "inconclusive" for verdict in verdicts.values()),
+        )
+
+    def _cut_early(self, trace: Trace) -> bool:
+        return trace.limits.model_calls < self._limits.model_calls
+
+    def _went_on(self, trace: Trace, calls: list[Call]) -> bool:
+        later = [call for call in calls if call.address.name == MODEL and not call.fault]
+        reached = max((call.address.number for call in later), default=0)
+        return trace.stop is None and self._last_site is not None and reached >= self._last_site.number
+
+
+def _called_again(calls: list[Call], fault: str) -> bool:
+    hit = next((index for index, call in enumerate(calls) if call.fault == fault), None)
+    if hit is None:
+        return False
+    first = calls[hit]
+    asked_by = getattr(first, "asked_by", None)
+    return any(
+        call.address == first.address
+        or (
+            call.address.name == first.address.name
+            # A fault spares the calls that were asked for in the same reply.
+            and (asked_by is None or getattr(call, "asked_by", None) is not asked_by)
+        )
+        for call in calls[hit + 1 :]
+    )
