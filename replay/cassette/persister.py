@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from vcr.persisters.filesystem import CassetteNotFoundError
 from vcr.request import Request
@@ -18,6 +18,7 @@ from replay.cassette.files import StrPath
 from replay.cassette.foreign import conversion, reading
 from replay.cassette.redaction import PLACEHOLDER, Redactor
 from replay.cassette.requests import body_of
+from replay.errors import CassetteError
 
 
 class Persister:
@@ -34,7 +35,7 @@ class Persister:
         """Also keeps pytest-recording's extra cassettes, and lets a redacted body match the real one."""
         extra_paths = tuple(getattr(vcr.persister, "extra_paths", ()))
         vcr.register_persister(type(cls.__name__, (cls,), {"_redact": redact, "_extra_paths": extra_paths}))
-        for name in ("body", "raw_body", "path"):
+        for name in ("body", "raw_body"):
             vcr.register_matcher(name, _when_redacted(vcr.matchers[name], redact))
 
     @classmethod
@@ -45,7 +46,7 @@ class Persister:
         if not cassettes:
             raise CassetteNotFoundError(os.fspath(cassette_path))
         entries = [entry for cassette in cassettes for entry in conversion.answered(cassette)]
-        requests = [_vcr_request(entry.request, cls._redact) for entry in entries]
+        requests = [_vcr_request(entry.request) for entry in entries]
         responses = [conversion.vcr_response(entry.reply) for entry in entries]
         metadata = cassettes[0].metadata
         return (requests, responses, metadata) if metadata else (requests, responses)
@@ -54,6 +55,13 @@ class Persister:
     def save_cassette(
         cls, cassette_path: StrPath, cassette_dict: dict[str, Any], serializer: object = None
     ) -> None:
+        if store.is_ours(cassette_path):
+            earlier = store.load(cassette_path)
+            if earlier.branches or len(conversion.answered(earlier)) < len(earlier.entries):
+                raise CassetteError(
+                    f"{cassette_path} was not written: vcrpy would lose its tool calls, failures or branches. "
+                    'Add to it with replay.use(mode="extend"), or give this test a cassette of its own.'
+                )
         interactions = [
             {"request": {**request._to_dict(), "body": _body(request)}, "response": response}
             for request, response in zip(cassette_dict["requests"], cassette_dict["responses"], strict=True)
@@ -77,42 +85,37 @@ def _body(request: Any) -> Any:
     return bytes(body) if isinstance(body, bytearray | memoryview) else body
 
 
-def _vcr_request(stored: StoredRequest, redact: conversion.Secrets) -> Any:
+def _vcr_request(stored: StoredRequest) -> Any:
     headers = {name: ", ".join(values) for name, values in conversion.vcr_headers(stored.headers).items()}
     body = body_of(stored) or None
-    if not PLACEHOLDER.search(stored.url):
-        return Request(stored.method, stored.url, body, headers)
-    request = _RedactedRequest(stored.method, stored.url, body, headers)
-    request.redact = redact
-    return request
+    if PLACEHOLDER.search(stored.url):
+        return _RedactedRequest(stored.method, _AnySecret(stored.url), body, headers)
+    return Request(stored.method, stored.url, body, headers)
 
 
-class _AnySecret:
-    """Equal to whatever gives the stored value when it is redacted."""
-
-    def __init__(self, stored: Any, redacted: Callable[[Any], Any]) -> None:
-        self._stored = stored
-        self._redacted = redacted
+class _AnySecret(str):
+    """A redacted value, which is equal to whatever stands in its place: the real key, or CI's dummy."""
 
     def __eq__(self, other: object) -> bool:
-        return bool(other == self._stored or self._redacted(other) == self._stored)
+        pattern = "[^&]*".join(map(re.escape, PLACEHOLDER.split(self)))
+        return isinstance(other, str) and re.fullmatch(pattern, other) is not None
 
-    def __repr__(self) -> str:
-        return repr(self._stored)
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 class _RedactedRequest(Request):  # type: ignore[misc]
-    """vcrpy's default matchers compare queries, and the live one still holds its key."""
-
-    redact: conversion.Secrets = ()
+    """vcrpy's default matchers compare paths and queries, and the live ones still hold their keys."""
 
     @property
-    def query(self) -> Any:
-        def redacted(pairs: Any) -> Any:
-            url = urlsplit(self.uri)._replace(query=urlencode(pairs)).geturl()
-            return sorted(parse_qsl(urlsplit(Redactor(self.redact).url(url)).query))
+    def path(self) -> str:
+        return _AnySecret(super().path)
 
-        return _AnySecret(sorted(parse_qsl(urlsplit(self.uri).query)), redacted)
+    @property
+    def query(self) -> list[tuple[str, str]]:
+        return [(name, _AnySecret(value)) for name, value in super().query]
 
 
 def _when_redacted(matcher: Callable[[Any, Any], Any], redact: conversion.Secrets) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import http
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -31,15 +32,12 @@ def convert(source: StrPath, target: StrPath, redact: Secrets = ()) -> Cassette:
 
 
 def redacted(cassette: Cassette, redactor: Redactor) -> Cassette:
-    return dataclasses.replace(
-        redactor.cassette(cassette), layout="replay", metadata=redactor.data(cassette.metadata)
-    )
+    return dataclasses.replace(redactor.cassette(cassette), layout="replay")
 
 
 def export_vcr(cassette: Cassette, path: StrPath, redact: Secrets = ()) -> list[str]:
     """Writes the clean run's HTTP calls as vcrpy's YAML. Gives a phrase for each thing that was lost."""
-    if store.is_ours(path):
-        raise CassetteError(f"{path} is a replay cassette, which an export won't replace. Name a .yaml file.")
+    _check_replaceable(path)
     cassette = redacted(cassette, Redactor(redact))
     document: dict[str, Any] = {"interactions": [_interaction(e) for e in answered(cassette)], "version": 1}
     if cassette.metadata:
@@ -50,6 +48,18 @@ def export_vcr(cassette: Cassette, path: StrPath, redact: Secrets = ()) -> list[
     with files.writing(path), files.Lock(target):
         files.replace(target, data)
     return _lost(cassette)
+
+
+def _check_replaceable(path: StrPath) -> None:
+    if store.is_ours(path):
+        raise CassetteError(f"{path} is a replay cassette, which an export won't replace. Name a .yaml file.")
+    if os.path.isfile(path) and os.path.getsize(path):
+        try:
+            store.load(path)
+        except CassetteError:
+            raise CassetteError(
+                f"{path} exists and is no cassette, so an export won't replace it. Delete it, or name another."
+            ) from None
 
 
 def answered(cassette: Cassette) -> list[HttpEntry]:

@@ -8,14 +8,17 @@ from collections import deque
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 
+from replay.cassette.redaction.aws_events import in_frames
 from replay.cassette.redaction.edits import PLACEHOLDER, Edit, as_text, in_bytes, merged, placeholder, shifted
-from replay.cassette.redaction.names import secrecy
+from replay.cassette.redaction.names import is_distinctive, secrecy
 from replay.cassette.redaction.scanner import JSON_STRING, Scanner, is_json
 from replay.cassette.redaction.streams import in_stream, is_stream
 
 _EXCHANGE_BYTES = 32_768
 """A token exchange or a login is never larger."""
 _GRANT_FIELDS = frozenset({"code", "code_verifier", "device_code", "subject_token", "actor_token", "token"})
+_ALSO_ORDINARY = frozenset({"authorization", "assertion", "credential", "credentials", "secret"})
+"""As in `"authorization": "granted"`."""
 _FORM = re.compile(r"[\w.%\[\]-]++=[^&\s]*+(?:&[^&\s]*+)*+\s*+", re.ASCII)
 _FORM_FIELD = re.compile(r"(?:^|&)([^&=]++)=([^&\s]*+)")
 _JSON_MEMBER = re.compile(rf"({JSON_STRING.pattern})(?:\s*+:\s*+({JSON_STRING.pattern}))?|[{{}}\[\]]")
@@ -27,13 +30,14 @@ _OBJECT_START = re.compile(rb'\{"[A-Za-z]')
 
 def in_body(body: bytes, scanner: Scanner, *, exchange: bool = False) -> list[Edit]:
     """`exchange`: it is known to be part of a token exchange."""
-    text = as_text(body)
     while True:
         version = scanner.version
+        framed, offset = in_frames(body, scanner)
+        text = as_text(body[offset:])
         edits = _credentials(body, text, scanner, exchange)
         edits += in_stream(text, scanner) if is_stream(text) else scanner.in_text(text)
         if version == scanner.version:
-            return in_bytes(text, merged(edits))
+            return framed + shifted(in_bytes(text, merged(edits)), offset)
 
 
 def is_token_request(url: str, body: bytes) -> bool:
@@ -61,7 +65,9 @@ def _credentials(body: bytes, text: str, scanner: Scanner, exchange: bool) -> li
         secret = secrecy(name) == "sure" or (
             name in _GRANT_FIELDS if granting else exchange and name == "token"
         )
-        if secret and not PLACEHOLDER.fullmatch(text, *span):
+        if name.lower() in _ALSO_ORDINARY and not (exchange or is_distinctive(value)):
+            continue
+        if secret and value and not PLACEHOLDER.fullmatch(text, *span):
             scanner.learn(value, "token")
             edits.append(Edit(*span, placeholder("token")))
     return edits

@@ -79,7 +79,7 @@ def apply_to_bytes(data: bytes, edits: Sequence[Edit]) -> bytes:
         return data
     parts, position = [], 0
     for start, end, new in edits:
-        parts += data[position:start], new.encode()
+        parts += data[position:start], new.encode("utf-8", "surrogateescape")
         position = end
     return b"".join([*parts, data[position:]])
 

@@ -101,10 +101,10 @@ class Redactor:
     def _cassette(self, cassette: Cassette) -> Cassette:
         parts: dict[int, tuple[Any, Any]] = {}
 
-        def clean_part(part: Any) -> Any:
+        def clean_part(part: Any, name: str = "") -> Any:
             """Requests share their messages, so each is scanned once. Holding it keeps its id its own."""
             if id(part) not in parts:
-                parts[id(part)] = part, clean_data(part, self._scanner)
+                parts[id(part)] = part, clean_data(part, self._scanner, name)
             return parts[id(part)][1]
 
         def clean(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
@@ -114,10 +114,15 @@ class Redactor:
             replace(branch, faults=tuple(map(self.text, branch.faults)), entries=clean(branch.entries))
             for branch in cassette.branches
         )
-        source = self.text(cassette.source)
-        return replace(cassette, entries=clean(cassette.entries), branches=branches, source=source)
+        return replace(
+            cassette,
+            entries=clean(cassette.entries),
+            branches=branches,
+            source=self.text(cassette.source),
+            metadata=self.data(cassette.metadata),
+        )
 
-    def _entry(self, entry: Entry, clean_part: Callable[[Any], Any]) -> Entry:
+    def _entry(self, entry: Entry, clean_part: Callable[..., Any]) -> Entry:
         match entry:
             case HttpEntry(site, request, reply):
                 exchange = is_token_request(request.url, request.body)
@@ -134,7 +139,7 @@ class Redactor:
             return self.data(value)
         return {key: clean_data(item, self._scanner, key) for key, item in value.items()}
 
-    def _stored(self, stored: StoredRequest, clean_part: Callable[[Any], Any]) -> StoredRequest:
+    def _stored(self, stored: StoredRequest, clean_part: Callable[..., Any]) -> StoredRequest:
         parsed = stored.load_json() if stored.load_json else None
         conversation = isinstance(parsed, dict) and stored.length > 0
         body = stored.body if parsed is None or conversation else json.dumps(parsed).encode()
@@ -142,7 +147,7 @@ class Redactor:
         stored = replace(stored, url=request.url, headers=request.headers)
         if isinstance(parsed, dict) and conversation:
             cleaned = {
-                key: [*map(clean_part, item)] if isinstance(item, list) else clean_part(item)
+                key: [*map(clean_part, item)] if isinstance(item, list) else clean_part(item, key)
                 for key, item in parsed.items()
             }
             return stored if cleaned == parsed else replace(stored, load_json=lambda: cleaned, digest=b"")

@@ -185,15 +185,17 @@ def _last_at_sign(text: str, at: int) -> int:
 
 
 def parameters(text: str, start: int, end: int, *, own: bool) -> Iterator[Edit]:
-    """`own`: of a request's own URL, where a replay's dummy key, however short, must match the real one."""
+    """`own`: of a request's own URL, which is no template and no part of a sentence."""
     for match in _PARAMETER.finditer(text, start, end):
         name, value = unquote(match[1]), match[2]
         if not own:
             value = value.rstrip(".")
         how = secrecy(name)
-        secret = (
-            how is not None if own else len(value) >= {"sure": 1, "maybe": 12}.get(how or "", len(value) + 1)
-        )
+        if how == "maybe":
+            # `?key=colour` and `?key=size` are two questions, and must not share an answer.
+            secret = len(value) >= (8 if own and any(map(str.isdigit, value)) else 12)
+        else:
+            secret = how == "sure" and (own or bool(value))
         # OAuth's `code` is long; a country's or a coupon's is not.
         if secret or (name == "code" and len(value) >= 20 and is_random(value)):
             if own or not value.startswith(("{", "$")):
