@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from replay.wire.payloads import as_dict, as_text
+from replay.wire.payloads import as_dict, as_text, objects
 
 _BYTES_PER_TOKEN = 4
 _MEDIA_BYTES = 1500 * _BYTES_PER_TOKEN
 _PROMPT_KEYS = ("system", "instructions", "tools", "functions", "messages", "input", "response_format")
-_OPAQUE_KEYS = ("signature", "encrypted_content", "encrypted_index")
+_UNREAD_KEYS = frozenset(
+    ("signature", "encrypted_content", "encrypted_index", "id", "call_id", "tool_call_id", "status")
+)
+_TOOL_PROMPT_BYTES = 450 * _BYTES_PER_TOKEN
+"""Anthropic adds a prompt of its own to a request that offers tools."""
 _LEAST_SPREAD_TOKENS = 100
 _LEAST_RATE, _MOST_RATE = 0.6, 2.0
 
 
 class Estimator:
-    """Tokens as a fixed part, such as a provider's prompt for tools, plus a rate for the request's size.
+    """Tokens as a fixed part, such as a server's own prompt, plus a rate for the request's size.
 
     `samples` are whole requests, each with the input tokens that the provider counted.
     """
@@ -44,7 +48,8 @@ class Estimator:
 
 def _size(body: Any) -> float:
     """In tokens, before any correction."""
-    size = 0
+    has_tool_prompt = any("input_schema" in tool for tool in objects(as_dict(body).get("tools")))
+    size = _TOOL_PROMPT_BYTES if has_tool_prompt else 0
     waiting = [as_dict(body).get(key) for key in _PROMPT_KEYS]
     while waiting:
         value = waiting.pop()
@@ -57,8 +62,7 @@ def _size(body: Any) -> float:
                 size += min(len(as_text(value.get("data"))), _MEDIA_BYTES)
                 continue
             for key, item in value.items():
-                if item is not None and key not in _OPAQUE_KEYS:
-                    size += len(str(key))
+                if item is not None and key not in _UNREAD_KEYS:
                     waiting.append(item)
         elif value is not None:
             size += _BYTES_PER_TOKEN

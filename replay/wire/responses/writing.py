@@ -73,7 +73,8 @@ def _output(reply: ModelReply, body: Json, fresh: Fresh, refuses: bool) -> list[
     part: Json = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
     part = {"type": "refusal", "refusal": reply.text} if refuses else part
     message = {"type": "message", "id": "", "role": "assistant", "status": "completed", "content": [part]}
-    text = [message] if reply.text or not calls else []
+    other_work = any(kind(item) not in (*_PREFIXES, *items.CALLS) for item in native)
+    text = [message] if reply.text or not (calls or other_work) else []
     unchanged = reply.text and reply.text == items.said(native) and not refuses
     theirs = {kind(call) for call in recorded}
     output = arrange(native, None if unchanged else text, calls, "message", theirs)
