@@ -8,13 +8,12 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from _thread import TIMEOUT_MAX, allocate_lock, get_ident
+from _thread import get_ident
 from threading import RLock
-from types import FrameType
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from replay.world import outside, probe, real
-from replay.world.scope import Binding, Strand, active, bound, strands, thread_of
+from replay.world import outside, probe
+from replay.world.scope import Strand, active, strands, thread_of
 
 if TYPE_CHECKING:
     from replay.world.lifetime import World
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 # Sums of such steps are exact in a float, so a run's arithmetic doesn't depend on when it started.
 STEP_S = 2.0**-24
-
-WaitKind = Literal["injected", "sleep", "wait", "loop"]
 
 
 class Timer(Protocol):
@@ -39,54 +36,6 @@ class Timer(Protocol):
     def fire(self) -> None: ...
 
     def go_real(self, left_s: float) -> None: ...
-
-
-class Waiter:
-    """One wait of one thread. `threading.Condition` takes it for a lock, and releases it to notify."""
-
-    def __init__(self, binding: Binding, kind: WaitKind, frame: FrameType | None) -> None:
-        self.world = binding.world
-        self.inside = binding.inside
-        self.kind = kind
-        self.frame = frame
-        self.ident = get_ident()
-        self.strand: Strand | None = None
-        self.pending = True
-        self.woken = self.timed = False
-        self.error: BaseException | None = None
-        self.real_end_s = math.inf
-        self.gate = allocate_lock()
-        self.gate.acquire()
-
-    @property
-    def is_sleep(self) -> bool:
-        return self.kind != "wait"
-
-    def release(self) -> None:
-        with lock:
-            if not self.pending:
-                raise RuntimeError("this wait is over")  # `notify` then tries the next waiter.
-            if self.ident not in strands:
-                hand_work(self.ident, self.frame)
-            self.woken = True
-            self.fire()
-
-    def fire(self, error: BaseException | None = None) -> None:
-        if self.pending:
-            self.pending = False
-            self.error = error
-            if (strand := strands.get(self.ident)) is not None:
-                strand.waiter = None
-                busy.add(strand)
-            self._open()
-
-    def go_real(self, left_s: float) -> None:
-        self.real_end_s = real.monotonic() + left_s
-        self._open()
-
-    def _open(self) -> None:
-        if self.gate.locked():
-            self.gate.release()
 
 
 lock = RLock()  # Reentrant, because a finalizer may notify or sleep at any allocation.
@@ -150,16 +99,6 @@ def dismiss(strand: Strand) -> None:
     strand.joiners.clear()
 
 
-def hand_work(ident: int, waiting_in: FrameType | None) -> None:
-    """A thread from outside is being woken. If a run does it, time stands still until it waits again."""
-    waker = bound()
-    if waker is None or waker.world.ended:
-        return
-    strand = enlist(ident, waker.world)
-    if probe.takes_from_queue(waiting_in):
-        strand.binding = Binding(waker.world, waker.inside, serial=0)
-
-
 def skip(world: World, duration_s: float) -> bool:
     """Lets time pass at once, if this thread is the only one at work and nothing else is due by then."""
     global now_s, flowed_s
@@ -176,52 +115,6 @@ def skip(world: World, duration_s: float) -> bool:
         world.jumps += 1
         world.spins = 0
         return True
-
-
-def park(waiter: Waiter, timeout_s: float) -> bool:
-    """Blocks this thread. True if it was woken, False if the time ran out."""
-    world = waiter.world
-    try:
-        with lock:
-            if waiter.pending:
-                _register(waiter, timeout_s)
-        if world.ended:
-            world.close_if_done()
-        while waiter.pending:
-            left_s = waiter.real_end_s - real.monotonic()
-            if left_s <= 0:
-                break
-            waiter.gate.acquire(True, left_s if left_s < TIMEOUT_MAX else -1)
-    finally:
-        with lock:
-            waiter.fire()
-            world.waiters.discard(waiter)
-            waiter.frame = None
-    if waiter.error is not None:
-        raise world.raising(waiter.error)
-    return waiter.woken
-
-
-def _register(waiter: Waiter, timeout_s: float) -> None:
-    world = waiter.world
-    strand = strands.get(waiter.ident)
-    if not waiter.inside and (strand is None or not strand.worlds):
-        strand = enlist(waiter.ident, world)
-    waiter.strand = strand
-    waiter.timed = timeout_s != math.inf
-    world.waiters.add(waiter)
-    if strand is not None:
-        strand.waiter = waiter
-        strand.stalled = False
-    if strand is not None and world.virtual and not waiter.inside:
-        if waiter.timed:
-            schedule(now_s + timeout_s, waiter)
-        busy.discard(strand)
-        advance()
-    else:
-        waiter.real_end_s = real.monotonic() + timeout_s
-        if world.ended:
-            world.wind_down(waiter)
 
 
 def _next_deadline_s() -> float:

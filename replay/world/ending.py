@@ -12,6 +12,7 @@ from replay.world.frames import user_frame
 from replay.world.scope import Strand, context_binding
 from replay.world.tasks import Loop, Task
 from replay.world.threads import waits_for_work
+from replay.world.waiting import Waiter
 
 if TYPE_CHECKING:
     from replay.world.lifetime import World
@@ -45,13 +46,13 @@ def frames_of(world: World) -> list[FrameType]:
     return list(dict.fromkeys(frame for frame in found if frame is not None))
 
 
-def _is_idle(waiter: clock.Waiter) -> bool:
+def _is_idle(waiter: Waiter) -> bool:
     if waiter.strand is None or waiter.strand.kind in ("root", "job"):
         return False
     return waiter.kind == "loop" or (waiter.kind == "wait" and waits_for_work(waiter.frame))
 
 
-def _is_guests(waiter: clock.Waiter) -> bool:
+def _is_guests(waiter: Waiter) -> bool:
     return waiter.strand is not None and waiter.strand.kind == "guest"
 
 
@@ -115,7 +116,7 @@ def begin(world: World) -> None:
             post(loop, world, _end_tasks, world, loop)
 
 
-def wind_down(world: World, waiter: clock.Waiter) -> None:
+def wind_down(world: World, waiter: Waiter) -> None:
     if not waiter.pending or waiter.inside:
         return
     if _is_guests(waiter):

@@ -179,5 +179,10 @@ def seed_libraries(seed: int) -> tuple[Any, ...]:
     return state
 
 
+def drop_spare() -> None:
+    """`gauss` draws two values and keeps one for later. No replay could have one from before the run."""
+    _GLOBAL.gauss_next = None  # type: ignore[attr-defined]
+
+
 def restore(state: tuple[Any, ...]) -> None:
     _GLOBAL.setstate(state)

@@ -89,6 +89,10 @@ def begin_replay(world: World) -> None:
         _zone = None if moved is None else (world, moved[0])
 
 
+def begin_live() -> None:
+    entropy.drop_spare()
+
+
 def end_replay(world: World) -> None:
     _replaying.discard(world)
     if not _replaying:
@@ -101,3 +105,8 @@ def end_run(world: World) -> None:
     if _zone is not None and _zone[0] is world:
         timing.leave_zone(_zone[1])
         _zone = None
+
+
+def after_fork() -> None:
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _replaying.clear()

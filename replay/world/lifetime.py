@@ -1,4 +1,4 @@
-"""One run's world, from `enter` to the end of its last job."""
+"""One run's world: its time, its waits, and how it is stopped."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from threading import get_ident
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
-from replay.world import clock, ending, force, install, outside, real, tasks, watchdog
-from replay.world.scope import Binding, Scope, Strand, active, bound, context_binding, strands
+from replay.world import clock, ending, force, install, outside, real, tasks
+from replay.world.scope import Binding, Scope, Strand, strands
+from replay.world.stay import Stay
 from replay.world.tape import Readings as Readings
 from replay.world.tape import Tape
 from replay.world.tasks import Loop, Task
+from replay.world.waiting import Waiter, park
 
 if TYPE_CHECKING:
     from replay.world.pools import Job
@@ -59,7 +61,7 @@ class World:
         self.real_limit_s = real_limit_s
         self.tape = Tape(readings, seed, start_s, live=not virtual)
         self.strands: set[Strand] = set()
-        self.waiters: set[clock.Waiter] = set()
+        self.waiters: set[Waiter] = set()
         self.jobs: set[Job] = set()
         self.loops: set[Loop] = set()
         self.tasks: dict[Task, int] = {}
@@ -73,112 +75,40 @@ class World:
         self.grace_s = outside.GRACE_S
         self.idle_real_s = self.stopped_real_s = 0.0
         self.jumps = self.spins = 0
-        self._virtual_limit_s = virtual_limit_s
+        self.virtual_limit_s = virtual_limit_s
         self._on_stuck = on_stuck
-        self._began_s: float | None = None
-        self._final_s: float | None = None
-        self._skew_s = self._spun_at_s = 0.0
+        self.began_s: float | None = None
+        self.final_s: float | None = None
+        self.skew_s = self._spun_at_s = 0.0
         self._raised = self._holds = 0
         self._lanes: dict[tuple[int, str], int] = {}
-        self._parent: World | None = None
-        self._holds_parent = False
-        self._then: Callable[[], None] | None = None
+        self.stay = Stay(self)
 
     def enter(self) -> None:
         """Makes the rest of this context, and whatever it starts, belong to the run."""
-        install.hold(watched=self.real_limit_s is not None)
-        outer, binding, task = bound(), Binding(self), tasks.current_task()
-        self._parent = outer.world if outer is not None and not outer.world.ended else None
-        with clock.lock:
-            if self.virtual:
-                if not any(world.virtual for world in active):
-                    # The fuzzer's runs share their agent's rate limiters, so their time must not go back.
-                    floor_s = clock.now_s if install.is_kept() else 0.0
-                    clock.now_s, clock.flowed_s = clock.on_grid(max(floor_s, real.monotonic())), 0.0
-                self.limit_at_s = clock.now_s + self._virtual_limit_s
-                install.begin_replay(self)
-            else:
-                self._hold_parent()
-            self._began_s = self.monotonic_s()
-            self._root = root = clock.enlist(get_ident(), self)
-            if root.kind == "guest":
-                root.kind, root.name, root.binding = "root", f"thread {root.name!r}", None
-            self._root_task, self._outer = task, (context_binding.get(), root.binding)
-            if task is None:
-                root.binding = binding
-            else:
-                self.tasks[task] = 0
-                self.loops.add(task.get_loop())
-            active.append(self)
-            watchdog.start()
-        context_binding.set(binding)
+        self.stay.enter()
 
     def leave(self, then: Callable[[], None]) -> list[str]:
         """Ends the run, and names the jobs that won't finish. Calls `then` once they all have."""
-        force.disarm(self)
-        was_live = self.tape.live
-        with clock.lock:
-            self._final_s = self.elapsed_s()
-            self.ended = True
-            active.remove(self)
-            self._step_out()
-            ending.begin(self)
-            install.end_run(self)
-        try:
-            return ending.wait_for_jobs(self, live=was_live)
-        finally:
-            self._then = then
-            self.close_if_done()
-            with clock.lock:
-                if not self.closed:
-                    watchdog.lingering.add(self)
-
-    def _step_out(self) -> None:
-        root, mine = self._root, context_binding.get()
-        if mine is not None and mine.world is self:
-            context_binding.set(self._outer[0])
-        if root.binding is not None and root.binding.world is self:
-            root.binding = self._outer[1]
-        root.worlds.discard(self)
-        self.strands.discard(root)
-        if root.kind == "root" and not root.worlds:
-            clock.dismiss(root)
-        # A run that began outside a loop may end in a task, which must not be cancelled with the run's own.
-        self.tasks.pop(self._root_task or tasks.current_task(), None)
-        self._root_task, self._outer = None, (None, None)
-        if self._holds_parent:
-            clock.holds -= 1
+        return self.stay.leave(then)
 
     def close_if_done(self) -> None:
-        if self._then is None:
-            return
-        with clock.lock:
-            then = self._then
-            if then is None or ending.unfinished(self):
-                return
-            self._then, self.closed = None, True
-            watchdog.lingering.discard(self)
-            self.loops.clear()
-        force.disarm(self)
-        try:
-            then()
-        finally:
-            install.release()
+        self.stay.close_if_done()
 
     def monotonic_s(self, inside: bool = False) -> float:
-        return clock.now_s if self.virtual and not inside else real.monotonic() + self._skew_s
+        return clock.now_s if self.virtual and not inside else real.monotonic() + self.skew_s
 
     def exact_elapsed_s(self) -> float:
-        return 0.0 if self._began_s is None else self.monotonic_s() - self._began_s
+        return 0.0 if self.began_s is None else self.monotonic_s() - self.began_s
 
     def elapsed_s(self) -> float:
-        return round(self.exact_elapsed_s(), 6) if self._final_s is None else self._final_s
+        return round(self.exact_elapsed_s(), 6) if self.final_s is None else self.final_s
 
     def sleep(self, duration_s: float) -> None:
         """An injected wait, which may be for ever."""
         self._refuse_if_over()
         if duration_s > 0 and not (self.virtual and clock.skip(self, duration_s)):
-            clock.park(clock.Waiter(Binding(self, serial=0), "injected", sys._getframe(1)), duration_s)
+            park(Waiter(Binding(self, serial=0), "injected", sys._getframe(1)), duration_s)
 
     async def asleep(self, duration_s: float) -> None:
         self._refuse_if_over()
@@ -202,8 +132,8 @@ class World:
             world.idle_real_s = 0.0
             world.jumps = world.spins = 0
             if new_site and world.virtual:
-                world.limit_at_s = clock.now_s + world._virtual_limit_s
-            world = world._parent
+                world.limit_at_s = clock.now_s + world.virtual_limit_s
+            world = world.stay.parent
         strand = strands.get(get_ident())
         if (strand is None or (strand.kind == "guest" and strand.binding is None)) and not self.ended:
             with clock.lock:
@@ -240,7 +170,7 @@ class World:
                     clock.holds -= 1
                     self._holds -= 1
                     if not self._holds:
-                        self.tape.drift_s += max(0.0, real.monotonic() - clock.now_s - behind_s)
+                        self.tape.pass_unseen(max(0.0, real.monotonic() - clock.now_s - behind_s))
                     clock.advance()
 
     def go_live(self) -> None:
@@ -249,18 +179,13 @@ class World:
             if self.virtual:
                 self.real_limit_s = None  # A real model may take as long as it likes.
                 self.tape.live = True
-                self._hold_parent()
+                self.stay.hold_parent()
                 self.leave_the_clock()
-
-    def _hold_parent(self) -> None:
-        if self._parent is not None and self._parent.virtual:
-            self._holds_parent = True
-            clock.holds += 1
 
     def leave_the_clock(self) -> None:
         if not self.virtual:
             return
-        self._skew_s = clock.now_s - real.monotonic()
+        self.skew_s = clock.now_s - real.monotonic()
         self.virtual, self.limit_at_s = False, math.inf
         clock.holds -= self._holds
         for left_s, timer in clock.take_timers(self) if clock.timers else ():
@@ -288,7 +213,7 @@ class World:
     def raise_in_waits(self) -> bool:
         return self.error is not None and ending.raise_in_waits(self, self.error)
 
-    def wind_down(self, waiter: clock.Waiter) -> None:
+    def wind_down(self, waiter: Waiter) -> None:
         ending.wind_down(self, waiter)
 
     def raising(self, error: BaseException) -> BaseException:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from replay.world import clock, real, tasks
 from replay.world.scope import Binding, bound, context_binding, strands
 from replay.world.tasks import Loop, Task
+from replay.world.waiting import Waiter
 
 if TYPE_CHECKING:
     from replay.world.lifetime import World
@@ -107,7 +108,7 @@ def _wait_for_work(loop: Loop) -> None:
         if loop._ready or strand is None or not strand.worlds:
             return
         binding = strand.binding or Binding(next(iter(strand.worlds)), serial=0)
-        waiter = strand.waiter = clock.Waiter(binding, "loop", None)
+        waiter = strand.waiter = Waiter(binding, "loop", None)
         waiter.strand = strand
         for world in strand.worlds:
             world.loops.add(loop)

@@ -9,15 +9,18 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures import thread as executors
 from dataclasses import dataclass, field
+from threading import Semaphore
 from typing import TYPE_CHECKING, Any
 
 from replay.world import clock, force
 from replay.world.scope import Binding, Strand, bound, strands
+from replay.world.waiting import Waiter, park
 
 if TYPE_CHECKING:
     from replay.world.rebind import Swaps
 
 _original: dict[str, Any] = {}
+_forked = False
 
 
 @dataclass(slots=True, eq=False)
@@ -27,7 +30,7 @@ class Pool:
     executor: ThreadPoolExecutor
     queued: set[Job] = field(default_factory=set)
     running: int = 0
-    closers: list[clock.Waiter] = field(default_factory=list)
+    closers: list[Waiter] = field(default_factory=list)
 
     @property
     def about_to_work(self) -> bool:
@@ -74,6 +77,8 @@ def _name_of(function: Any) -> str:
 
 
 def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+    if _forked and not all(thread.is_alive() for thread in tuple(executor._threads)):
+        _revive(executor)
     parent = bound()
     if parent is None or parent.world.closed:
         return _original["submit"](executor, function, *args, **kwargs)  # type: ignore[no-any-return]
@@ -92,6 +97,24 @@ def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs
         raise
     future.add_done_callback(job.drop_if_queued)
     return future
+
+
+def _revive(executor: Any) -> None:
+    """A pool from before a fork counts on workers that are gone, and would never run a job."""
+    with clock.lock:
+        if (
+            executor._threads
+            and not executor._shutdown
+            and not any(thread.is_alive() for thread in tuple(executor._threads))
+        ):
+            executor._work_queue = type(executor._work_queue)()
+            executor._idle_semaphore = Semaphore(0)
+            executor._threads = set()
+
+
+def after_fork() -> None:
+    global _forked
+    _forked = True
 
 
 def _run(item: Any, *args: Any) -> None:
@@ -130,12 +153,12 @@ def _shutdown(executor: ThreadPoolExecutor, wait: bool = True, *, cancel_futures
     binding = bound()
     if wait and binding is not None and not binding.world.closed:
         _original["shutdown"](executor, False, cancel_futures=cancel_futures)
-        waiter = clock.Waiter(binding, "wait", sys._getframe(1))
+        waiter = Waiter(binding, "wait", sys._getframe(1))
         with clock.lock:
             if (pool := clock.pools.get(id(executor))) is not None:
                 pool.closers.append(waiter)
         if pool is not None:
-            clock.park(waiter, math.inf)
+            park(waiter, math.inf)
     _original["shutdown"](executor, wait, cancel_futures=cancel_futures)
 
 

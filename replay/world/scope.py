@@ -12,9 +12,9 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from replay.world.clock import Waiter
     from replay.world.lifetime import World
     from replay.world.probe import Sample
+    from replay.world.waiting import Waiter
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,38 +13,21 @@ from types import CodeType, FrameType
 
 from replay.world.frames import REPLAY, TOOLING, USER, is_user_file, package_of
 
-_MACHINERY = TOOLING | {
-    REPLAY,
-    *(
-        "logging",
-        "asyncio",
-        "threading",
-        "concurrent",
-        "tempfile",
-        "importlib",
-        "http",
-        "ssl",
-        "socketserver",
-    ),
-    *(
-        "anthropic",
-        "openai",
-        "botocore",
-        "boto3",
-        "google",
-        "litellm",
-        "mcp",
-        "agents",
-        "tenacity",
-        "backoff",
-    ),
-    *("httpx", "httpx2", "httpcore", "httpcore2", "requests", "urllib3", "aiohttp", "anyio", "vcr"),
-    *("langchain", "langchain_core", "langchain_anthropic", "langchain_openai", "langgraph", "langsmith"),
-    *("pydantic_ai", "pydantic_graph", "opentelemetry", "logfire", "structlog", "loguru", "sentry_sdk"),
-    *("rich", "tqdm", "stamina"),
-}
+_MACHINERY = (
+    TOOLING
+    | {REPLAY, "logging", "asyncio", "threading", "concurrent", "tempfile", "importlib", "http", "ssl"}
+    | {"socketserver", "anthropic", "openai", "botocore", "boto3", "google", "litellm", "mcp", "agents"}
+    | {"httpx", "httpx2", "httpcore", "httpcore2", "requests", "urllib3", "aiohttp", "anyio", "vcr"}
+    | {"langchain", "langchain_core", "langchain_anthropic", "langchain_openai", "langgraph", "langsmith"}
+    | {"pydantic_ai", "pydantic_graph", "opentelemetry", "logfire", "structlog", "loguru", "sentry_sdk"}
+    | {"rich", "tqdm", "stamina", "tenacity", "backoff"}
+)
 """What these read is for their own use. Any other library is taken to read on behalf of its caller."""
 _LAYOUT = re.compile(r"""\s#.*|[\s"',()]""")
+_READ = r"[\w.]*(?:now|time|time_ns)\([^()]*\)"
+_ASSIGNED = re.compile(rf"\s*([\w.]+) = {_READ}(?: \+ .*)?\s*$")
+_SECONDS = re.compile(r"\b(?:time|time_ns|timestamp)\(\)")
+_QUOTE = re.compile("[\"']")
 _DEEPEST = 25
 
 
@@ -56,6 +39,8 @@ class Site:
     helper: str
     """The library function that did the reading, if the user's code didn't."""
     filename: str
+    measures: bool = False
+    """Going by its text, it reads the clock for a duration or a deadline, not to tell the time."""
 
     def key(self, kind: str) -> str:
         return f"{kind}|{self.function}|{self.line}|{self.helper}"
@@ -97,9 +82,19 @@ def _site(code: CodeType, filename: str, offset: int, helper: str) -> Site:
     linecache.checkcache(filename)
     # Python 3.12 inlines comprehensions, so their names must not show.
     names = [name for name in code.co_qualname.split(".") if not name.startswith("<")]
-    return Site(
-        names[-1] if names else "", _digest(linecache.getline(filename, number or 0)), helper, filename
-    )
+    line = linecache.getline(filename, number or 0)
+    return Site(names[-1] if names else "", _digest(line), helper, filename, _measures(code, line))
+
+
+def _measures(code: CodeType, line: str) -> bool:
+    if _SECONDS.search(line) and not _QUOTE.search(line):
+        return True
+    subject, text = _READ, line
+    if assigned := _ASSIGNED.match(line):
+        subject = rf"(?<![\w.]){re.escape(assigned[1])}\b"
+        numbers = {number for _, _, number in code.co_lines() if number}
+        text = "".join(linecache.getline(code.co_filename, number) for number in numbers)
+    return bool(re.search(rf"{subject} [-<>]=? (?![\w.]*timedelta)| [-<>]=? {subject}", text))
 
 
 def _digest(line: str) -> str:

@@ -7,29 +7,39 @@ so that callers of one helper, and parallel jobs, each get their own values what
 from __future__ import annotations
 
 import random
+import re
 import time
 from collections import deque
 from collections.abc import Callable
 from threading import RLock
 from typing import Any
 
+from replay.world.dial import Dial
 from replay.world.sites import Site, former_keys
 
 Readings = dict[str, list[Any]]
 
 ZONE = "zone"
 MOST_PER_SITE = 2000
-_TICK_S = 2.0**-20
-"""Each look at the clock finds it later, or code that divides by a duration would divide by zero."""
-_SLACK_NS = 50_000_000
-"""By how much rounding in the recorded durations may put the virtual clock ahead of a stored reading."""
+_HEX = re.compile(r"0x[0-9a-f]+")
+_UUID = re.compile(r"[0-9a-f]{32}")
+
+
+def _fits(kind: str, value: Any) -> bool:
+    """A cassette may have been edited by hand."""
+    if kind == "random":
+        return type(value) is float and 0 <= value < 1
+    if type(value) is str:
+        return kind not in ("time", "elapsed") and bool((_HEX if kind == "bits" else _UUID).fullmatch(value))
+    return type(value) is int and kind in ("bits", "time", "elapsed") and 0 <= value < 2**63
 
 
 class _Track:
     """The stored readings of one site."""
 
-    def __init__(self, stored: list[Any]) -> None:
-        self._pairs = [pair for pair in stored if isinstance(pair, list | tuple) and len(pair) == 2]
+    def __init__(self, stored: list[Any], kind: str) -> None:
+        pairs = (pair for pair in stored if isinstance(pair, list | tuple) and len(pair) == 2)
+        self._pairs = [pair for pair in pairs if type(pair[0]) is int and _fits(kind, pair[1])]
         self._by_reader: dict[Any, deque[int]] = {}
         for index, (reader, _) in enumerate(self._pairs):
             self._by_reader.setdefault(reader, deque()).append(index)
@@ -59,19 +69,17 @@ class Tape:
         self.live = live
         self.seed = seed
         self.faulted = self.shifted = False
-        self.drift_s = 0.0
-        """How far the user's code finds the clock ahead of the scheduler's, as computing takes no time."""
         self.seeded: random.Random | None = None
         """The global generator as the user's code has seeded it, safe from the SDK's draws."""
         self._stored = stored
         self._start_ns = round(start_s * 1e6) * 1000
-        self._wall_drift_ns = self._last_wall_ns = 0
+        self._wall, self._steady = Dial(), Dial()
         self._tracks: dict[str, _Track | None] = {}
         self._claimed: set[str] = set()
         self._generators: dict[str, random.Random] = {}
         self._read: Readings = {}
         self._reported: dict[str, int] = {}
-        self._lock = RLock()
+        self.lock = RLock()
 
     @property
     def zone(self) -> tuple[int, str] | None:
@@ -82,11 +90,11 @@ class Tape:
         return None
 
     def readings(self) -> Readings:
-        with self._lock:
+        with self.lock:
             return {key: list(values) for key, values in self._read.items()}
 
     def new_readings(self) -> Readings:
-        with self._lock:
+        with self.lock:
             new = {key: values[self._reported.get(key, 0) :] for key, values in self._read.items()}
             self._reported = {key: len(values) for key, values in self._read.items()}
         return {key: values for key, values in new.items() if values}
@@ -106,7 +114,7 @@ class Tape:
             former = former_keys(site, kind, tuple(self._stored)) if self._stored else ()
             key = next((old for old in former if old not in self._claimed), "")
         self._claimed.add(key)
-        return _Track(self._stored[key]) if key in self._stored else None
+        return _Track(self._stored[key], kind) if key in self._stored else None
 
     def _keep(self, key: str, reader: int, value: Any) -> None:
         values = self._read.setdefault(key, [])
@@ -123,7 +131,7 @@ class Tape:
     ) -> Any:
         """A value from entropy, as plain data. `make` makes one of the same sort from a generator."""
         key = site.key(kind)
-        with self._lock:
+        with self.lock:
             values = self._read.get(key, ())
             if len(values) >= MOST_PER_SITE:
                 # The rest follows from what is stored, in the recording as in its replays.
@@ -140,10 +148,10 @@ class Tape:
         return self._generators[name]
 
     def virtual_wall_ns(self, elapsed_s: float) -> int:
-        return self._start_ns + round(elapsed_s * 1e6) * 1000 + self._wall_drift_ns
+        return self._start_ns + round(elapsed_s * 1e6) * 1000 + self._wall.drift_ns
 
     def keep_wall(self, site: Site, reader: int, wall_ns: int) -> int:
-        with self._lock:
+        with self.lock:
             if ZONE not in self._read:
                 local = time.localtime(wall_ns // 10**9)
                 self._read[ZONE] = [[local.tm_gmtoff, local.tm_zone]]
@@ -151,27 +159,31 @@ class Tape:
         return wall_ns
 
     def replay_wall(self, site: Site, reader: int, elapsed_s: float) -> int:
-        with self._lock:
+        """After a fault, a deadline must see the delay, and a prompt must not."""
+        with self.lock:
             stored = self._take(site, "time", reader)
-            virtual_ns = self.virtual_wall_ns(elapsed_s)
-            if isinstance(stored, int) and not (self.faulted and stored < virtual_ns - _SLACK_NS):
-                wall_ns = stored
+            virtual_ns = self.virtual_wall_ns(elapsed_s) - self._wall.drift_ns
+            self.shifted = self.shifted or self.faulted
+            if stored is None or (self.faulted and site.measures):
+                wall_ns = self._wall.read(stored, virtual_ns, faulted=self.faulted)
             else:
-                wall_ns = max(virtual_ns, self._last_wall_ns + 1000)
-                self.shifted = self.shifted or self.faulted
-            self._wall_drift_ns += max(0, wall_ns - virtual_ns)
-            self._last_wall_ns = max(self._last_wall_ns, wall_ns)
+                wall_ns = stored if self.faulted else self._wall.show(stored, virtual_ns)
             return self.keep_wall(site, reader, wall_ns)
 
-    def keep_elapsed(self, site: Site, reader: int, elapsed_s: float) -> None:
-        with self._lock:
-            self._keep(site.key("elapsed"), reader, round(elapsed_s, 6))
+    def elapsed_ns(self, read: tuple[Site, int] | None, elapsed_s: float) -> int:
+        """The time since the run began, as the user's code finds it at this site, if any."""
+        with self.lock:
+            at_ns = round(elapsed_s * 1e9)
+            if self.live or read is None:
+                at_ns += self._steady.drift_ns
+            else:
+                at_ns = self._steady.read(
+                    self._take(read[0], "elapsed", read[1]), at_ns, faulted=self.faulted
+                )
+            if read is not None:
+                self._keep(read[0].key("elapsed"), read[1], at_ns)
+            return at_ns
 
-    def replay_elapsed(self, site: Site, reader: int, elapsed_s: float) -> None:
-        """Moves the drift on, so that a duration in a prompt comes out as it was recorded."""
-        with self._lock:
-            stored = None if self.faulted else self._take(site, "elapsed", reader)
-            self.drift_s += _TICK_S
-            if isinstance(stored, float):
-                self.drift_s = max(self.drift_s, round((stored - elapsed_s) / _TICK_S) * _TICK_S)
-            self.keep_elapsed(site, reader, elapsed_s + self.drift_s)
+    def pass_unseen(self, real_s: float) -> None:
+        """Real I/O took this long while virtual time stood still."""
+        self._steady.drift_ns += round(real_s * 1e9)

@@ -15,6 +15,7 @@ from replay.errors import Halt
 from replay.world import clock, force, probe
 from replay.world.frames import package_of, user_frame
 from replay.world.scope import Binding, Strand, bound, strands
+from replay.world.waiting import Waiter, hand_work, park
 
 if TYPE_CHECKING:
     from replay.world.rebind import Swaps
@@ -76,11 +77,11 @@ def _wait(condition: Any, timeout: float | None = None) -> bool:
         return _original["wait"](condition, timeout)  # type: ignore[no-any-return]
     if not condition._is_owned():
         raise RuntimeError("cannot wait on un-acquired lock")
-    waiter = clock.Waiter(binding, "wait", caller)
+    waiter = Waiter(binding, "wait", caller)
     condition._waiters.append(waiter)
     saved = condition._release_save()
     try:
-        return clock.park(waiter, math.inf if timeout is None else timeout)
+        return park(waiter, math.inf if timeout is None else timeout)
     finally:
         condition._acquire_restore(saved)
         if waiter in condition._waiters:
@@ -113,7 +114,7 @@ def _hand_work(gates: list[LockType]) -> None:
                 caller = caller.f_back
             with clock.lock:
                 if ident not in strands:
-                    clock.hand_work(ident, caller)
+                    hand_work(ident, caller)
 
 
 def _start(thread: Any) -> None:
@@ -185,7 +186,7 @@ def _join(thread: threading.Thread, timeout: float | None = None) -> None:
     if binding is None or binding.world.closed:
         step_aside()
     elif thread.ident != get_ident() and (timeout is None or timeout > 0):
-        waiter = clock.Waiter(binding, "wait", sys._getframe(1))
+        waiter = Waiter(binding, "wait", sys._getframe(1))
         with clock.lock:
             strand = _started.get(thread)
             owned = strand is not None and strand.binding is not None
@@ -193,7 +194,7 @@ def _join(thread: threading.Thread, timeout: float | None = None) -> None:
                 strand.joiners.append(waiter)
         if strand is not None and owned:
             try:
-                if not clock.park(waiter, math.inf if timeout is None else timeout):
+                if not park(waiter, math.inf if timeout is None else timeout):
                     return
             finally:
                 with clock.lock:

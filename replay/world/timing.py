@@ -17,11 +17,13 @@ from replay.world import clock, real, threads
 from replay.world.entropy import reading
 from replay.world.frames import TOOLING, USER, package_of
 from replay.world.scope import bound, strands
+from replay.world.waiting import Waiter, park
 
 if TYPE_CHECKING:
     from replay.world.rebind import Swaps
 
-_COUNTER_AHEAD_S = round(real.perf_counter() - real.monotonic(), 3)
+_COUNTER_AHEAD_S = round((real.perf_counter() - real.monotonic()) * 512) / 512
+_TICKS_PER_S = 2**20
 
 
 def _sleep(seconds: float, /) -> None:
@@ -43,9 +45,9 @@ def _sleep(seconds: float, /) -> None:
     if strand is not None and strand.polled_process:
         strand.polled_process = False
         with world.real_io():
-            clock.park(clock.Waiter(binding, "sleep", caller), seconds)
+            park(Waiter(binding, "sleep", caller), seconds)
     elif not (world.virtual and clock.skip(world, seconds)):
-        clock.park(clock.Waiter(binding, "sleep", caller), seconds)
+        park(Waiter(binding, "sleep", caller), seconds)
     return None
 
 
@@ -62,13 +64,10 @@ def _steady_s(caller: FrameType, *, for_libraries: bool) -> float | None:
     world.spin()
     if package != USER:
         return world.monotonic_s()
-    if (read := reading(caller, "elapsed")) is not None:
-        elapsed_s = world.exact_elapsed_s()
-        if world.tape.live:
-            world.tape.keep_elapsed(read[1], read[2], elapsed_s + world.tape.drift_s)
-        else:
-            world.tape.replay_elapsed(read[1], read[2], elapsed_s)
-    return world.monotonic_s() + world.tape.drift_s
+    read = reading(caller, "elapsed")
+    elapsed_ns = world.tape.elapsed_ns(read and read[1:], world.exact_elapsed_s())
+    # In whole ticks, so that a duration in a prompt comes out as it was recorded, to the last digit.
+    return (round((world.began_s or 0.0) * _TICKS_PER_S) + elapsed_ns * _TICKS_PER_S // 10**9) / _TICKS_PER_S
 
 
 def _monotonic() -> float:

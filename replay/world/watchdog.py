@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import os
 import sys
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -126,16 +125,7 @@ def _interrupt(world: World) -> None:
                 force.interrupt(strand, world, world.error)
 
 
-def _after_fork() -> None:
-    """A child process has none of the threads, and no clock to share: it runs in real time."""
+def after_fork() -> None:
     global _running
     _running = False
-    clock.lock._at_fork_reinit()  # type: ignore[attr-defined]
-    for world in active:
-        world.virtual = False
-    for group in (strands, clock.busy, clock.timers, clock.pools, lingering):
-        group.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    lingering.clear()

@@ -25,7 +25,9 @@ class Bare:
 
 
 @contextmanager
-def running(*, virtual=True, readings=None, virtual_limit_s=math.inf, real_limit_s=30.0, excuse=lambda: False):
+def running(
+    *, virtual=True, readings=None, virtual_limit_s=math.inf, real_limit_s=20.0, excuse=lambda: False
+):
     """Tests wait for hours of virtual time, so the watchdog fails one that waits for real."""
     run = Bare()
 

@@ -137,7 +137,10 @@ async def test_a_loop_of_its_own_in_a_job():
 async def test_time_does_not_jump_while_a_subprocess_is_awaited():
     with running() as run:
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-SIc", "import time; time.sleep(0.1); print('done')", stdout=asyncio.subprocess.PIPE
+            sys.executable,
+            "-SIc",
+            "import time; time.sleep(0.1); print('done')",
+            stdout=asyncio.subprocess.PIPE,
         )
         assert await asyncio.wait_for(process.stdout.readline(), 60) == b"done\n"
         assert await asyncio.wait_for(process.wait(), 60) == 0

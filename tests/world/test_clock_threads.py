@@ -288,7 +288,9 @@ def test_a_timeout_still_fires_while_a_subprocess_is_awaited():
         assert job.result() != 0
 
 
-@pytest.mark.parametrize(("seconds", "error"), [(-1, ValueError), (float("nan"), ValueError), ("1", TypeError)])
+@pytest.mark.parametrize(
+    ("seconds", "error"), [(-1, ValueError), (float("nan"), ValueError), ("1", TypeError)]
+)
 def test_a_bad_duration_raises_as_it_does_outside(seconds, error):
     with running(), pytest.raises(error):
         time.sleep(seconds)

@@ -69,8 +69,16 @@ def on_an_event(world):
 
 @pytest.mark.parametrize(
     "hang",
-    [in_this_thread, in_a_job, in_a_pool_that_is_left, in_a_thread, in_a_task, in_a_task_group]
-    + [behind_a_lock, on_an_event],
+    [
+        in_this_thread,
+        in_a_job,
+        in_a_pool_that_is_left,
+        in_a_thread,
+        in_a_task,
+        in_a_task_group,
+        behind_a_lock,
+        on_an_event,
+    ],
 )
 def test_a_wait_with_no_deadline_is_stopped(hang):
     with running() as run, pytest.raises((Stopped, BaseExceptionGroup)):
