@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -83,7 +84,8 @@ class State:
             virtual=not self.is_live,
             start_s=cassette.recorded_at_s or real.time(),
             readings=cassette.readings if self.branch is None else cassette.branches[self.branch].readings,
-            seed=int(cassette.recorded_at_s * 1000),
+            # What an extended run draws may reach the live service, so it must be new each time.
+            seed=secrets.randbits(63) if setup.mode == "extend" else int(cassette.recorded_at_s * 1000),
             virtual_limit_s=setup.limits.virtual_s if watched or setup.faults else math.inf,
             real_limit_s=setup.limits.real_s * patience if watched else None,
             on_stuck=self._stuck,
