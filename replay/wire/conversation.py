@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from replay.calls import Message, ToolResult
+
+Role = Literal["user", "assistant", "system"]
 
 
 class Conversation:

@@ -15,7 +15,7 @@ CREATED_AT_S = 1_700_000_000
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _MOST_NAME_CHARS = 64
-_TYPE_WORDS = {str: "a string", dict: "an object", list: "an array"}
+_TYPE_WORDS: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
 _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded", 503: "server_is_overloaded"}
 _RULE_CODES = {
     "context_too_long": "context_length_exceeded",

@@ -207,7 +207,7 @@ def test_lost_histories_raise_what_the_sdks_recover_from():
         sdks.ask(ANTHROPIC, ANTHROPIC.write_refusal(ANTHROPIC.lost_history("msg_1")), stream=False)
     with pytest.raises(anthropic.types.ThreadAlreadyContinuedError):
         sdks.ask(ANTHROPIC, ANTHROPIC.write_refusal(ANTHROPIC.already_continued("msg_1")), stream=False)
-    with pytest.raises(openai.BadRequestError, match="previous_response_not_found"):
+    with pytest.raises(openai.BadRequestError, match="'resp_1' not found"):
         sdks.ask(RESPONSES, RESPONSES.write_refusal(RESPONSES.lost_history("resp_1")), stream=False)
     assert RESPONSES.already_continued("resp_1") is None
 

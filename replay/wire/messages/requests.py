@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from replay.calls import Message, ModelRequest, ToolResult, ToolSpec, ToolUse
+from replay.wire.conversation import Role
 from replay.wire.payloads import (
     Json,
     as_dict,
@@ -18,6 +19,7 @@ from replay.wire.payloads import (
     without_defaults,
 )
 
+_ROLES: dict[str, Role] = {"assistant": "assistant", "system": "system"}
 _THREAD_KEEPS = ("system", "tools")
 _SETTING_DEFAULTS: Json = {
     "stream": False,
@@ -66,9 +68,7 @@ def read(body: Json) -> ModelRequest:
 
 
 def _message(message: Json) -> Message:
-    role, content = message.get("role"), message.get("content")
-    if role not in ("assistant", "system"):
-        role = "user"
+    role, content = _ROLES.get(as_text(message.get("role")), "user"), message.get("content")
     if not isinstance(content, list):
         return Message(role, content_text(content))
     texts, uses, results = [], [], []

@@ -87,9 +87,9 @@ def message(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
 
 
 def events(whole: Json, reply: ModelReply) -> Iterator[Json]:
-    ending = {key: whole[key] for key in ("stop_reason", "stop_sequence", "container") if key in whole}
+    ending: Json = {key: whole[key] for key in ("stop_reason", "stop_sequence", "container") if key in whole}
     usage = whole["usage"]
-    start = {**whole, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 0}}
+    start: Json = {**whole, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 0}}
     yield {"type": "message_start", "message": start}
     uses = iter(reply.tool_uses)
     for index, block in enumerate(whole["content"]):

@@ -7,7 +7,7 @@ from typing import Any
 
 from replay.calls import Message, ModelRequest, ToolResult, ToolSpec
 from replay.wire import openai_common
-from replay.wire.conversation import Conversation
+from replay.wire.conversation import Conversation, Role
 from replay.wire.payloads import (
     Json,
     as_dict,
@@ -123,7 +123,7 @@ def _add(conversation: Conversation, item: Json) -> None:
         if role == "assistant":
             conversation.add_part(Message("assistant", content_text(content, ""), (), (), has_media(content)))
         else:
-            speaker: Any = "system" if role in ("system", "developer") else "user"
+            speaker: Role = "system" if role in ("system", "developer") else "user"
             conversation.add(Message(speaker, content_text(content), (), (), has_media(content)))
     elif item_type != "reasoning":
         conversation.add_part(Message("assistant", has_media=True))
