@@ -70,8 +70,16 @@ def _document(entries: Sequence[Entry]) -> dict[str, Any]:
         "version": VERSION,
         "exit_code": summary.exit_code(entries),
         "totals": summary.totals(entries),
-        "entries": list(entries),
+        "entries": [_without_snapshots(entry) for entry in entries],
     }
+
+
+def _without_snapshots(entry: Entry) -> dict[str, Any]:
+    """They are kept only for the page, and asking for a page should not change the JSON."""
+    if not (fuzz := entry["fuzz"]):
+        return dict(entry)
+    runs = [{key: value for key, value in run.items() if key != "spans"} for run in fuzz["runs"]]
+    return {**entry, "fuzz": {**{key: value for key, value in fuzz.items() if key != "lines"}, "runs": runs}}
 
 
 def _replace(path: Path, data: bytes) -> None:

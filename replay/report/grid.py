@@ -10,7 +10,8 @@ from replay.calls import HTTP, MODEL
 from replay.faults.registry import KINDS
 from replay.report.shape import Cell, Fuzz, Outcome, Run
 
-MARKS = {"held": "ok", "unjudged": "?", "skipped": "-", "failed": "F"}
+_FOLD_FROM = 7
+_MARKS = {"held": "ok", "unjudged": "?", "skipped": "-", "failed": "F"}
 
 
 def cells(
@@ -71,13 +72,13 @@ class Column:
         return f"#{self.first}" if self.first == self.last else f"#{self.first}-{self.last}"
 
 
-def tables(fuzz: Fuzz, *, fold_from: int = 7) -> list[list[Column]]:
+def tables(fuzz: Fuzz, *, fold: bool = True) -> list[list[Column]]:
     """One for tools and one for the wire, since they meet different faults."""
     tags = {finding["id"]: f"F{number}" for number, finding in enumerate(fuzz["findings"], 1)}
     names: dict[str, dict[int, dict[str, str]]] = {}
     for cell in fuzz["grid"]:
         name, _, number = cell["site"].rpartition("#")
-        mark = tags[cell["findings"][0]] if cell["findings"] else MARKS[cell["outcome"]]
+        mark = tags[cell["findings"][0]] if cell["findings"] else _MARKS[cell["outcome"]]
         site = names.setdefault(name, {}).setdefault(int(number) if number.isdecimal() else 0, {})
         site[cell["fault"]] = mark
     tools: list[Column] = []
@@ -86,7 +87,8 @@ def tables(fuzz: Fuzz, *, fold_from: int = 7) -> list[list[Column]]:
         columns: list[Column] = []
         for at, marks in sorted(sites.items()):
             alike = (
-                len(sites) >= fold_from
+                fold
+                and len(sites) >= _FOLD_FROM
                 and columns
                 and (columns[-1].last, columns[-1].marks) == (at - 1, marks)
             )

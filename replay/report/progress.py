@@ -1,6 +1,6 @@
 """Counts and time left on long work.
 
-It draws only when it is told of progress: runs patch the clock and own every new thread, and the fuzzer forks.
+It draws only when told of progress: runs patch the clock and own every new thread, and the fuzzer forks.
 """
 
 from __future__ import annotations

@@ -29,6 +29,8 @@ class Line(TypedDict):
     attempt: int
     tokens: list[int] | None
     growth: int | None
+    request_tokens: int | None
+    """Also for a request that got no reply, where it is an estimate."""
     seconds: float | None
 
 

@@ -33,7 +33,8 @@ def label(text: object, scrub: Callable[[str], str] = str) -> str:
 def lines_of(trace: Trace, max_chars: int | None = KEPT_CHARS, *, fold: bool = True) -> list[Line]:
     found: list[Line] = []
     for line in lines(trace, fold=fold):
-        text, seconds = line.text[:max_chars], line.seconds
+        text, seconds, call = line.text[:max_chars], line.seconds, line.event
+        size = call.context_tokens if line.kind == "model" and isinstance(call, ModelCall) else 0
         found.append(
             Line(
                 kind=line.kind,
@@ -45,6 +46,7 @@ def lines_of(trace: Trace, max_chars: int | None = KEPT_CHARS, *, fold: bool = T
                 attempt=line.attempt,
                 tokens=[_count(count) for count in line.tokens] if line.tokens else None,
                 growth=line.growth and _count(line.growth),
+                request_tokens=_count(size) or None,
                 seconds=round(seconds, 2) if seconds is not None and math.isfinite(seconds) else None,
             )
         )

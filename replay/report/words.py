@@ -14,7 +14,6 @@ STATUS = {
     "error": "error",
     "skipped": "skipped",
 }
-LEGEND = "ok held, F1 failed (finding 1), ? not judged, - skipped, blank: does not apply"
 
 
 def count(number: int, noun: str) -> str:
@@ -137,5 +136,6 @@ def _gap(left_out: Iterable[Line]) -> Line:
         attempt=1,
         tokens=None,
         growth=None,
+        request_tokens=None,
         seconds=None,
     )

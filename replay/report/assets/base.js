@@ -1,0 +1,136 @@
+// The data, and the few ways in which elements are made. Text only ever becomes a text node.
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const OUTCOMES = { held: "held", failed: "failed", unjudged: "not judged", skipped: "skipped" };
+const state = { query: "" };
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes || {})) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+  }
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+function el(spec, attributes, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes.filter(Boolean));
+  if (tag === "button") node.type = "button";
+  return fill(node, attributes, children);
+}
+
+function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function put(node, ...children) {
+  node.replaceChildren();
+  return fill(node, null, children);
+}
+
+const number = (value) => value.toLocaleString("en-US");
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
+const pill = (kind, text) => el(`span.pill.${kind}`, null, text);
+const section = (title, hint, ...children) =>
+  el("section", null, el("h2", null, title), hint && el("p.hint", null, hint), children);
+const faultChips = (faults) =>
+  faults.length ? faults.map((fault) => el("code.fault", null, marked(fault))) : el("span.hint", null, "no fault");
+
+function lineAt(index) {
+  const [kind, text, site, origin, fault, size, out, seconds, retries, more] = DATA.lines[index];
+  const at = (id) => DATA.texts[id || 0];
+  return {
+    kind: at(kind), text: at(text), site: at(site), origin: at(origin), fault: at(fault),
+    size, out, seconds, attempt: (retries || 0) + 1, more,
+  };
+}
+
+function linesOf(spans) {
+  const lines = [];
+  for (let at = 0; at < spans.length; at += 2) {
+    for (let step = 0; step < spans[at + 1]; step++) lines.push(lineAt(spans[at] + step));
+  }
+  return lines;
+}
+
+function queryPattern(flags = "") {
+  return state.query ? new RegExp(state.query.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), `i${flags}`) : null;
+}
+
+function marked(text) {
+  const pattern = queryPattern("g");
+  if (!pattern) return text;
+  const parts = [];
+  let done = 0;
+  for (const hit of text.matchAll(pattern)) {
+    if (parts.length > 200) break;
+    parts.push(text.slice(done, hit.index), el("mark", null, hit[0]));
+    done = hit.index + hit[0].length;
+  }
+  return [...parts, text.slice(done)];
+}
+
+// Laying out megabytes at once would freeze the page, so a long text grows a piece at a time.
+function longText(text, cut = 0) {
+  const box = el("div.text");
+  const first = 400;
+  const hit = state.query ? text.search(queryPattern()) : -1;
+  let start = hit > first ? hit - 100 : 0;
+  let end = start;
+  const whole = (at) => (/[\udc00-\udfff]/.test(text[at] || "") ? at + 1 : at);
+  const more = el("button.link", { onclick: () => grow(20000) });
+  function grow(by) {
+    const next = text.length - end < by * 1.25 ? text.length : whole(end + by);
+    more.before(el("span", null, marked(text.slice(whole(end), next))));
+    end = next;
+    more.textContent = `… ${count(text.length - end, "more character")}`;
+    if (end < text.length) return;
+    more.replaceWith(cut ? el("span.hint", null, ` … ${count(cut, "more character")}, not kept in this page`) : "");
+  }
+  if (start) {
+    const onclick = () => { start = end = 0; put(box, more); grow(20000); };
+    box.append(el("button.link", { onclick }, `${count(start, "character")} before …`), " ");
+  }
+  box.append(more);
+  grow(first);
+  return box;
+}
+
+// Draws a page of items at a time, so that thousands cost nothing until they are asked for.
+function paged(box, items, draw, size = 50) {
+  let done = 0;
+  const more = el("button.more", { onclick: () => next()?.focus() });
+  function next() {
+    const nodes = items.slice(done, done + size).map(draw);
+    done += nodes.length;
+    more.before(...nodes);
+    more.textContent = `Show more (${number(items.length - done)} left)`;
+    if (done >= items.length) more.remove();
+    return nodes[0];
+  }
+  put(box, more);
+  next();
+  return box;
+}
+
+function copyable(text) {
+  const code = el("pre", { tabindex: 0 }, text);
+  async function onclick() {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+  }
+  const button = el("button", { onclick, onblur: () => (button.textContent = "Copy") }, "Copy");
+  return el("div.copyable", null, code, button);
+}
+
+function facts(...pairs) {
+  const rows = pairs.filter(([, value]) => value).map(([name, value]) => [el("dt", null, name), el("dd", null, value)]);
+  return el("dl", null, rows);
+}

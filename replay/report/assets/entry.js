@@ -1,0 +1,124 @@
+// The page of one entry: a fuzz, a run, an error or a cassette.
+
+function tiles(...pairs) {
+  return el("div.tiles", null, pairs.map(([value, name, kind]) =>
+    el(`div.card.tile.${kind || ""}`, null, el("strong", null, value), el("span.hint", null, name))));
+}
+
+function findingCard(entry, finding, index) {
+  const view = findingView(finding, index);
+  return el(`details.card.finding.${view.badge[0]}`, { open: !finding.known },
+    el("summary", null,
+      el(`span.cell.${view.badge[0]}`, null, `F${index + 1}`),
+      el("span.what", null,
+        el("span", null, el("code.id", null, finding.id), finding.known && pill("known", "known")),
+        el("span.message", null, finding.message.slice(0, 2000)))),
+    facts(
+      ["At", finding.where && el("code", null, finding.where)],
+      ["Fewest faults", faultChips(finding.faults)],
+      ["Input", finding.input && longText(finding.input)],
+      ["Replies", finding.replies],
+      ["Usual fix", finding.fix],
+      ["Trace", el("button.primary", { onclick: () => openRuns(entry, [view]) }, "Open beside the clean run")],
+      ["Show it again", finding.command && copyable(finding.command)],
+      ["As a test", finding.test && el("details", null, el("summary", null, "pytest"), copyable(finding.test))]));
+}
+
+// The clean run is the root, then each site, then each fault there. A second fault hangs under the first.
+function branchTree(entry, views) {
+  if (!views.length) return null;
+  const root = { children: new Map(), views: [] };
+  for (const view of views) {
+    let node = root;
+    for (const fault of view.faults) {
+      for (const name of [fault.slice(fault.indexOf(":") + 1).split(",")[0], fault]) {
+        if (!node.children.has(name)) node.children.set(name, { children: new Map(), views: [] });
+        node = node.children.get(name);
+      }
+    }
+    node.views.push(view);
+  }
+  const list = (node) => node.children.size > 0 && el("ul", null, [...node.children].map(([name, child]) =>
+    el("li", null,
+      child.views.length
+        ? child.views.map((view) => runRow(entry, view))
+        : el("code.fork", null, name),
+      list(child))));
+  return section("Branches", "What a real model did after each fault, recorded once.",
+    el("div.card.tree", null, el("strong", null, "Clean run"), root.views.map((view) => runRow(entry, view)), list(root)));
+}
+
+function runList(entry) {
+  const runs = entry.fuzz.runs;
+  const box = el("div.card.rows");
+  const filters = ["", "failed", "unjudged", "held"].map((outcome) => {
+    const indexes = runs.flatMap((run, at) => (!outcome || run.outcome === outcome ? [at] : []));
+    function onclick() {
+      for (const other of filters) if (other) other.setAttribute("aria-pressed", other === button);
+      paged(box, indexes, (at) => runRow(entry, runView(entry, at)), 20);
+    }
+    const button = el("button.tab", { onclick }, `${OUTCOMES[outcome] || "all"} ${number(indexes.length)}`);
+    return indexes.length > 0 && button;
+  });
+  if (!filters[0]) return null;
+  filters[0].click();
+  return section("Runs", null, el("div.tabs", null, filters), box);
+}
+
+function traceSection(entry, title) {
+  const lines = linesOf(entry.trace);
+  if (!lines.length && entry.action !== "show") return null;
+  return section(title, null, el("div.card", null, tokenPlot(lines, null, entry.token_limit), timeline(lines)));
+}
+
+function fuzzSections(entry) {
+  const { findings, coverage, runs, covered } = entry.fuzz;
+  const fresh = findings.filter((finding) => !finding.known).length;
+  const of = (part, whole) => `${number(part)} / ${number(whole)}`;
+  return [
+    tiles(
+      [number(fresh), fresh === 1 ? "new finding" : "new findings", fresh ? "failed" : ""],
+      [number(findings.length - fresh), "known"],
+      [number(coverage.runs), coverage.unjudged_runs ? `runs, ${number(coverage.unjudged_runs)} not judged` : "runs"],
+      [of(coverage.faults_fired, coverage.faults_planned), "planned faults fired"],
+      [of(coverage.real_verdicts, coverage.verdicts), "verdicts on real replies"]),
+    gridSection(entry),
+    section("Findings", findings.length ? "Worst first, each with the fewest faults that cause it." : `None in what was tried: ${covered}`,
+      findings.map((finding, at) => findingCard(entry, finding, at))),
+    branchTree(entry, runs.flatMap((run, at) => (run.stage === "branch" ? [runView(entry, at)] : []))),
+    runList(entry),
+    traceSection(entry, "Clean run"),
+  ];
+}
+
+function checkList(entry) {
+  const kinds = { fail: "failed", inconclusive: "unjudged", pass: "held" };
+  const rank = (item) => Object.keys(kinds).indexOf(item.outcome);
+  const told = entry.checks.filter((check) => check.outcome !== "pass").sort((a, b) => rank(a) - rank(b));
+  const passed = entry.checks.filter((check) => check.outcome === "pass");
+  const row = (outcome, ...children) => el("div.row", null, pill(kinds[outcome], outcome), el("div.verdict", null, children));
+  return entry.checks.length > 0 && section("Checks", null, el("div.card.rows", null,
+    told.map((check) => row(check.outcome, el("code.id", null, check.name), longText(check.message),
+      facts(["At", check.where], ["Usual fix", check.outcome === "fail" && check.fix]))),
+    entry.criteria.map((item) => row(item.outcome, el("strong", null, item.criterion), longText(item.reason))),
+    passed.length > 0 && row("pass", el("code", null, passed.map((check) => check.name).join(", ")))));
+}
+
+function entryPage(entry) {
+  const showing = entry.action === "show";
+  return [
+    el("h1", null, entry.name, !showing && pill(entry.status, entry.status_word)),
+    !entry.is_error && el("p.lead", null, entry.headline),
+    facts(
+      ["Cassette", entry.cassette && el("code", null, entry.cassette)],
+      ["Recorded from", entry.source],
+      ["Recorded at", entry.recorded_at],
+      ["Seed", entry.fuzz && String(entry.fuzz.seed)],
+      ["Faults", entry.faults.length > 0 && faultChips(entry.faults)]),
+    entry.is_error && el("div.card.error", null, el("pre", null, entry.message)),
+    entry.notices.map((notice, at) => el(`p.notice.${at < entry.stale.length ? "failed" : ""}`, null, notice)),
+    entry.fuzz
+      ? fuzzSections(entry)
+      : [checkList(entry), traceSection(entry, showing ? "Clean run" : "Trace"), branchTree(entry, entry.branches.map(branchView))],
+  ];
+}

@@ -1,0 +1,43 @@
+// Search over every entry. Each distinct text is tested once, however many runs share it.
+
+function searchPage() {
+  const pattern = queryPattern();
+  const has = (...texts) => texts.flat().some((text) => text && pattern.test(text));
+  const texts = DATA.texts.map((text) => pattern.test(text));
+  const before = new Uint32Array(DATA.lines.length + 1);
+  DATA.lines.forEach(([, text, site, , fault], at) => {
+    before[at + 1] = before[at] + (texts[text] || texts[site] || texts[fault] ? 1 : 0);
+  });
+  const inTrace = (spans) => spans?.some((start, at) => at % 2 === 0 && before[start + spans[at + 1]] > before[start]);
+
+  // A row is drawn only when its page is. Those that match by name come before those that match in a trace.
+  const [named, traced] = [[], []];
+  DATA.entries.forEach((entry, index) => {
+    function consider(byName, spans, view) {
+      const draw = () => {
+        const own = view();
+        return runRow(entry, own, DATA.entries.length > 1 ? `${entry.name}: ${own.title}` : own.title);
+      };
+      if (byName) named.push(draw);
+      else if (inTrace(spans)) traced.push(draw);
+    }
+    const verdicts = [...entry.checks.filter((check) => check.outcome !== "pass"), ...entry.criteria];
+    if (has(entry.name, entry.message, entry.notices, verdicts.flatMap(Object.values))) {
+      named.push(() => el("a.row", { href: `#${index + 1}`, onclick: () => show(index) },
+        pill(entry.status, entry.status_word),
+        el("span.what", null, el("strong", null, marked(entry.name)), el("span.hint", null, marked(entry.headline)))));
+    }
+    entry.fuzz?.findings.forEach((finding, at) =>
+      consider(has(finding.id, finding.message, finding.where, finding.faults), finding.trace, () => findingView(finding, at)));
+    consider(false, entry.trace, () => cleanView(entry));
+    entry.branches.forEach((branch, at) => consider(has(branch.faults), branch.trace, () => branchView(branch, at)));
+    entry.fuzz?.runs.forEach((run, at) =>
+      consider(texts[run.why] || has(run.faults, run.findings), run.spans, () => runView(entry, at)));
+  });
+  const hits = [...named, ...traced];
+  return [
+    el("h1", null, "Search"),
+    el("p.lead", { role: "status" }, `${count(hits.length, "match")} for “${state.query}”`),
+    hits.length > 0 && paged(el("div.card.rows"), hits, (draw) => draw()),
+  ];
+}
