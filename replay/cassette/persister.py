@@ -40,7 +40,7 @@ class Persister:
 
     @classmethod
     def load_cassette(cls, cassette_path: StrPath, serializer: object = None) -> tuple[Any, ...]:
-        paths = dict.fromkeys(map(os.fspath, (cassette_path, *cls._extra_paths)))
+        paths = dict.fromkeys(os.fspath(path) for path in (cassette_path, *cls._extra_paths))
         # A damaged file raises our error and not vcrpy's, which would let it be recorded over.
         cassettes = [store.load(path) for path in paths if os.path.exists(path)]
         if not cassettes:
@@ -59,7 +59,7 @@ class Persister:
             earlier = store.load(cassette_path)
             if earlier.branches or len(conversion.answered(earlier)) < len(earlier.entries):
                 raise CassetteError(
-                    f"{cassette_path} was not written: vcrpy would lose its tool calls, failures or branches. "
+                    f"{cassette_path} was not written: vcrpy would lose its tools, failures or branches. "
                     'Add to it with replay.use(mode="extend"), or give this test a cassette of its own.'
                 )
         interactions = [

@@ -155,7 +155,8 @@ def _lines(headers: Headers) -> list[str]:
 
 def _seconds(seconds: float) -> float | str:
     # A clock that stepped back can give a negative wait, which the reader would refuse.
-    return "inf" if seconds == math.inf else max(0.0, float(seconds))
+    # Digits past a tenth of a millisecond are noise, and in a stream they would be most of the file.
+    return "inf" if seconds == math.inf else max(0.0, round(float(seconds), 4))
 
 
 def _given(**fields: Any) -> Record:

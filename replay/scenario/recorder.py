@@ -92,16 +92,17 @@ class Recorder:
         if self._mode == "record" and not entries and self.previous and self.previous.entries:
             return [f"The run made no call, so {path} was left as it was. To empty it, delete it."]
         base = self.recording.cassette
-        self._writer.commit(
-            Cassette(
-                entries=appended(entries, self._unplayed(run, entries)),
-                branches=base.branches,
-                readings=run.state.redactor.data({**base.readings, **run.world.readings()}),
-                recorded_at_s=base.recorded_at_s or self._started_s,
-                source=run.state.redactor.text(describe_source(run.trace, base.source)),
-                scenario=self._scenario,
-            )
+        cassette = Cassette(
+            entries=appended(entries, self._unplayed(run, entries)),
+            branches=base.branches,
+            readings={**base.readings, **run.world.readings()},
+            recorded_at_s=base.recorded_at_s or self._started_s,
+            source=describe_source(run.trace, base.source),
+            scenario=self._scenario,
+            metadata=base.metadata,
         )
+        # As a whole, since a later call may have shown that an earlier one holds a credential.
+        self._writer.commit(run.state.redactor.cassette(cassette))
         if self._mode == "record" and self.previous and (lost := len(self.previous.branches)):
             return [f"Recording {path} afresh dropped its {lost} branch(es). Use: replay record --branches"]
         return []

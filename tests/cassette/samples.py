@@ -61,6 +61,7 @@ def every_record():
                 "u1",
                 "read",
                 awaited=True,
+                self_listed=True,
             ),
             ToolEntry(Site("confirm", 1), "approval", {}, {"returned": True}),
             HttpEntry(Site("model", 2), sent({"messages": asked}), HttpReply(200, closed_early=True)),

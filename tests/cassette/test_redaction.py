@@ -37,7 +37,7 @@ ORDINARY = [
     "The password must hold 12 characters; the key is under the mat.",
     "https://shop.test/search?q=lamp&page_token=CiAKGjBpNDd2Nmp2Zml2cXRwYjBpOXA&code=KR&key=colour",
     "Write to sales@shop.test, or ssh://git@host.test/shop.git, at 12:30@home",
-    '{"max_tokens": 1024, "key": "PROJ-1234", "token": "lamp", "next_page_token": "CiAKGjBpNDd2Nmp2Zml2cXRw"}',
+    '{"max_tokens": 1024, "key": "PROJ-1234", "token": "lamp", "next_page_token": "CiAKGjBpNDd2Nmp2Zml2"}',
     '{"idempotency_key": "550e8400-e29b-41d4-a716-446655440000", "sort_key": "2026-01-02T03:04:05"}',
     '{"signature": "' + base64.b64encode(bytes(range(256))).decode() + '"}',
     '{"status": "approved", "authorization": "granted", "secret": "no", "token_count": "12"}',

@@ -37,7 +37,7 @@ data = st.recursive(
     max_leaves=6,
 )
 maps = st.dictionaries(text, data, max_size=3)
-seconds = st.floats(0, 1e6) | st.just(math.inf)
+seconds = st.integers(0, 10**9).map(lambda ticks: ticks / 10_000) | st.just(math.inf)
 headers = st.lists(st.tuples(st.sampled_from(["accept", "x-a", ":path"]), text), max_size=2).map(tuple)
 sites = st.builds(Site, text, st.integers(1, 99))
 chunks = st.builds(Chunk, st.binary(max_size=8), seconds)

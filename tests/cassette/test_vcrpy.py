@@ -187,19 +187,16 @@ def test_stock_vcrpy_replays_an_export(tmp_path, client):
     assert cassette.all_played
 
 
-def test_an_export_says_what_it_left_out_and_replaces_only_another_export(tmp_path):
+def test_an_export_says_what_it_left_out_and_replaces_no_cassette_of_ours(tmp_path):
     for _ in range(2):
         lost = [
             phrase.partition(" (")[0] for phrase in foreign.export_vcr(every_record(), tmp_path / "a.yaml")
         ]
         assert lost[:4] == ["1 tool call", "1 approval", "1 failed call", "1 branch"]
     store.save(tmp_path / "a.cassette", every_record())
-    (tmp_path / "notes.yaml").write_text("shopping: [lamp]\n")
-    for path in (tmp_path / "a.cassette", tmp_path / "notes.yaml"):
-        before = path.read_bytes()
-        with pytest.raises(replay.CassetteError, match="won't replace"):
-            foreign.export_vcr(every_record(), path)
-        assert path.read_bytes() == before
+    with pytest.raises(replay.CassetteError, match="won't replace"):
+        foreign.export_vcr(every_record(), tmp_path / "a.cassette")
+    assert store.load(tmp_path / "a.cassette") == every_record()
 
 
 def persisting(**options):

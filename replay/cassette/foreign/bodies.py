@@ -103,11 +103,8 @@ def _decoded(headers: Headers, body: bytes) -> bytes:
     codings = [coding.strip() for coding in named if coding.strip() in _CODINGS]
     media_type = _media_type(headers)
     expects_text = media_type.startswith("text/") or media_type.endswith(("json", "xml"))
-    if media_type and not expects_text:
-        # A download that is itself an archive stays one: only the codings that are named come off.
-        rounds = min(len(codings), _MAX_CODINGS)
-    else:
-        rounds = _MAX_CODINGS
+    # A download that is itself an archive stays one: only the codings that are named come off.
+    rounds = min(len(codings), _MAX_CODINGS) if media_type and not expects_text else _MAX_CODINGS
     for _ in range(rounds):
         decoded = _decode_once(body, codings.pop() if codings else "")
         if decoded is None:

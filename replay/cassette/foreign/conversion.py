@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import http
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -37,7 +36,8 @@ def redacted(cassette: Cassette, redactor: Redactor) -> Cassette:
 
 def export_vcr(cassette: Cassette, path: StrPath, redact: Secrets = ()) -> list[str]:
     """Writes the clean run's HTTP calls as vcrpy's YAML. Gives a phrase for each thing that was lost."""
-    _check_replaceable(path)
+    if store.is_ours(path):
+        raise CassetteError(f"{path} is a replay cassette, which an export won't replace. Name a .yaml file.")
     cassette = redacted(cassette, Redactor(redact))
     document: dict[str, Any] = {"interactions": [_interaction(e) for e in answered(cassette)], "version": 1}
     if cassette.metadata:
@@ -48,18 +48,6 @@ def export_vcr(cassette: Cassette, path: StrPath, redact: Secrets = ()) -> list[
     with files.writing(path), files.Lock(target):
         files.replace(target, data)
     return _lost(cassette)
-
-
-def _check_replaceable(path: StrPath) -> None:
-    if store.is_ours(path):
-        raise CassetteError(f"{path} is a replay cassette, which an export won't replace. Name a .yaml file.")
-    if os.path.isfile(path) and os.path.getsize(path):
-        try:
-            store.load(path)
-        except CassetteError:
-            raise CassetteError(
-                f"{path} exists and is no cassette, so an export won't replace it. Delete it, or name another."
-            ) from None
 
 
 def answered(cassette: Cassette) -> list[HttpEntry]:

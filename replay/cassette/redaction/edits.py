@@ -67,7 +67,8 @@ def spread(edits: Iterable[Edit], lengths: Sequence[int]) -> dict[int, list[Edit
 def apply(text: str, edits: Sequence[Edit]) -> str:
     if not edits:
         return text
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for start, end, new in edits:
         parts += text[position:start], new
         position = end
@@ -77,7 +78,8 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
 def apply_to_bytes(data: bytes, edits: Sequence[Edit]) -> bytes:
     if not edits:
         return data
-    parts, position = [], 0
+    parts: list[bytes] = []
+    position = 0
     for start, end, new in edits:
         parts += data[position:start], new.encode("utf-8", "surrogateescape")
         position = end

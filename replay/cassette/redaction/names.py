@@ -65,7 +65,7 @@ def secrecy(name: str) -> Literal["sure", "maybe"] | None:
 @lru_cache(maxsize=1024)
 def header_kind(name: str) -> Literal["header", "cookie", "id"] | None:
     words = _words(name)
-    if not words or words[0] == "access" and "control" in words:
+    if not words or (words[0] == "access" and "control" in words):
         return None
     if words[-1] == "cookie":
         return "cookie"

@@ -9,7 +9,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from replay.calls import Chunk, Headers, HttpReply, HttpRequest
-from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, StoredRequest, ToolEntry
+from replay.cassette.entries import (
+    AideEntry,
+    Branch,
+    Cassette,
+    Entry,
+    HttpEntry,
+    Readings,
+    StoredRequest,
+    ToolEntry,
+)
 from replay.cassette.redaction.bodies import Conversations, in_body, is_token_request
 from replay.cassette.redaction.data import clean_data
 from replay.cassette.redaction.edits import Edit, apply, apply_to_bytes, spread
@@ -28,13 +37,15 @@ class Redactor:
         self._scanner = Scanner(extra)
         self._conversations = Conversations(self._scanner)
         self._headers_seen: dict[tuple[str, str], tuple[int, tuple[str, str]]] = {}
+        self._cleaned: dict[int, tuple[int, object]] = {}
+        """Results by id, with what was known at the time, so that `cassette` needn't scan them again."""
 
     def text(self, text: str) -> str:
         return self._settled(lambda: apply(text, self._scanner.in_text(text)))
 
     def data(self, value: Any) -> Any:
         """Parsed JSON, or a stored value. It is never changed, and is returned itself if it is clean."""
-        return self._settled(lambda: clean_data(value, self._scanner))
+        return self._noted(lambda: clean_data(value, self._scanner))
 
     def url(self, url: str) -> str:
         return self._settled(lambda: clean_url(url, self._scanner))
@@ -47,7 +58,7 @@ class Redactor:
     def reply(self, reply: HttpReply, request: HttpRequest) -> HttpReply:
         self._learn(request.headers)
         self._learn(reply.headers)
-        return self._settled(lambda: self._reply(reply, is_token_request(request.url, request.body)))
+        return self._noted(lambda: self._reply(reply, is_token_request(request.url, request.body)))
 
     def cassette(self, cassette: Cassette) -> Cassette:
         """Also removes a credential from the calls before the one that gave it away."""
@@ -64,6 +75,17 @@ class Redactor:
         version = self._scanner.version
         result = redact()
         return result if version == self._scanner.version else redact()
+
+    def _noted(self, redact: Callable[[], T]) -> T:
+        # Taken first: another thread may learn a secret while this one scans.
+        self._scanner.read_environment()
+        version = self._scanner.version
+        result = self._settled(redact)
+        self._cleaned[id(result)] = version, result
+        return result
+
+    def _is_current(self, result: object) -> bool:
+        return self._cleaned.get(id(result), (None,))[0] == self._scanner.version
 
     def _learn(self, headers: Headers) -> None:
         self._scanner.read_environment()
@@ -111,13 +133,16 @@ class Redactor:
             return tuple(self._entry(entry, clean_part) for entry in entries)
 
         branches = tuple(
-            replace(branch, faults=tuple(map(self.text, branch.faults)), entries=clean(branch.entries))
+            Branch(
+                tuple(map(self.text, branch.faults)), clean(branch.entries), self._readings(branch.readings)
+            )
             for branch in cassette.branches
         )
         return replace(
             cassette,
             entries=clean(cassette.entries),
             branches=branches,
+            readings=self._readings(cassette.readings),
             source=self.text(cassette.source),
             metadata=self.data(cassette.metadata),
         )
@@ -125,8 +150,9 @@ class Redactor:
     def _entry(self, entry: Entry, clean_part: Callable[..., Any]) -> Entry:
         match entry:
             case HttpEntry(site, request, reply):
-                exchange = is_token_request(request.url, request.body)
-                return HttpEntry(site, self._stored(request, clean_part), self._reply(reply, exchange))
+                if not self._is_current(reply):
+                    reply = self._reply(reply, is_token_request(request.url, request.body))
+                return HttpEntry(site, self._stored(request, clean_part), reply)
             case ToolEntry():
                 # The keys at the top are the tool's parameters and the outcome's kind.
                 arguments, outcome = self._under_keys(entry.arguments), self._under_keys(entry.outcome)
@@ -134,7 +160,22 @@ class Redactor:
             case AideEntry():
                 return replace(entry, answer=self._under_keys(entry.answer))
 
+    def _readings(self, readings: Readings) -> Readings:
+        """A uuid may have served as a session's key. With None in its place, a replay draws a new one."""
+        return {
+            self.text(name): [[item[0], None] if self._is_secret_reading(item) else item for item in items]
+            for name, items in readings.items()
+        }
+
+    def _is_secret_reading(self, item: Any) -> bool:
+        match item:
+            case [_, str(value)]:
+                return bool(self._scanner.in_text(value))
+        return False
+
     def _under_keys(self, value: Any) -> Any:
+        if self._is_current(value):
+            return value
         if not isinstance(value, dict):
             return self.data(value)
         return {key: clean_data(item, self._scanner, key) for key, item in value.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Iterator
+from itertools import pairwise
 from urllib.parse import unquote
 
 from replay.cassette.redaction.edits import Edit, placeholder
@@ -154,7 +155,7 @@ def is_random(value: str) -> bool:
         return False
     if any(map(str.isdigit, value)):
         return True
-    return sum(a.islower() and b.isupper() for a, b in zip(value, value[1:200], strict=False)) >= 4
+    return sum(a.islower() and b.isupper() for a, b in pairwise(value[:200])) >= 4
 
 
 def in_urls(text: str) -> Iterator[Edit]:
@@ -197,6 +198,6 @@ def parameters(text: str, start: int, end: int, *, own: bool) -> Iterator[Edit]:
         else:
             secret = how == "sure" and (own or bool(value))
         # OAuth's `code` is long; a country's or a coupon's is not.
-        if secret or (name == "code" and len(value) >= 20 and is_random(value)):
-            if own or not value.startswith(("{", "$")):
-                yield Edit(match.start(2), match.start(2) + len(value), placeholder("url"))
+        secret = secret or (name == "code" and len(value) >= 20 and is_random(value))
+        if secret and (own or not value.startswith(("{", "$"))):
+            yield Edit(match.start(2), match.start(2) + len(value), placeholder("url"))

@@ -32,7 +32,7 @@ def short_name(name: str) -> str:
 
 
 def find(name: str, module: str | None, fits: Callable[[type], bool]) -> type | None:
-    """The class that `name_of` called `name`. `module` is what its module was imported as, if that differs."""
+    """The class that `name_of` called `name`. `module`: what it was imported from, if that differs."""
     home, _, qualified = name.partition(":")
     module = module or home
     first, *inner = qualified.split(".")
@@ -43,7 +43,8 @@ def find(name: str, module: str | None, fits: Callable[[type], bool]) -> type | 
         return found  # type: ignore[no-any-return]
 
     if parent := _parents.get((name, module)):
-        for cls in reversed(type.__subclasses__(parent)):
+        children: list[type] = type.__subclasses__(parent)
+        for cls in reversed(children):
             if cls.__qualname__ == qualified and name_of(cls) == name and fits(cls):
                 return cls
     namesakes = [cls for cls in _live_classes() if cls.__qualname__ == qualified and fits(cls)]
@@ -60,7 +61,7 @@ def find(name: str, module: str | None, fits: Callable[[type], bool]) -> type | 
 
 def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
     """Attributes that live outside `__dict__`: `__slots__`, and members of built-in classes."""
-    return dict(_slots(cls))  # type: ignore[arg-type]
+    return dict(_slots(cls))
 
 
 def state_of(value: object) -> dict[str, Any]:
@@ -103,7 +104,8 @@ def _live_classes() -> Iterator[type]:
     seen: set[int] = set()
     queue: list[type] = [object]
     for parent in queue:
-        for cls in type.__subclasses__(parent):
+        children: list[type] = type.__subclasses__(parent)
+        for cls in children:
             if id(cls) not in seen:
                 seen.add(id(cls))
                 queue.append(cls)

@@ -144,11 +144,9 @@ def _state(error: BaseException) -> dict[str, Any]:
     state = state_of(error)
     for name, slot in slots_of(type(error)).items():
         # A built-in member reads as None while unset, and setting it to None changes the message.
-        if slot.__objclass__.__module__ == "builtins" and not (
-            name == "__suppress_context__" and state[name]
-        ):
-            if state.get(name) is None or name in ("__suppress_context__", "obj"):
-                state.pop(name, None)
+        unset = not state[name] if name == "__suppress_context__" else state.get(name) is None
+        if slot.__objclass__.__module__ == "builtins" and (unset or name == "obj"):
+            state.pop(name, None)
     return state
 
 
@@ -185,7 +183,7 @@ def _write_urllib_response(error: Any, state: dict[str, Any]) -> Value:
 
 
 def _open_urllib_response(error: Any, state: dict[str, Any], response: dict[str, Value]) -> None:
-    headers = (imported("http.client", "HTTPMessage") or imported("email.message", "Message") or dict)()
+    headers: Any = (imported("http.client", "HTTPMessage") or imported("email.message", "Message") or dict)()
     for key, item in response["headers"]:
         headers[key] = item
     body = io.BytesIO(read_bytes(response["body"]))

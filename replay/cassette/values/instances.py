@@ -163,7 +163,7 @@ def _find_class(stored: dict[str, Value]) -> type:
     def of_kind(cls: type) -> bool:
         return _kind_of(cls) == kind
 
-    def same_fields(cls: Any) -> bool:
+    def same_fields(cls: Any) -> Any:
         # Classes made by a call, such as namedtuple("Row", columns), share a name.
         return of_kind(cls) and (
             set(cls._fields) == recorded if kind == "namedtuple" else set(_declared(cls)) <= recorded
