@@ -103,7 +103,7 @@ def skip(world: World, duration_s: float) -> bool:
     """Lets time pass at once, if this thread is the only one at work and nothing else is due by then."""
     global now_s, flowed_s
     with lock:
-        if len(busy) != 1 or holds or pools or strands.get(get_ident()) not in busy:
+        if len(busy) != 1 or holds or strands.get(get_ident()) not in busy or _job_is_due():
             return False
         end_s = on_grid(now_s + duration_s)
         if _next_deadline_s() <= end_s or world.jumps == outside.POLLING_JUMPS:
@@ -127,7 +127,14 @@ def _all_wait() -> bool:
     for strand in busy:
         if strand.holds_time and not (strand.stalled and probe.still_stalled(strand)):
             return False
-    return not (pools and any(pool.about_to_work for pool in pools.values()))
+    return not _job_is_due()
+
+
+def _job_is_due() -> bool:
+    for pool in pools.values():  # noqa: SIM110  (a generator costs more than a whole sleep)
+        if pool.queued and pool.about_to_work:
+            return True
+    return False
 
 
 def advance() -> None:

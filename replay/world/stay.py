@@ -87,7 +87,8 @@ class Stay:
         world.strands.discard(root)
         if root.kind == "root" and not root.worlds:
             clock.dismiss(root)
-        world.tasks.pop(self._root_task, None)
+        # A run that began outside a loop may end in a task, which must not be cancelled with the run's own.
+        world.tasks.pop(self._root_task or tasks.current_task(), None)
         self._root_task, self._outer = None, (None, None)
         if self.holds_parent:
             clock.holds -= 1

@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from replay.world.frames import is_user_file, package_of
+from replay.world.frames import REPLAY, is_user_file, package_of
 from replay.world.scope import context_binding
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ _IO_WAITS = frozenset(
     | {"BaseEventLoop._create_connection_transport", "BaseEventLoop.start_tls"}
     | {"_UnixSelectorEventLoop._make_subprocess_transport", "ClientResponse.start", "StreamReader._wait"}
 )
+_STARTS_WORK = frozenset({"create_task", "_create_task", "ensure_future", "run_in_executor", "submit", "_submit"})
 _IDLE_WAITS = frozenset({"Queue.get", "MemoryObjectReceiveStream.receive"})
 
 
@@ -137,8 +138,13 @@ def release_if_idle(task: Task) -> bool:
 
 
 def is_users_callback(handle: Any) -> bool:
+    """Whether it might lead to a tool. A library's housekeeping, such as closing a connection, does not."""
     callback = handle._callback
     while hasattr(callback, "func"):
         callback = callback.func
-    code = getattr(callback, "__code__", None)
+    if getattr(callback, "__name__", "") in _STARTS_WORK:
+        return True
+    code = getattr(callback, "__code__", None) or getattr(type(callback).__call__, "__code__", None)
+    if code is not None and package_of(code.co_filename) == REPLAY:
+        return not callback.__module__.startswith("replay.")  # A listed tool, with our code swapped in.
     return code is not None and is_user_file(code.co_filename)

@@ -98,7 +98,7 @@ def guarded_but_waited_for(key):
 def polled(key):
     job = POOL.submit(lookup, key)
     while not job.done():
-        time.sleep(0.01)
+        time.sleep(0.1)
     return job.result()
 
 

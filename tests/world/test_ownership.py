@@ -46,7 +46,7 @@ def test_runs_on_two_threads_keep_their_own_work(server, tmp_path, hand_over):
             meet.wait()
             hand_over(lambda: (ask(server.url, name), lookup(name)))
             meet.wait()
-        return prompts(trace), trace.get_tool_result("lookup")
+        return prompts(trace), trace.get_tool_result("lookup").output
 
     meet = threading.Barrier(2)
     for mode in ("record", "replay"):
