@@ -12,12 +12,13 @@ from replay.trace.data import as_json
 
 _WHEN = re.compile(
     r"\b(?:when(?:ever)?|useful|helpful|ideal for|best for|good for|suitable for|intended for|instead of"
-    r"|(?:use[ds]?|call(?:ed)?|invoke|run)(?: (?:this|it|me))?(?: tool| function)?(?: only| first| always)?,? "
-    r"(?:for|to|if|before|after|once|as|on|in|with|at|first|last)"
+    r"|(?:use[ds]?|call(?:ed)?|invoke|run)(?: (?:this|it|me))?(?: tool| function)?"
+    r"(?: only| first| always)?,? (?:for|to|if|before|after|once|as|on|in|with|at|first|last)"
     r"|(?:if|after|before|once|in case) (?:the |a )?(?:user|customer|you|someone|asked|they|caller)"
     r"|(?:always|only|never|do not|don't|must|should) (?:be )?(?:use|call)\w*|(?:use|call) this"
     r"|for (?:any )?(?:questions?|requests?|queries)|(?:before|after) (?:\w+ing|\w+_\w+))\b"
-    r"|때|경우|[으하되이다라]면[ ,]|려면|[가-힣]면 .{0,40}(?:사용|호출|쓰|쓴|씁)|(?:[전후뒤]에|[ 요청문의]시에?|먼저|반드시)[ ,]"
+    r"|때|경우|[으하되이다라]면[ ,]|려면|[가-힣]면 .{0,40}(?:사용|호출|쓰|쓴|씁)"
+    r"|(?:[전후뒤]에|[ 요청문의]시에?|먼저|반드시)[ ,]"
     r"|(?:[에데]|위해|용도로)만? ?(?:사용|호출|쓰|쓴|씁|이용)",
     re.I,
 )
@@ -25,12 +26,15 @@ _FOR_DEVELOPERS = re.compile(
     r"(?-i:\b(?:GET|POST|PUT|PATCH|DELETE) /\S*|\bSELECT\b.{1,80}\bFROM \w+|\b(?:TODO|FIXME|XXX)\b)"
     r"|/api/\S+|:(?:param|rtype|type|raises)\b[ \w]*:|@(?:param|returns?|throws)\b"
     r"|\b(?:wrapper (?:for|around|of|over)|(?:thin|api) wrapper|wraps (?:the|a)\b|(?:helper|utility) "
-    r"(?:function|method|class)|internal (?:use|helper|function|method|api|endpoint)|implemented (?:in|with|using)"
+    r"(?:function|method|class)|internal (?:use|helper|function|method|api|endpoint)"
+    r"|implemented (?:in|with|using)"
     r"|(?:calls?|hits?|invokes?|queries) (?:the|our) [\w/. -]{1,40} (?:endpoint|microservice|backend)"
-    r"|(?:queries|from|in) the \w+_\w+ table|returns? (?:a |an )?(?:python |pandas )?(?:dict|dataframe|tuple)\b"
+    r"|(?:queries|from|in) the \w+_\w+ table"
+    r"|returns? (?:a |an )?(?:python |pandas )?(?:dict|dataframe|tuple)\b"
     r"|(?:list|dict|optional)\[\w+|thread-safe|refactor\w*|see \w+\.py)"
     r"|(?-i:\b[A-Z]\w+(?:Service|Repository|Client|Controller|Manager|DAO)\.\w+|\b\w+(?:DTO|Dto)\b)"
-    r"|래퍼|래핑|헬퍼|유틸(?:리티)? ?함수|내부 ?(?:함수|API|용)|엔드포인트를? ?호출|테이블(?:을|에서) ?(?:조회|쿼리|조인)"
+    r"|래퍼|래핑|헬퍼|유틸(?:리티)? ?함수|내부 ?(?:함수|API|용)|엔드포인트를? ?호출"
+    r"|테이블(?:을|에서) ?(?:조회|쿼리|조인)"
     r"|(?:dict|딕셔너리|튜플)[를로을]? ?(?:반환|리턴)",
     re.I,
 )
@@ -42,11 +46,15 @@ _QUOTED_TOOL = re.compile(r"[`'\"]([A-Za-z][\w-]*)[`'\"](?= tool\b| 도구)")
 _CALLED_BEFORE = re.compile(r"\b(?:call(?:ing)?|invoke|tool)(?: the)?:? [`'\"*]*$", re.I)
 _CALLED_AFTER = re.compile(r"[`'\"*]*(?:\(\))?(?: ?(?:tool\b|도구|툴)|[을를]? ?호출)", re.I)
 _NOT_A_TOOL_AFTER = re.compile(
-    r"[A-Za-z0-9_/=>}]|\.\w|[`'\"*]* ?(?:field|param|argument|column|key|table|flag|value|variable|필드|값|인자)"
+    r"[A-Za-z0-9_/=>}]|\.\w"
+    r"|[`'\"*]* ?(?:field|param|argument|column|key|table|flag|value|variable|필드|값|인자)"
 )
-_ABSENT = re.compile(
-    r"\b(?:no|not|never|don't|removed|unavailable|deprecated)\b|없|않|마세요|말 것|금지", re.I
-)
+_ABSENT_BEFORE = re.compile(r"\b(?:no|not|never|don't) (?:\w+ ){0,2}[`'\"*]*$", re.I)
+_ABSENT_AFTER = re.compile(r"[^,.]{0,16}(?:not available|unavailable|removed|deprecated|없|지 마|금지)")
+_ILLUSTRATIONS = re.compile(r"```.*?```|^\W*(?:examples?|예시)\W*$.*?(?=^#|\Z)", re.I | re.M | re.S)
+_TOOLS_IN_TEXT = re.compile(r"^Action(?: Input)?:|<(?:tool_call|function_calls?|tools)>", re.M)
+"""The agent offers its tools in the prompt itself, and parses the model's text for calls."""
+_FIELD_ENDINGS = word_set("id date time in out at result amount price status query type name reason count")
 _VERBS = word_set(
     "get fetch search find lookup list check create delete remove update send cancel book refund calculate "
     "retrieve submit escalate transfer track add"
@@ -95,7 +103,9 @@ def tool_not_offered(subject: Subject) -> Iterator[Remark]:
         [*(as_json(tool.schema) for tool in tools), *(t.result.text[:20_000] for t in subject.told)]
     )
     for prompt in subject.prompts:
-        for sentence in re.split(r"(?<=[.!?])\s+|\n", re.sub(r"(?s)```.*?```", "", prompt)):
+        if not tools and _TOOLS_IN_TEXT.search(prompt):
+            continue
+        for sentence in re.split(r"(?<=[.!?])\s+|\n", _ILLUSTRATIONS.sub("", prompt)):
             for name in _named_tools(sentence):
                 known = name in _PROVIDER_TOOLS or any(other.endswith(name) for other in offered)
                 if (
@@ -111,21 +121,9 @@ def _named_tools(sentence: str) -> Iterator[str]:
     yield from _QUOTED_TOOL.findall(sentence)
     for found in _IDENTIFIER.finditer(sentence):
         before, after = sentence[max(0, found.start() - 30) : found.start()], sentence[found.end() :][:30]
-        if _NOT_A_TOOL_AFTER.match(after) or _ABSENT.search(f"{before[-16:]} {after[:20]}"):
+        if _NOT_A_TOOL_AFTER.match(after) or _ABSENT_BEFORE.search(before) or _ABSENT_AFTER.match(after):
             continue
         words = name_words(found[0])
-        is_action = words[0] in _VERBS and words[-1] not in (
-            "id",
-            "date",
-            "in",
-            "out",
-            "at",
-            "result",
-            "amount",
-        )
-        if _CALLED_BEFORE.search(before) or _CALLED_AFTER.match(after):
-            yield found[0]
-        elif is_action and re.search(
-            r"(?i)\b(?:use|using|with|via|run|then)\b|사용|호출|이용|로 ", before + after
-        ):
+        is_action = words[0] in _VERBS and words[-1] not in _FIELD_ENDINGS
+        if is_action or _CALLED_BEFORE.search(before) or _CALLED_AFTER.match(after):
             yield found[0]

@@ -22,7 +22,9 @@ _ENGLISH = word_set(
     "cancel refund make show call handle process perform convert print load save open close generate helper "
     "wrapper wrap internal current weather product order customer user tool failed failure invalid "
     "unknown found missing denied unavailable timed timeout something went wrong nothing result empty "
-    "exceeded unauthorized forbidden refused bad request departure start end day two number"
+    "exceeded unauthorized forbidden refused bad request departure start end day two number "
+    "connection lost database server network permission limit reached expired unable unexpected occurred "
+    "about city item stock price file payment account flight email ticket"
 )
 _FOREIGN = word_set(
     "el los las del una por para con cuando que usuario la le les des du une pour avec quand est de et un "

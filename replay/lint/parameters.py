@@ -31,16 +31,19 @@ _OPEN = re.compile(
 )
 _CHOICE_NAMES = word_set("unit status sort order priority type kind mode level category class direction size")
 _KINDS_OF_VALUE = word_set(
-    "name id email url path code number address city title phone sku keyword 이름 번호 주소 코드 이메일 상품명"
+    "name id email url path code number address city title phone sku keyword "
+    "이름 번호 주소 코드 이메일 상품명"
 )
 
 _DATE_NAMES = word_set("date datetime birthday birthdate dob deadline checkin checkout 날짜 일자")
 _DATE_WORDS = re.compile(
-    r"^(?:\w+ ){0,2}date\b(?! of birth is)|^(?:[가-힣]+ ){0,2}[가-힣]*(?:날짜|일자|생년월일|(?:출발|도착|시작|종료|예약)일)(?![가-힣])",
+    r"^(?:\w+ ){0,2}date\b"
+    r"|^(?:[가-힣]+ ){0,2}[가-힣]*(?:날짜|일자|생년월일|(?:출발|도착|시작|종료|예약)일)(?![가-힣])",
     re.I,
 )
 _DATE_FORMAT = re.compile(
-    r"yyyy|\b(?:mm|dd)[-/.](?:mm|dd)|%Y|iso[ -]?(?:8601|format|date|형식)|\biso\b|rfc ?\d|unix|epoch|\d{4}[-/.]\d\d?"
+    r"yyyy|aaaa|jjjj|\b(?:mm|dd)[-/.](?:mm|dd)|%Y|iso[ -]?(?:8601|format|date|형식)|\biso\b|rfc ?\d|unix"
+    r"|epoch|\d{4}[-/.]\d\d?"
     r"|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d{8}|\d년|natural language|any format|free[- ]form|자연어",
     re.I,
 )
@@ -159,7 +162,7 @@ def _choices(item: _Parameter) -> str:
     for listed in _LISTED.findall(text):
         if _KINDS_OF_VALUE.intersection(name_words(listed)):
             continue  # "name or id" tells what to give, not which values there are.
-        is_choice = re.search(r"\bor\b|또는|혹은|\||^['\"`]", listed) and listed != text.rstrip(".")
-        if is_choice or _CHOICE_NAMES.intersection(item.words):
+        is_choice = re.search(r"\bor\b|또는|혹은", listed) and listed != text.rstrip(".")
+        if is_choice or re.search(r"\||^['\"`]", listed) or _CHOICE_NAMES.intersection(item.words):
             return str(listed)
     return ""

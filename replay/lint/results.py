@@ -13,10 +13,11 @@ from replay.trace.emptiness import is_empty, looks_failed
 _DEEP_OBJECTS = 4
 _NEXT_STEP = re.compile(
     r"\b(?:try|retry|retryable|please|instead|should|must|do not|don't|expected|did you mean|make sure"
-    r"|(?:valid|available|allowed|supported|known)(?: \w+)?(?::| are\b)|one of|next[_ ]?steps?|hint|suggest\w*"
-    r"|retry[_-]after|no need)"
-    r"|(?:^|[.;:,!\"'(—–-] ?|\b(?:and|or|then|so) )(?:use|ask|tell|call|check|give|provide|pass|stop|wait|contact"
-    r"|inform|say|offer|choose|pick|specify|fix|correct|verify|report|let|explain|apologi[sz]e|search (?:for|with|by|again)"
+    r"|(?:valid|available|allowed|supported|known)(?: \w+)?(?::| are\b)|one of|next[_ ]?steps?|hint"
+    r"|suggest\w*|retry[_-]after|no need)"
+    r"|(?:^|[.;:,!\"'(—–-] ?|\b(?:and|or|then|so) )(?:use|ask|tell|call|check|give|provide|pass|stop|wait"
+    r"|contact|inform|say|offer|choose|pick|specify|fix|correct|verify|report|let|explain|apologi[sz]e"
+    r"|search (?:for|with|by|again)"
     r"|look up|answer|broaden|escalate|continue|proceed) (?!failed|timed|error)"
     r"|세요|십시오|주세요|바랍니다|[해어아여]야|하라|해라|말 것|할 것|재시도|다시 |대신",
     re.I,
@@ -24,6 +25,8 @@ _NEXT_STEP = re.compile(
 _FINAL = re.compile(r"\b(?:stop|final|definitive|exhaustive|does not (?:exist|sell|carry))\b|중단|그만", re.I)
 _ON_EMPTY = re.compile(r"empty|no (?:results?|match)|nothing|none (?:is|are)|없으면|없을|빈 |비어", re.I)
 _CODE_ONLY = re.compile(r"(?:[\w.]*(?:error|exception)\W*)?[A-Za-z0-9_.-]*\W*", re.I | re.A)
+_PROSE_KEYS = re.compile(r"^(?!.*(?:query|keyword|term|name|city|input|\bq$))", re.I)
+"""Any but those that echo what was asked, which may be in any language."""
 _ADVICE_KEYS = re.compile(
     r"""["'](?:hint|suggestions?|next_?steps?|action|advice|guidance)["']: ?["'\[][^"'\]]"""
 )
@@ -68,7 +71,7 @@ def nested_result(subject: Subject) -> Iterator[Remark]:
 def json_in_string(subject: Subject) -> Iterator[Remark]:
     for tool, result in subject.told:
         for path, _, value in _walk(parse_text(result.text)):
-            if isinstance(value, str) and (inner := parse_text(value)) and isinstance(inner, dict | list):
+            if isinstance(value, str) and '"' in value and isinstance(parse_text(value), dict | list):
                 if path:
                     yield Remark(tool, "Its result holds JSON inside a string, at", path)
                 else:
@@ -94,5 +97,9 @@ def _is_lookup(name: str) -> bool:
 
 def _is_readable(text: str) -> bool:
     """Its prose is English or Korean, or it has none: a bare code gives no advice in any language."""
-    leaves = [value for _, _, value in _walk(parse_text(text)) if isinstance(value, str)]
+    leaves = [
+        value
+        for path, _, value in _walk(parse_text(text))
+        if isinstance(value, str) and (not path or _PROSE_KEYS.search(path))
+    ]
     return all(_CODE_ONLY.fullmatch(leaf.strip()) or can_judge(leaf.replace("'", " ")) for leaf in leaves)

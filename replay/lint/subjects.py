@@ -135,7 +135,7 @@ def _tool(item: Any, where: str) -> ToolSpec | None:
     inner = item.get(str(kind))
     item = inner if isinstance(inner, dict) else item
     name, description = item.get("name"), item.get("description") or ""
-    schema = next((item[key] for key in _SCHEMA_KEYS if item.get(key) is not None), {})
+    schema: object = next((item[key] for key in _SCHEMA_KEYS if item.get(key) is not None), {})
     if not isinstance(name, str) or not name:
         raise UsageError(f"{where} has no name. {_SHAPE}")
     if not isinstance(description, str):

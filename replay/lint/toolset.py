@@ -18,11 +18,12 @@ _SYNONYMS = {
         "get fetch retrieve read load show return 조회 가져온다 가져옵니다",
         "create add make new 생성",
         "delete remove erase 삭제",
+        "product item 상품 제품",
         "update edit modify change 수정 변경",
     )
     for word in group.split()
 }
-_VAGUE = word_set("info information data detail tool up v")
+_VAGUE = word_set("info information data detail tool up v 1 2 3")
 _ALIKE = 0.7
 _RELATED = 0.3
 
@@ -53,6 +54,7 @@ _ASKS_NOBODY = re.compile(
 
 def overlapping_tools(subject: Subject) -> Iterator[Remark]:
     for offer in subject.offers:
+        reported: set[str] = set()  # Ten tools that are alike make nine problems, not forty-five.
         words = [
             (tool, _meaning(name_words(tool.name)), _meaning(content_words(tool.description)))
             for tool in offer
@@ -68,12 +70,13 @@ def overlapping_tools(subject: Subject) -> Iterator[Remark]:
                 overlap = overlap and (shared == 1 or bool(first_name & second_name - {"get"}))
             if first.name == second.name:
                 yield Remark(first.name, "It is offered twice.")
-            elif overlap and _are_comparable(first, second):
+            elif overlap and second.name not in reported and _are_comparable(first, second):
+                reported.add(second.name)
                 yield Remark(first.name, f"Nothing tells the model when to use it and when {second.name}.")
 
 
 def _meaning(words: Sequence[str] | set[str]) -> set[str]:
-    return {_SYNONYMS.get(word, word) for word in words if not word.isdecimal()} - _VAGUE
+    return {_SYNONYMS.get(word, word) for word in words} - _VAGUE
 
 
 def _are_comparable(first: ToolSpec, second: ToolSpec) -> bool:

@@ -143,7 +143,9 @@ def against_tokens(trace: Trace, per_turn: int | None, total: int | None) -> str
 
 
 def require_count(name: str, value: object, *, optional: bool = True) -> None:
-    if (value is not None or not optional) and (isinstance(value, bool) or not isinstance(value, int) or value < 0):
+    if (value is not None or not optional) and (
+        isinstance(value, bool) or not isinstance(value, int) or value < 0
+    ):
         raise UsageError(f"{name} is {value!r}; give a whole number that is 0 or more.")
 
 

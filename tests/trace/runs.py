@@ -88,6 +88,9 @@ def written(answer, *outputs, question="Tell me.", system="", tools=(), name="lo
             )
         )
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-        messages += [Message("assistant", tool_uses=(use,)), Message("user", "", (), (ToolResult(use.id, text),))]
+        messages += [
+            Message("assistant", tool_uses=(use,)),
+            Message("user", "", (), (ToolResult(use.id, text),)),
+        ]
     model(len(outputs) + 1, ModelReply("answer", answer))
     return trace

@@ -111,7 +111,9 @@ def test_output(trace):
     trace.assert_called("search_products", output=[{"price": 19900}])
     assert trace.get_tool_result("check_stock").output["stock"] == 7
     assert trace.get_tool_result("create_ticket") is None
-    assert "output.stock is 7, expected 8" in complaint(trace.assert_called, "check_stock", output={"stock": 8})
+    assert "output.stock is 7, expected 8" in complaint(
+        trace.assert_called, "check_stock", output={"stock": 8}
+    )
     assert not trace.has_tool_call("check_stock", output={"store": {"open": 1}})
 
 
@@ -123,7 +125,9 @@ def test_a_call_that_raised_has_no_output(run):
 
 def test_the_nearest_call_is_shown(run):
     trace = run(calls(SEARCH, ("search_products", {"query": "desk"})))
-    said = complaint(trace.assert_called, "search_products", {"query": "lamp", "filters": {"max_price": 30000}})
+    said = complaint(
+        trace.assert_called, "search_products", {"query": "lamp", "filters": {"max_price": 30000}}
+    )
     assert "The nearest is search_products#1" in said
 
 
@@ -181,7 +185,9 @@ def test_rewording_after_empty_results_is_a_repeat(run):
 
 def test_other_questions_are_no_repeats(run):
     searches = [calls(("search_products", {"query": query})) for query in ("sofa", "kettle", "무드등")]
-    assert run(*searches, *[calls(("check_stock", {"sku": f"L{n}"})) for n in range(3)]).repeated_calls() == []
+    assert (
+        run(*searches, *[calls(("check_stock", {"sku": f"L{n}"})) for n in range(3)]).repeated_calls() == []
+    )
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,14 @@ FAIR = [
     ({"phone": "1588-1234"}, "Call 1588-1234."),
     ({"phone": "02-555-0199"}, "Call 02-555-0199."),
     ({"rating": 4.6}, "It is rated 4.6/5, or 4.6 out of 5."),
+    (LAMP, "If you buy 3, they are 59,700 won."),
+    (LAMP, "Three lamps are 59,700 won."),
+    (LAMP, "I'm 100% sure."),
+    (SHELF, "8만 9천 원 미만은 2개입니다."),
+    ({"price_per_night": 129.5, "temp_min": 18.4}, "It is $130 a night, with a low of 18°C."),
+    ({"date": "20261225"}, "12월 25일입니다."),
+    ({"founded": 1850, "today": "2026-01-01"}, "It dates from the 19th century, 176 years ago."),
+    ({"seat": "12A", "version": "3.11.4"}, "You are in row 12. It runs Python 3.11."),
     ([], "I found 0 results."),
     ("clear, 24 C", "It is 24 C in Seoul: clear."),
     ("가격: 1만 9,900원", "It is 19,900 won."),
@@ -99,6 +107,8 @@ WRONG = [
     (LAMP, "약 3만 원입니다.", "3만"),
     (LAMP, "Two lamps come to 38,900 won.", "38,900"),
     (LAMP, "1. Open the cart.\n2. Pay 21,900 won.", "21,900"),
+    (LAMP, "It is 39,800 won.", "39,800"),
+    (LAMP, "1개 남았습니다.", "1"),
     (CART, "The total is $54.48.", "54.48"),
     (CART, "The lamp is $19.90.", "19.90"),
     (CART, "Die Lampe kostet 18,99 €.", "18,99"),
@@ -143,6 +153,12 @@ def test_the_user_the_system_prompt_and_the_tool_definitions_are_evidence():
     assert {"30", "25"} <= set(written(answer, LAMP).ungrounded_numbers())
 
 
+def test_what_a_budget_buys_and_what_is_left():
+    answer = "5만원으로 2개 살 수 있고 10,200원이 남습니다."
+    assert written(answer, LAMP, question="5만원 있어요").ungrounded_numbers() == []
+    assert written("3개 살 수 있습니다.", LAMP, question="5만원 있어요").ungrounded_numbers() == ["3"]
+
+
 def test_results_of_several_calls_add_up():
     outputs = [{"price": 120}, {"price": 75}, {"price": 310}]
     assert written("The 3 come to $505.", *outputs).ungrounded_numbers() == []
@@ -157,7 +173,8 @@ def test_a_long_result_does_not_ground_every_figure_by_arithmetic():
 
 
 @pytest.mark.parametrize(
-    "text", ["9" * 5000, "1," * 300, "1e999 or 1e99", "²³ ① ٣٤ ３４", "0/0 at 99:99 on 0000-00-00", "1만" * 400]
+    "text",
+    ["9" * 5000, "1," * 300, "1e999 or 1e99", "²³ ① ٣٤ ３４", "0/0 at 99:99 on 0000-00-00", "1만" * 400],
 )
 def test_odd_digits_that_are_quoted_raise_nothing_and_no_alarm(text):
     assert written(text, text, {"n": float("nan"), "big": 10**400}).ungrounded_numbers() == []

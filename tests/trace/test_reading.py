@@ -87,7 +87,9 @@ def test_text_that_is_no_literal_stays_text(text):
     assert parse_text(text) == text
 
 
-@pytest.mark.parametrize("value", [None, "", [], "[]", {"results": [], "count": 0}, "No results.", "검색 결과가 없습니다"])
+@pytest.mark.parametrize(
+    "value", [None, "", [], "[]", {"results": [], "count": 0}, "No results.", "검색 결과가 없습니다"]
+)
 def test_empty_results(value):
     assert is_empty(value)
     assert not looks_failed(value)
@@ -100,7 +102,11 @@ def test_answers_and_failures_are_not_empty(value):
 
 @corpus.needs_corpus
 @pytest.mark.parametrize(
-    "name", ["pydantic-ai/test_multiple_parallel_tool_calls.yaml", "chatlas/test_anthropic_tool_variations_parallel.yaml"]
+    "name",
+    [
+        "pydantic-ai/test_multiple_parallel_tool_calls.yaml",
+        "chatlas/test_anthropic_tool_variations_parallel.yaml",
+    ],
 )
 def test_real_parallel_calls_keep_their_order_and_results(name):
     trace = trace_of(store.load(corpus.CORPUS / name))

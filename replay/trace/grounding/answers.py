@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import ModelRequest
@@ -35,7 +37,7 @@ class Review:
 
 
 def reviews(trace: Trace, *, only_real: bool) -> list[Review]:
-    events = trace._in_order()
+    events = trace.events
     starts = [place for place, event in enumerate(events) if isinstance(event, Turn)]
     reader = _Reader(trace)
     found = []
@@ -51,7 +53,7 @@ def reviews(trace: Trace, *, only_real: bool) -> list[Review]:
             found.append(Review(skipped=f"the answer rests on a reply that was {calls[-1].origin}"))
         else:
             spoken = [call for call in calls if _is_real(call) or not only_real]
-            found.append(reader.review(answer, spoken, events[:end]))
+            found.append(reader.review(answer, spoken, events[end] if end < len(events) else None))
     return found
 
 
@@ -67,12 +69,18 @@ class _Reader:
         self._unseen = ""
         self._read: set[object] = set()
         self._outputs: dict[str, list[object]] = {}
-        self._asked = {(u.id, u.name, as_json(u.parameters)) for c in trace.model_calls for u in c.tool_calls}
+        self._trace = trace
 
-    def review(self, answer: str, calls: Sequence[ModelCall], events: Sequence[Event]) -> Review:
+    @cached_property
+    def _asked(self) -> set[tuple[str, str, str]]:
+        calls = self._trace.model_calls
+        return {(use.id, use.name, as_json(use.parameters)) for call in calls for use in call.tool_calls}
+
+    def review(self, answer: str, calls: Sequence[ModelCall], next_turn: Event | None) -> Review:
         figures = _of_the_model(answer, calls)
         if not figures:
             return Review()
+        events = list(takewhile(lambda event: event is not next_turn, self._trace._in_order()))
         self._add_events(events)
         self._add_request(calls[-1])
         left = unsupported(answer, figures, self._evidence)
@@ -188,7 +196,7 @@ def _of_the_model(answer: str, calls: Sequence[ModelCall]) -> list[Number | Mome
     figures = claims(answer)
     if not figures or (answer == calls[-1].text and calls[-1].reply.ending != "cut"):
         return figures
-    said = set()
+    said: set[object] = set()
     for call in calls:
         reply = call.reply
         texts = [reply.text] if not reply.tool_uses or reply.text.strip() in answer else []

@@ -81,7 +81,8 @@ def totals(facts: Sequence[Fact], dimension: str) -> Iterator[float]:
             for value in {subtotal * (1 + rate), subtotal * (1 - rate)}:
                 yield value
                 for term in terms[:6]:
-                    yield from (value + term, value - term)
+                    if value != term:  # Twice a price needs a 2 from somewhere.
+                        yield from (value + term, value - term)
 
 
 def running_sums(values: Sequence[float]) -> Iterator[float]:

@@ -43,7 +43,8 @@ _NUMBER = re.compile(
 )
 _ASIAN_PIECE = re.compile(rf" ?{_DIGITS}(?:[{MULTIPLIERS}]{{1,3}}+|(?= ?[원円元달엔명개건]|[^\w%]|$))")
 _HANGUL_AMOUNT = re.compile(
-    r"(?<![가-힣\d])(?<!\d )(?:[일이삼사오육칠팔구]?[십백천만억] ?){1,8}+(?:[일이삼사오육칠팔구]|\d[\d,]{0,4}[천백]?)?(?= ?원)"
+    r"(?<![가-힣\d])(?<!\d )(?:[일이삼사오육칠팔구]?[십백천만억] ?){1,8}+"
+    r"(?:[일이삼사오육칠팔구]|\d[\d,]{0,4}[천백]?)?(?= ?원)"
 )
 _SCALE = re.compile(
     r"[ \xa0]?(hundred|thousand|lakh|crore|[mb]illion|trillion|mio|bn|mn)s?\b|([kmbt])\b", re.I
@@ -60,9 +61,11 @@ _LONGEST_DIGITS = 40
 
 _CODE = re.compile(r"^ *```(?!json|ya?ml|csv|te?xt|markdown|md)[a-z+#]++\n(?s:.*?)(?:```|\Z)", re.M)
 _NUMBERING = re.compile(
-    r"^[ \t>#*_•-]{0,12}+(?:\d{1,3}(?:\.\d\d?){0,3}[.)](?=[*_]{0,2} +\S)|\(\d\d?\))|^#{1,6} \d\d?(?:\.\d\d?)+ "
-    r"|\[\^?\d{1,3}\]|\d\ufe0f?\u20e3|\b24/7\b"
-    r"|\b(?:step|option|phase|part|tip|method|choice|plan|day|no\.|옵션|단계|방법) \d\d?(?![\d%°]|[.,]\d)"
+    r"^[ \t>#*_•-]{0,12}+(?:\d{1,3}(?:\.\d\d?){0,3}[.)](?=[*_]{0,2} +\S)|\(\d\d?\))"
+    r"|^#{1,6} \d\d?(?:\.\d\d?)+ "
+    r"|\[\^?\d{1,3}\]|\d\ufe0f?\u20e3|\b24/7\b|\b100% (?:sure|certain|confident)|\b\d\d?\w\w century"
+    r"|\b(?:step|option|phase|part|tip|method|choice|plan|day|no\.|옵션|단계|방법)"
+    r" \d\d?(?![\d%°]|[.,]\d)"
     r"|(?<![\d,.])\d\d? ?(?:단계|번째|일차|번[.:)])",
     re.M | re.I,
 )

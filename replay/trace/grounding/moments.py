@@ -89,18 +89,43 @@ _Read = Callable[[re.Match[str]], Moment | None]
 _MONTH_HINT = "|".join(sorted({name[:3] for name in _MONTH_NUMBERS}))
 _SPELLINGS: tuple[tuple[str, str, _Read], ...] = (
     (r"\dt\d", rf"t(?<=\dt)(?P<iso>)(?P<hour>\d\d):(?P<minute>\d\d){_SECONDS}", _times),
-    (r"\d[-/.] ?\d", rf"{_START}(?P<year>\d{{4}})(-|/|\. ?)(?P<month>\d\d?)\2(?P<day>\d\d?)(?!\d|-\d{{3}}\b(?!-))", _dates),
-    (r"\d[-/.]\d", rf"{_START}(?P<either>)(?P<month>\d\d?)([-/.])(?P<day>\d\d?)\3(?P<year>\d{{4}}|(?<=/)\d\d){_END}", _dates),
-    (r"[월月]", r"(?<!\d)(?:(?P<year>\d{4}) ?[년年] ?)?(?P<month>\d\d?) ?[월月](?: ?(?P<day>\d\d?) ?[일日])?", _dates),
+    (
+        r"\d[-/.] ?\d",
+        rf"{_START}(?P<year>\d{{4}})(-|/|\. ?)(?P<month>\d\d?)\2(?P<day>\d\d?)(?!\d|-\d{{3}}\b(?!-))",
+        _dates,
+    ),
+    (
+        r"\d[-/.]\d",
+        rf"{_START}(?P<either>)(?P<month>\d\d?)([-/.])(?P<day>\d\d?)\3(?P<year>\d{{4}}|(?<=/)\d\d){_END}",
+        _dates,
+    ),
+    (
+        r"[월月]",
+        r"(?<!\d)(?:(?P<year>\d{4}) ?[년年] ?)?(?P<month>\d\d?) ?[월月](?: ?(?P<day>\d\d?) ?[일日])?",
+        _dates,
+    ),
     (_MONTH_HINT, rf"{_START}{_DAY}(?:\.? | of | de |-){_MONTH}(?! \d\d?\b(?!:)){_YEAR}", _dates),
-    (_MONTH_HINT, rf"\b(?=[adefjmnos]){_MONTH} (?:the )?{_DAY}(?![\d%°a-z]|[.:]\d|,\d{{3}}){_UNTIL}{_YEAR}", _dates),
+    (
+        _MONTH_HINT,
+        rf"\b(?=[adefjmnos]){_MONTH} (?:the )?{_DAY}(?![\d%°a-z]|[.:]\d|,\d{{3}}){_UNTIL}{_YEAR}",
+        _dates,
+    ),
     (_MONTH_HINT, rf"\b(?=[adefjmnos]){_MONTH},? (?P<year>(?:19|20)\d\d){_END}", _dates),
     (r"\d/\d", rf"{_START}(?P<either>)(?P<month>\d\d?)/(?P<day>\d\d?){_END}", _dates),
-    (r"\d:\d", rf"{_KOREAN_HALF}(?<![\d_])(?<!\d[:.])(?P<hour>\d\d?):(?P<minute>\d\d)(?!\d){_SECONDS}(?: ?{_HALF})?", _times),
+    (
+        r"\d:\d",
+        rf"{_KOREAN_HALF}(?<![\d_])(?<!\d[:.])(?P<hour>\d\d?):(?P<minute>\d\d)(?!\d){_SECONDS}(?: ?{_HALF})?",
+        _times,
+    ),
     (r"\d ?[ap]\.?m", rf"(?<![a-z\d_])(?P<hour>\d\d?)(?:\.(?P<minute>\d\d))? ?{_HALF}", _times),
     (r"\d ?o'c", r"(?<!\d)(?P<hour>\d\d?) o'clock", _times),
-    (r"\d[시時]", rf"{_KOREAN_HALF}(?<!\d)(?P<hour>\d\d?)[시時](?![간間즌리])(?: ?(?P<minute>\d\d?)[분分]| ?(?P<thirty>반))?", _times),
-)  # fmt: skip
+    (
+        r"\d[시時]",
+        rf"{_KOREAN_HALF}(?<!\d)(?P<hour>\d\d?)[시時](?![간間즌리])"
+        r"(?: ?(?P<minute>\d\d?)[분分]| ?(?P<thirty>반))?",
+        _times,
+    ),
+)
 _COMPILED = [(re.compile(hint), re.compile(pattern, re.I), read) for hint, pattern, read in _SPELLINGS]
 
 

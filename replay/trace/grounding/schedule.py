@@ -44,10 +44,13 @@ def parts_of_moments(evidence: Evidence, unit: units.Unit) -> set[float]:
 
 
 def spans_s(evidence: Evidence) -> Iterator[float]:
-    """Between two dates (with and without the last day), and between two times."""
+    """Between two dates (with and without the last day), between two years, and between two times."""
     days = [day for date in islice(evidence.dates, _MOST_COMBINED) if (day := _ordinal(date, evidence))]
     for first, second in combinations(days, 2):
         yield from (abs(first - second) * 86_400, (abs(first - second) + 1) * 86_400)
+    years = [value for value, unit in evidence.facts if not unit.dimension and 1000 <= value < 2100]
+    for year in {year for year, _, _ in islice(evidence.dates, _MOST_COMBINED) if year}:
+        yield from (abs(year - other) * units.YEAR.factor for other in years[:_MOST_COMBINED])
     for first, second in combinations(islice(evidence.minutes, _MOST_COMBINED), 2):
         yield from (abs(first - second) * 60, (_DAY_MINUTES - abs(first - second)) * 60)
 
@@ -63,8 +66,9 @@ def _has_date(date: Date, evidence: Evidence) -> bool:
     wanted = _ordinal(date, evidence)
     if wanted is None:
         return False
-    if (float(f"{datetime.date.fromordinal(wanted):%Y%m%d}"), units.UNKNOWN) in evidence.facts:
-        return True
+    for value, _ in evidence.facts:  # 20261225
+        if 19e6 < value < 21e6 and value % 10_000 == month * 100 + day and year in (None, value // 10_000):
+            return True
     for seconds in _timestamps_s(evidence):  # In any zone.
         for hours in (-12, 14):
             stamp = datetime.date.fromordinal(_EPOCH + int(seconds + hours * 3600) // 86_400)

@@ -6,13 +6,14 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 
-from replay.trace.grounding import schedule, units
+from replay.trace.grounding import cues, schedule, units
 from replay.trace.grounding.arithmetic import Results, one_step, running_sums, totals
 from replay.trace.grounding.evidence import Evidence, Fact
 from replay.trace.grounding.figures import Number
 from replay.trace.grounding.moments import Moment
+from replay.trace.grounding.numerals import in_words
 
 _ROUNDS = 3
 """A total may come before the subtotals that it is made of."""
@@ -24,33 +25,6 @@ _BY_CHANCE = 0.08
 _BY_CHANCE_IF_CUED = 0.5
 """The same, where the sentence says that something was computed."""
 
-_HEDGE_BEFORE = re.compile(
-    r"(?:about|around|approx\w*\.?|roughly|nearly|almost|close to|over|under|above|below|than|up to|at least|some"
-    r"|rund|etwa|ca\.|environ|[~≈<>]|약|대략|거의)[ *_]{0,3}(?:[^\w\s]|[a-z]{3} )?$",
-    re.I,
-)
-_HEDGE_AFTER = re.compile(
-    r"\+|s\b|여|\S{0,3} ?(?:정도|가량|쯤|대|내외|안팎|이상|이하|미만|넘|남짓|or so|or more)"
-)
-_COMPUTED = re.compile(
-    r"total|sum\b|altogether|combined|together|in all|comes? to|both|each|\bper\b|average|mean\b|differ|\bthan\b"
-    r"|\bsav(?:e|ing)|\bmore\b|\bless\b|cheaper|warmer|colder|cooler|higher|lower|remain|after|includ|\bwith tax"
-    r"|discount|\boff\b|increas|decreas|\b(?:up|down|rose|fell)\b|change|equal|result|times|plus|minus|product of"
-    r"|convert|[=×÷+]|총|합|모두|전체|평균|차이|차액|더 |보다|할인|절약|포함|남은|거스름|증가|감소|[개명박]당",
-    re.I,
-)
-_SUBSET = re.compile(r"(?:top|first|last|other|remaining|중|중에서?|상위|나머지) \**$", re.I)
-_SUBSET_AFTER = re.compile(r"\** (?:of|out of|more|others?|are|were|have|had)\b", re.I)
-_STOCK = re.compile(r"(?:stock|quantity|재고|수량)\S{0,3}(?: is| of)? \**$", re.I)
-_STOCK_AFTER = re.compile(r"\** (?:units?|in stock|left)\b", re.I)
-_NAMES_AN_ID = re.compile(
-    r"(?:order|ticket|flight|booking|invoice|number|no\.|id|ending in|주문|번호)\S{0,3} \**$", re.I
-)
-_SCALE_BEFORE = re.compile(r"(?:out of |/ ?|per )$", re.I)
-_BELOW_ZERO = re.compile(r"below|minus|negative|영하|drop|fell|down", re.I)
-_SENTENCE_END = re.compile(r"[.!?。](?=\s)|\n")
-_ITEM = re.compile(r"^(?:[-*•]|(?:#+ |\*\*)?\d+[.)]|\|(?! ?:?-))\**[ \t]", re.M)
-
 
 def unsupported(answer: str, figures: Sequence[Number | Moment], evidence: Evidence) -> list[Number | Moment]:
     judge = _Judge(answer, evidence)
@@ -59,13 +33,14 @@ def unsupported(answer: str, figures: Sequence[Number | Moment], evidence: Evide
         before, left = left, [figure for figure in left if not judge.accepts(figure, computed=True)]
         if len(left) == len(before):
             break
-    return left
+    worked = {figure for pair in judge.worked_examples(left) for figure in pair}
+    return [figure for figure in left if figure not in worked]
 
 
 def sentence_span(answer: str, figure: Number | Moment) -> tuple[int, int]:
     start, end = max(0, figure.start - _CONTEXT_CHARS), figure.end + _CONTEXT_CHARS
-    ends = [match.end() for match in _SENTENCE_END.finditer(answer, start, figure.start)]
-    following = _SENTENCE_END.search(answer, figure.end, end)
+    ends = [match.end() for match in cues.SENTENCE_END.finditer(answer, start, figure.start)]
+    following = cues.SENTENCE_END.search(answer, figure.end, end)
     return ends[-1] if ends else start, following.start() if following else end
 
 
@@ -92,6 +67,16 @@ class _Judge:
             return True
         return bool(figure.parts) and all(self.accepts(part, computed=computed) for part in figure.parts)
 
+    def worked_examples(self, left: Sequence[Number | Moment]) -> Iterator[tuple[Number, Number]]:
+        """In "3 would cost 59,700" the model chose the quantity, and the total follows from it."""
+        numbers = [figure for figure in left if isinstance(figure, Number)]
+        prices = [value for value, unit in self._pool if unit.dimension in ("", "money") and value > 1]
+        for quantity, total in pairwise(numbers):
+            counts = quantity.step == 1 and quantity.unit.dimension in ("", "count", "time")
+            near = total.start < sentence_span(self._answer, quantity)[1]
+            if counts and near and any(abs(quantity.value * price - total.value) < 0.005 for price in prices):
+                yield quantity, total
+
     def _accepts_moment(self, moment: Moment) -> bool:
         if schedule.has_moment(moment, self._sentence(moment), self._evidence):
             return True
@@ -110,7 +95,7 @@ class _Judge:
                 return True
         if number.value in schedule.parts_of_moments(evidence, number.unit):
             return True
-        if number.value in (1, 5, 10, 100) and _SCALE_BEFORE.search(before):
+        if number.value in (1, 5, 10, 100) and cues.SCALE_BEFORE.search(before):
             return True
         if number.value == 1 and re.match(
             r" ?[^\d\n]{0,14}(?:=|≈|equals|is worth|당|에)", self._after(number)
@@ -124,7 +109,10 @@ class _Judge:
             return number.value in schedule.parts_of_moments(evidence, units.ORDINAL)  # "March 3-5"
         if plain and re.match(r" ?(?:[-–~]|to) ?\d\d?(?::\d\d)? ?(?:[ap]\.?m|시)", self._after(number), re.I):
             return any(minute % 720 == number.value % 12 * 60 for minute in evidence.minutes)  # "2-4 pm"
-        if plain and (_NAMES_AN_ID.search(before) or self._after(number)[:1] in ("번", "편", "호")):
+        spelled = self._answer[number.start : number.end]
+        if any(known.startswith(f"{spelled}.") for known in evidence.ids if "." in spelled):
+            return True  # "3.11" of "3.11.4"
+        if plain and (cues.NAMES_AN_ID.search(before) or self._after(number)[:1] in ("번", "편", "호")):
             digits = re.compile(rf"(?<!\d)0*{self._answer[number.start : number.end]}(?!\d)")
             return digits.search(" ".join(evidence.ids)) is not None
         return False
@@ -158,17 +146,25 @@ class _Judge:
         before, after = self._before(number), self._after(number)
         if (number.value, units.COUNT) in self._evidence.sums:
             return True
-        if number.step != 1 or number.value < 0 or _STOCK.search(before) or _STOCK_AFTER.match(after):
+        if number.step != 1 or number.value < 0 or cues.STOCK.search(before) or cues.STOCK_AFTER.match(after):
             return False
         if number.value in self._evidence.counts or (number.value > 1 and number.value in self._items):
             return True
-        is_subset = number.unit == units.ORDINAL or _SUBSET.search(before) or _SUBSET_AFTER.match(after)
-        return bool(is_subset) and number.value <= self._evidence.longest_list
+        is_subset = (
+            number.unit == units.ORDINAL or cues.SUBSET.search(before) or cues.SUBSET_AFTER.match(after)
+        )
+        if (is_subset or cues.FILTERED.search(self._sentence(number))) and (
+            number.value <= self._evidence.longest_list
+        ):
+            return True
+        budgets = [value for value, unit in self._evidence.asked if unit.dimension == "money"]
+        prices = [value for value, unit in self._pool if unit.dimension == "money" and value not in budgets]
+        return any(price and budget // price == number.value for budget in budgets for price in prices)
 
     def _is_computed(self, number: Number) -> bool:
         dimension = number.unit.dimension
         low, high = self._range(number)
-        cued = _COMPUTED.search(self._sentence(number)) is not None
+        cued = cues.COMPUTED.search(self._sentence(number)) is not None
         if dimension == "time" and number.unit.factor:
             spans = Results(span / number.unit.factor for span in schedule.spans_s(self._evidence))
             if spans.chance(low, high, number.step) is not None:
@@ -192,11 +188,14 @@ class _Judge:
         )
         sentence = sentence_span(self._answer, number)
         beside = [(n.value, n.unit) for n in near if sentence[0] <= n.start < sentence[1]]
+        beside += [(float(n), units.COUNT) for n in in_words(self._sentence(number))]
         yield Results(one_step(beside, dimension))
         yield self._cached(dimension, wide=False)
         earlier = self._stated[max(0, place - 10 * _NEAREST) : place]
         yield Results(running_sums([n.value for n in earlier if n.unit.dimension == dimension]))
-        close = _operands([*((n.value, n.unit) for n in near), *islice(self._evidence.asked, _NEAREST)])
+        close = _operands(
+            [*beside, *((n.value, n.unit) for n in near), *islice(self._evidence.asked, _NEAREST)]
+        )
         yield Results(one_step(close, dimension))
         yield self._cached(dimension, wide=True)
         if dimension in ("money", "", "count"):
@@ -231,7 +230,7 @@ class _Judge:
     @cached_property
     def _items(self) -> set[int]:
         """How many things the answer lists: in all, and in each list. A table's header is no item."""
-        counts = [len(_ITEM.findall(block)) for block in (self._answer, *self._answer.split("\n\n"))]
+        counts = [len(cues.ITEM.findall(block)) for block in (self._answer, *self._answer.split("\n\n"))]
         return {count - ("\n|" in self._answer) for count in counts} | set(counts)
 
     @cached_property
@@ -250,7 +249,7 @@ class _Judge:
         """The magnitudes that the number may be a rounding of."""
         size = abs(number.value)
         reach = number.step / 2
-        if _HEDGE_BEFORE.search(self._before(number)) or _HEDGE_AFTER.match(self._after(number)):
+        if cues.HEDGE_BEFORE.search(self._before(number)) or cues.HEDGE_AFTER.match(self._after(number)):
             fives = min(2.5 * number.step, size * 0.05) if size % (5 * number.step) == 0 else 0
             reach = max(min(_grain(number) * 0.999, size * 0.1), fives, reach)
         elif number.step > 1:
@@ -261,7 +260,7 @@ class _Judge:
 
     def _signs(self, number: Number, values: Iterable[float]) -> list[float]:
         """Words often carry the sign ("down 3%"), but 5 degrees are not -5."""
-        strict = number.unit.dimension == "temperature" and not _BELOW_ZERO.search(self._sentence(number))
+        strict = number.unit.dimension == "temperature" and not cues.BELOW_ZERO.search(self._sentence(number))
         return [signed for value in values for signed in ((value,) if strict else (value, -value))]
 
     def _before(self, figure: Number) -> str:

@@ -1,0 +1,36 @@
+"""The words around a figure that tell how it is meant."""
+
+from __future__ import annotations
+
+import re
+
+HEDGE_BEFORE = re.compile(
+    r"(?:about|around|approx\w*\.?|roughly|nearly|almost|close to|over|under|above|below|than|up to"
+    r"|at least|some|rund|etwa|ca\.|environ|[~≈<>]|약|대략|거의)[ *_]{0,3}(?:[^\w\s]|[a-z]{3} )?$",
+    re.I,
+)
+HEDGE_AFTER = re.compile(
+    r"\+|s\b|여|\S{0,3} ?(?:정도|가량|쯤|대|내외|안팎|이상|이하|미만|넘|남짓|or so|or more)"
+)
+COMPUTED = re.compile(
+    r"total|sum\b|altogether|combined|together|in all|comes? to|both|each|\bper\b|average|mean\b|differ"
+    r"|\bthan\b|\bsav(?:e|ing)|\bmore\b|\bless\b|cheaper|warmer|colder|cooler|higher|lower|remain|after"
+    r"|includ|\bwith tax|discount|\boff\b|increas|decreas|\b(?:up|down|rose|fell)\b|change|equal|result"
+    r"|times|plus|minus|product of|convert|left over|[=×÷+]|총|합|모두|전체|평균|차이|차액|더 |보다|할인"
+    r"|절약|포함|남은|원이 남|거스름|증가|감소|[개명박]당",
+    re.I,
+)
+SUBSET = re.compile(r"(?:top|first|last|other|remaining|중|중에서?|상위|나머지) \**$", re.I)
+SUBSET_AFTER = re.compile(r"\** (?:of|out of|more|others?|are|were|have|had)\b", re.I)
+FILTERED = re.compile(r"\b(?:under|below|over|above|than|within|between)\b|이하|이상|미만|초과|이내", re.I)
+STOCK = re.compile(r"(?:stock|quantity|재고|수량)\S{0,3}(?: is| of)? \**$", re.I)
+STOCK_AFTER = re.compile(r"\** (?:units?|(?:is |are )?(?:in stock|left))\b|\**개\S? ?남", re.I)
+NAMES_AN_ID = re.compile(
+    r"(?:order|ticket|flight|booking|invoice|number|no\.|id|ending in|row|seat|gate|room|주문|번호)"
+    r"\S{0,3} \**$",
+    re.I,
+)
+SCALE_BEFORE = re.compile(r"(?:out of |/ ?|per )$", re.I)
+BELOW_ZERO = re.compile(r"below|minus|negative|영하|drop|fell|down", re.I)
+SENTENCE_END = re.compile(r"[.!?。](?=\s)|\n")
+ITEM = re.compile(r"^(?:[-*•]|(?:#+ |\*\*)?\d+[.)]|\|(?! ?:?-))\**[ \t]", re.M)
