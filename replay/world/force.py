@@ -7,6 +7,7 @@ import functools
 import signal
 import sys
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 from threading import get_ident
 from types import CodeType, FrameType
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 # Ignored by default and hardly ever used, so a late one does no harm.
 _SIGNAL = getattr(signal, "SIGURG", None)
 _SPARED = TOOLING | {REPLAY, "anyio"}
+_SPARE_ROUNDS = 20
+"""Lets a loop that cleans up finish. From Python 3.12, the end of an `except` block jumps back too."""
 
 
 @dataclass(slots=True)
@@ -29,6 +32,7 @@ class _Armed:
     error: BaseException
     earlier_trace: Any
     earlier_frames: dict[FrameType, tuple[Any, bool]] = field(default_factory=dict)
+    rounds: Counter[tuple[FrameType, int]] = field(default_factory=Counter)
 
 
 _armed: dict[int, _Armed] = {}
@@ -36,7 +40,7 @@ _signalled: list[tuple[World, BaseException]] = []
 
 
 def arm(world: World, error: BaseException) -> None:
-    """From now, this thread raises the error whenever a loop of the run's code is about to go round again.
+    """From now, this thread raises the error where a loop of the run's code keeps going round.
 
     Only there: raising on any line would skip `finally` and `__exit__`, and leave locks held for later runs.
     """
@@ -91,7 +95,9 @@ def _on_step(frame: FrameType, event: str, arg: object) -> None:
     if event == "opcode" and frame.f_lasti in _back_edges(frame.f_code):
         armed, binding = _armed.get(get_ident()), bound()
         if armed is not None and binding is not None and binding.world is armed.world:
-            raise armed.error
+            armed.rounds[frame, frame.f_lasti] += 1
+            if armed.rounds[frame, frame.f_lasti] > _SPARE_ROUNDS:
+                raise armed.error
 
 
 @functools.lru_cache(maxsize=256)

@@ -26,7 +26,7 @@ _UUID = re.compile(r"[0-9a-f]{32}")
 
 
 def _fits(kind: str, value: Any) -> bool:
-    """A cassette may have been edited by hand."""
+    """A reading may have been redacted, or edited by hand. It keeps its turn, and is made anew."""
     if kind == "random":
         return type(value) is float and 0 <= value < 1
     if type(value) is str:
@@ -39,7 +39,7 @@ class _Track:
 
     def __init__(self, stored: list[Any], kind: str) -> None:
         pairs = (pair for pair in stored if isinstance(pair, list | tuple) and len(pair) == 2)
-        self._pairs = [pair for pair in pairs if type(pair[0]) is int and _fits(kind, pair[1])]
+        self._pairs = [(who, value if _fits(kind, value) else None) for who, value in pairs if type(who) is int]
         self._by_reader: dict[Any, deque[int]] = {}
         for index, (reader, _) in enumerate(self._pairs):
             self._by_reader.setdefault(reader, deque()).append(index)

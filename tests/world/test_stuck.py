@@ -211,7 +211,8 @@ def swallow(world, cleaned):
             except BaseException:
                 continue
     finally:
-        cleaned.append(True)
+        for done in (False, False, True):
+            cleaned[:] = [done]
 
 
 def swallow_in_a_task(world, cleaned):
