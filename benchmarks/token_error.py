@@ -41,11 +41,11 @@ def model_calls(path: Path) -> list[Call]:
         request = entry.request
         body = request.load_json() if request.load_json else {}
         if dialect := wire.dialect_for(request.method, request.url, body):
-            conversation = dialect.conversation(body)
-            if earlier := by_id.get(dialect.continues(body) or conversation or "-"):
+            if earlier := by_id.get(dialect.continues(body)):
                 body = dialect.expand(body, earlier.body, earlier.reply)
-            calls.append(Call(number, dialect, body, entry.reply, dialect.read_reply(entry.reply)))
-            by_id[calls[-1].reply.id] = by_id[conversation] = calls[-1]
+            reply = dialect.read_reply(entry.reply)
+            calls.append(Call(number, dialect, body, entry.reply, reply))
+            by_id |= dict.fromkeys([reply.id, *(use.id for use in reply.tool_uses)], calls[-1])
     return calls
 
 

@@ -102,6 +102,11 @@ class Recording:
         dialect = wire.dialect_for(entry.request.method, entry.request.url)
         if dialect is None or entry.request.load_json is None:
             return None
+        # Other services have such paths too. A long history says enough, and is costly to build.
+        if entry.request.length < 32 and not wire.dialect_for(
+            entry.request.method, entry.request.url, entry.request.load_json()
+        ):
+            return None
         round_ = self._rounds.begin(dialect, entry.request.load_json)
         round_.wire = entry.reply
         return round_

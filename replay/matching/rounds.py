@@ -66,7 +66,8 @@ class Round:
         if continued and self.earlier(continued) is None:
             # A history that began before the recording can't be seen, so it can't be judged.
             return None
-        return self.dialect.refusal(self.body(), self._earlier_reply)
+        paused = any(round_.reply().ending == "pause" for round_ in self._log.items[: self._position])
+        return self.dialect.refusal(self.body(), self._earlier_reply, may_be_paused=paused)
 
     def _earlier_reply(self, id: str) -> ModelReply | None:
         earlier = self.earlier(id)

@@ -48,7 +48,7 @@ class HttpCalls:
     def begin(self, request: HttpRequest) -> HttpExchange:
         state = self._state
         state.admit("model")
-        dialect = wire.dialect_for(request.method, request.url)
+        dialect = wire.dialect_for(request.method, request.url, request.body)
         probe = Probe(request, dialect if request.body.lstrip()[:1] == b"{" else None)
         body = _Body(lambda: probe.json)
         round_ = self._rounds.begin(probe.dialect, body) if probe.dialect else None

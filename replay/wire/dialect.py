@@ -45,14 +45,7 @@ class Dialect(ABC):
     def read_request(self, body: Json) -> ModelRequest: ...
 
     def continues(self, body: Json) -> str | None:
-        """The id of the reply from which a history on the server goes on."""
-        return None
-
-    def conversation(self, body: Json) -> str | None:
-        """The id of a history on the server that each request and reply is added to.
-
-        A request is expanded with the last exchange that named the same id. The first has none.
-        """
+        """The id of the reply from which a history on the server goes on, or of a tool use in it."""
         return None
 
     def expand(self, body: Json, earlier_body: Json, earlier_reply: ModelReply) -> Json:
@@ -87,14 +80,6 @@ class Dialect(ABC):
 
     @abstractmethod
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None: ...
-
-    @abstractmethod
-    def lost_history(self, reply_id: str) -> Refusal:
-        """For a request that continues a reply that was never given."""
-
-    def already_continued(self, reply_id: str) -> Refusal | None:
-        """For a request that continues a reply a second time. None where that is allowed."""
-        return None
 
     @abstractmethod
     def write_refusal(self, refusal: Refusal) -> HttpReply: ...

@@ -19,24 +19,18 @@ _TYPE_WORDS: dict[type, str] = {str: "a string", dict: "an object", list: "an ar
 _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded", 503: "server_is_overloaded"}
 _RULE_CODES = {
     "context_too_long": "context_length_exceeded",
-    "previous_response_not_found": "previous_response_not_found",
     "missing_field": "missing_required_parameter",
     "wrong_type": "invalid_type",
 }
-_RULE_PARAMS = {"previous_response_not_found": "previous_response_id", "tool_name": "tools"}
 
 
 class OpenAIDialect(Dialect):
     overloaded_status = 503
     endings = frozenset(("answer", "tools", "cut", "refusal"))
 
-    def lost_history(self, reply_id: str) -> Refusal:
-        message = f"Previous response with id '{reply_id}' not found."
-        return Refusal("previous_response_not_found", message, malformed=False)
-
     def write_refusal(self, refusal: Refusal) -> HttpReply:
         body = self._error(refusal.status, refusal.message)
-        body["error"]["param"] = _RULE_PARAMS.get(refusal.rule, self.history_key)
+        body["error"]["param"] = "tools" if refusal.rule == "tool_name" else self.history_key
         body["error"]["code"] = _RULE_CODES.get(refusal.rule)
         return json_reply(refusal.status, body)
 

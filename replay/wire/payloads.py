@@ -10,6 +10,7 @@ from replay.calls import Chunk, Headers, HttpReply
 
 Json = dict[str, Any]
 
+_NO_MEDIA = ("refusal", "tool_reference")
 _decode = json.JSONDecoder().decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
@@ -89,7 +90,7 @@ def content_text(content: object, separator: str = "\n") -> str:
 
 
 def has_media(content: object) -> bool:
-    return is_blocks(content) and not all(_is_text(b) or kind(b) == "refusal" for b in objects(content))
+    return is_blocks(content) and not all(_is_text(b) or kind(b) in _NO_MEDIA for b in objects(content))
 
 
 def is_blocks(content: object) -> bool:

@@ -142,7 +142,9 @@ def test_media_is_noticed_in_messages_and_in_results(dialect):
     [
         (ANTHROPIC, {"role": "assistant", "content": [{"type": "web_search_tool_result"}]}, True),
         (ANTHROPIC, {"role": "assistant", "content": [{"type": "thinking"}]}, False),
+        (ANTHROPIC, {"role": "system", "content": [{"type": "tool_addition"}]}, False),
         (RESPONSES, {"type": "web_search_call"}, True),
+        (RESPONSES, {"type": "tool_search_output"}, False),
         (RESPONSES, {"type": "reasoning"}, False),
     ],
 )
@@ -166,6 +168,27 @@ def test_a_history_on_the_server_is_rebuilt_and_judged(dialect):
     assert dialect.refusal(whole) is None
     forgetful = {**second, dialect.history_key: results(dialect, "3", USES[:1])}
     assert dialect.refusal(dialect.expand(forgetful, first, given)).rule == "unanswered_call"
+
+
+def test_a_result_in_a_conversation_continues_the_reply_that_asked_for_it():
+    assert RESPONSES.continues({"conversation": {"id": "c"}, "input": results(RESPONSES, "3")}) == "call_1"
+    assert RESPONSES.continues({"conversation": "c", "input": "Hi"}) is None
+    assert RESPONSES.continues({"input": results(RESPONSES, "3")}) is None
+
+
+def test_tools_that_come_and_go_in_the_history_are_read():
+    added = {"type": "tool_definition", "definition": {"name": "price", "input_schema": {}}}
+    changes = [
+        {"type": "tool_addition", "tool": added},
+        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "stock"}},
+    ]
+    read = ANTHROPIC.read_request(request(ANTHROPIC, {"role": "system", "content": changes}))
+    assert [tool.name for tool in read.tools] == ["price"]
+    found = {"type": "tool_search_output", "tools": [{"type": "function", "name": "price"}]}
+    assert [tool.name for tool in RESPONSES.read_request(request(RESPONSES, found)).tools] == [
+        "stock",
+        "price",
+    ]
 
 
 def test_a_chain_whose_start_is_unseen_stays_in_doubt():

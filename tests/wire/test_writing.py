@@ -202,16 +202,6 @@ def test_over_32_mb_is_413():
     assert (written.status, json.loads(written.body)) == (413, {"error": error})
 
 
-def test_lost_histories_raise_what_the_sdks_recover_from():
-    with pytest.raises(anthropic.types.ThreadNotFoundError):
-        sdks.ask(ANTHROPIC, ANTHROPIC.write_refusal(ANTHROPIC.lost_history("msg_1")), stream=False)
-    with pytest.raises(anthropic.types.ThreadAlreadyContinuedError):
-        sdks.ask(ANTHROPIC, ANTHROPIC.write_refusal(ANTHROPIC.already_continued("msg_1")), stream=False)
-    with pytest.raises(openai.BadRequestError, match="'resp_1' not found"):
-        sdks.ask(RESPONSES, RESPONSES.write_refusal(RESPONSES.lost_history("resp_1")), stream=False)
-    assert RESPONSES.already_continued("resp_1") is None
-
-
 @every_dialect
 @pytest.mark.parametrize("deltas", [0, 2])
 def test_an_error_inside_a_stream_is_an_api_error(dialect, deltas):

@@ -12,7 +12,6 @@ from replay.wire.messages import reading, requests, rules, writing
 from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind
 
 _MOST_BYTES = 32 * 1024 * 1024
-_THREAD_RULES = ("thread_not_found", "thread_already_continued")
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -63,20 +62,10 @@ class Messages(Dialect):
             return Refusal("context_too_long", message, malformed=False)
         return None
 
-    def lost_history(self, reply_id: str) -> Refusal:
-        message = f"No thread was found for `previous_message_id`: {reply_id}"
-        return Refusal("thread_not_found", message, 404, malformed=False)
-
-    def already_continued(self, reply_id: str) -> Refusal:
-        message = f"The response {reply_id} has already been continued."
-        return Refusal("thread_already_continued", message, malformed=False)
-
     def write_refusal(self, refusal: Refusal) -> HttpReply:
         body = self._error(refusal.status, refusal.message)
         if refusal.status == 413:
             body = {"error": body["error"]}  # It comes from a proxy before the API, which sends no more.
-        elif refusal.rule in _THREAD_RULES:
-            body["error"]["details"] = {"error_code": refusal.rule}
         return json_reply(refusal.status, body)
 
     def with_thinking(

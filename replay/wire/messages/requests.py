@@ -20,6 +20,11 @@ from replay.wire.payloads import (
 )
 
 _ROLES: dict[str, Role] = {"assistant": "assistant", "system": "system"}
+_WITHOUT_CONTENT = (
+    *("thinking", "redacted_thinking", "server_tool_use", "mcp_tool_use", "fallback"),
+    *("tool_addition", "tool_removal", "tool_reference", "tool_search_tool_result", "mcp_tool_listing"),
+)
+"""Blocks that tell the model no facts. A server tool's result is a block of its own."""
 _THREAD_KEEPS = ("system", "tools")
 _SETTING_DEFAULTS: Json = {
     "stream": False,
@@ -41,6 +46,23 @@ def is_custom(tool: Json) -> bool:
     return kind(tool) in ("", "custom")
 
 
+def offered(body: Json) -> list[Json]:
+    """The request's tools, after the changes that its system messages make."""
+    tools, removed = objects(body.get("tools")), set()
+    for message in objects(body.get("messages")):
+        for block in objects(message.get("content")) if message.get("role") == "system" else ():
+            change = as_dict(block.get("tool"))
+            definition = as_dict(change.get("definition"))
+            name = as_text((definition or change).get("name"))
+            if kind(block) == "tool_removal":
+                removed.add(name)
+            elif kind(block) == "tool_addition":
+                removed.discard(name)
+                if definition:
+                    tools = [*(tool for tool in tools if tool.get("name") != name), definition]
+    return [tool for tool in tools if as_text(tool.get("name")) not in removed]
+
+
 def read(body: Json) -> ModelRequest:
     choice = as_dict(body.get("tool_choice"))
     output = as_dict(as_dict(body.get("output_config")).get("format") or body.get("output_format"))
@@ -52,7 +74,7 @@ def read(body: Json) -> ModelRequest:
             ToolSpec(
                 as_text(tool["name"]), as_text(tool.get("description")), as_dict(tool.get("input_schema"))
             )
-            for tool in objects(body.get("tools"))
+            for tool in offered(body)
             if "name" in tool and (is_custom(tool) or kind(tool).startswith(_CLIENT_TOOL_FAMILIES))
         ),
         stream=body.get("stream") is True,
@@ -85,7 +107,7 @@ def _message(message: Json) -> Message:
             result = block.get("content")
             use_id = as_text(block.get("tool_use_id"))
             results.append(ToolResult(use_id, content_text(result), is_failure(block), has_media(result)))
-        elif block_kind not in ("thinking", "redacted_thinking"):
+        elif block_kind not in _WITHOUT_CONTENT:
             media = True
     # A model's text is split at each citation, in the middle of a sentence.
     text = ("" if role == "assistant" else "\n").join(texts)

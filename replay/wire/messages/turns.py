@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from replay.calls import Refusal
 from replay.wire.dialect import Earlier
+from replay.wire.messages.requests import offered
 from replay.wire.messages.writing import THINKING, is_signed, own_native
 from replay.wire.payloads import Json, as_dict, as_text, kind, objects
 
@@ -98,7 +99,7 @@ def _results(turn: _Turn, asked: dict[str, int], running: set[str], body: Json) 
         running.discard(use_id)
         if placed.block.get("status") == "running":
             running.add(use_id)
-            if not any(kind(tool).startswith("wait_") for tool in objects(body.get("tools"))):
+            if not any(kind(tool).startswith("wait_") for tool in offered(body)):
                 yield Refusal(
                     "running_without_wait", f"{placed.path}: a `running` result needs the wait tool"
                 )

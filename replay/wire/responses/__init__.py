@@ -9,7 +9,7 @@ from replay.calls import ModelReply, ModelRequest, Refusal
 from replay.wire import sse
 from replay.wire.dialect import Earlier, EventRole, Fresh, nothing_earlier
 from replay.wire.openai_common import OpenAIDialect
-from replay.wire.payloads import Json, as_text, kind
+from replay.wire.payloads import Json, kind
 from replay.wire.responses import reading, requests, rules, writing
 
 
@@ -21,10 +21,7 @@ class Responses(OpenAIDialect):
         return requests.read(body)
 
     def continues(self, body: Json) -> str | None:
-        return as_text(body.get("previous_response_id")) or None
-
-    def conversation(self, body: Json) -> str | None:
-        return requests.conversation_id(body) or None
+        return requests.continues(body) or None
 
     def expand(self, body: Json, earlier_body: Json, earlier_reply: ModelReply) -> Json:
         return requests.expand(body, earlier_body, reading.output_of(earlier_reply))

@@ -36,6 +36,12 @@ _SETTING_DEFAULTS: Json = {
     "truncation": "disabled",
     "text": {"format": {"type": "text"}},
 }
+_WITH_TOOLS = ("tool_search_output", "additional_tools")
+_WITHOUT_CONTENT = (
+    *_WITH_TOOLS,
+    *("reasoning", "tool_search_call", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
+    *("configuration_update", "compaction_trigger"),
+)
 _ITEM_DEFAULTS: Json = {"type": "message", "status": "completed", "caller": {"type": "direct"}}
 _PART_DEFAULTS: Json = {"annotations": [], "logprobs": []}
 
@@ -43,6 +49,14 @@ _PART_DEFAULTS: Json = {"annotations": [], "logprobs": []}
 def conversation_id(body: Json) -> str:
     conversation = body.get("conversation")
     return as_text(conversation) or as_text(as_dict(conversation).get("id"))
+
+
+def continues(body: Json) -> str:
+    """A conversation names no reply, but a result in it names the call that it answers."""
+    if not conversation_id(body):
+        return as_text(body.get("previous_response_id"))
+    results = (item for item in objects(body.get("input")) if kind(item) in items.RESULTS)
+    return items.call_id(next(results, {}))
 
 
 def has_unseen_history(body: Json) -> bool:
@@ -66,13 +80,8 @@ def expand(body: Json, earlier_body: Json, earlier_output: list[Json]) -> Json:
 
 def offered(body: Json) -> Iterator[tuple[str, Json]]:
     """Each tool, after the name of its namespace."""
-    found = [
-        tool
-        for item in objects(body.get("input"))
-        for tool in objects(item.get("tools"))
-        if kind(item) in ("tool_search_output", "additional_tools")
-    ]
-    for tool in objects(body.get("tools")) + found:
+    holders = [body, *(item for item in objects(body.get("input")) if kind(item) in _WITH_TOOLS)]
+    for tool in (tool for holder in holders for tool in objects(holder.get("tools"))):
         if kind(tool) == "namespace":
             yield from ((as_text(tool.get("name")), inner) for inner in objects(tool.get("tools")))
         else:
@@ -125,7 +134,7 @@ def _add(conversation: Conversation, item: Json) -> None:
         else:
             speaker: Role = "system" if role in ("system", "developer") else "user"
             conversation.add(Message(speaker, content_text(content), (), (), has_media(content)))
-    elif item_type != "reasoning":
+    elif item_type not in _WITHOUT_CONTENT:
         conversation.add_part(Message("assistant", has_media=True))
 
 
