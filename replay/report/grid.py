@@ -21,7 +21,7 @@ def cells(
     numbers: dict[tuple[str, str], list[int]] = {}
     for number, run in enumerate(runs):
         if run["stage"] in ("sweep", "branch") and run["faults"]:
-            name, _, rest = run["faults"][-1].partition(":")
+            name, _, rest = _last_fault(run).partition(":")
             numbers.setdefault((_site(rest), name), []).append(number)
     for site, faults in skipped.items():
         for fault in faults:
@@ -41,6 +41,12 @@ def cells(
     return found
 
 
+def _last_fault(run: Run) -> str:
+    """A run that failed before its later faults were due says nothing about those."""
+    fired = [fault for fault in run["fired"] if fault in run["faults"]]
+    return fired[-1] if fired and run["faults"][-1] not in fired else run["faults"][-1]
+
+
 def _site(rest: str) -> str:
     spelled = rest.partition(",")[0]
     plain = unquote(spelled)
@@ -53,7 +59,7 @@ def _worst(runs: Sequence[Run]) -> Outcome:
     if any(run["outcome"] == "failed" for run in runs):
         return "failed"
     # A fault that never fired tested nothing.
-    tested = [run for run in runs if run["outcome"] == "unjudged" or run["faults"][-1] in run["fired"]]
+    tested = [run for run in runs if run["outcome"] == "unjudged" or run["fired"]]
     return "held" if tested and all(run["outcome"] == "held" for run in tested) else "unjudged"
 
 

@@ -18,11 +18,7 @@ def render(entries: Sequence[Entry]) -> str:
         suite = SubElement(root, "testsuite", name=entry["name"], time=f"{entry['seconds']:.3f}")
         findings = entry["fuzz"]["findings"] if entry["fuzz"] else []
         case = _case(suite, entry, entry["action"], entry["seconds"])
-        # A new finding fails its own case, and is not counted twice.
-        told_below = any(not finding["known"] for finding in findings) and not entry["stale"]
-        if entry["status"] == "passed" or told_below:
-            if told_below:
-                case.set("name", f"{entry['action']} (coverage)")
+        if entry["status"] == "passed":
             SubElement(case, "system-out").text = terminal.text(entry)
         else:
             tag = _TAGS[entry["status"]]

@@ -12,6 +12,7 @@ from rich.cells import cell_len, chop_cells
 
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
 _ASCII = str.maketrans({"→": "->", "←": "<-", "…": "..."})
+_COMMAND = re.compile(r"(^|: |`|  )(replay|pytest) ")
 _WORD = re.compile(r" *[^ ]+")
 
 
@@ -33,12 +34,14 @@ class Page:
         if line or (self._lines and self._lines[-1]):
             self._lines.append(line.rstrip())
 
-    def prose(self, text: str, style: str = "", *, lead: str = "", lead_style: str = "") -> None:
-        """Wrapped, and hanging under the end of `lead`."""
+    def prose(
+        self, text: str, style: str = "", *, lead: str = "", lead_style: str = "", wrap: bool = True
+    ) -> None:
+        """Hanging under the end of `lead`. A line with a command is never broken, so it can be copied."""
         indent = cell_len(lead)
         start = self.paint(lead, lead_style)
         for line in text.expandtabs(4).split("\n"):
-            for row in wrapped(line, self.width - indent):
+            for row in wrapped(line, self.width - indent) if wrap and not _COMMAND.search(line) else [line]:
                 self._lines.append((start + self.paint(row, style)).rstrip())
                 start = " " * indent
 
@@ -48,22 +51,23 @@ class Page:
 
 def wrapped(line: str, width: int, hang: int = 0) -> Iterator[str]:
     """Rows of at most `width` cells. Later rows keep the line's indent, or `hang` if that is more."""
-    width = max(width, 20)
-    # A command stays whole, so that it can be copied.
-    if cell_len(line) <= width or (not hang and re.search(r"(^|: |\s\s)(replay|pytest) ", line)):
-        yield line
-        return
+    line, width = line.rstrip(" "), max(width, 20)
     indent = " " * min(max(len(line) - len(line.lstrip(" ")), hang), width // 2)
     row, used = "", 0
     for word in _WORD.findall(line):
-        size = cell_len(word)
+        size, bare = cell_len(word), word.lstrip(" ")
         if used + size <= width:
             row, used = row + word, used + size
             continue
-        if len(indent) + cell_len(word.lstrip(" ")) > width:
-            head = chop_cells(word, width - used)[0] if width - used > 2 else ""
-            row, word = row + head, word[len(head) :]
-        for piece in chop_cells(word.lstrip(" "), width - len(indent)):
+        # Outside a trace, a path stays whole, so that it can be copied.
+        whole = len(indent) + cell_len(bare) <= width or (not hang and "/" in bare)
+        if whole and not row:
+            row, used = word, size
+            continue
+        if not whole and width - used > 2:
+            head = chop_cells(word[: 8 * width], width - used)[0]
+            row, bare = row + head, word[len(head) :].lstrip(" ")
+        for piece in [bare] if whole else chop_cells(bare, width - len(indent)):
             yield row
             row = indent + piece
         used = cell_len(row)

@@ -13,6 +13,7 @@ from replay.report import summary, terminal_grid, words
 from replay.report.page import Page, clipped, emit, padded, wants_color, width_of, wrapped
 from replay.report.shape import Entry, Finding, Fuzz, Line
 from replay.report.traces import shown
+from replay.trace.lines import shortened
 
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "unjudged": "yellow", "skipped": "dim"}
 _CHECKS = {"pass": ("pass", "green"), "fail": ("FAIL", "bold red"), "inconclusive": ("?", "yellow")}
@@ -91,7 +92,7 @@ class _View:
         lead = f"{words.STATUS[status].upper()} "
         page.prose(title, "bold" if entry["fuzz"] else "", lead=lead, lead_style=f"bold {_STYLES[status]}")
         if below:
-            page.prose(entry["message"], lead="  ")
+            page.prose(self._cut(entry["message"], 6_000), lead="  ", wrap=False)
         if entry["fuzz"]:
             self._fuzz(entry, entry["fuzz"])
         else:
@@ -121,7 +122,10 @@ class _View:
 
     def _verdict(self, outcome: str, text: str) -> None:
         mark, style = _CHECKS[outcome]
-        self.page.prose(text, lead=f"  {mark:<5}", lead_style=style)
+        self.page.prose(self._cut(text), lead=f"  {mark:<5}", lead_style=style)
+
+    def _cut(self, text: str, max_chars: int = 2_000) -> str:
+        return shortened(text, None if self.full else max_chars)
 
     def _fuzz(self, entry: Entry, fuzz: Fuzz) -> None:
         page = self.page
@@ -139,7 +143,7 @@ class _View:
         brief = known and not self.verbose
         title = f"F{number} {finding['id']}{' (known)' if known else ''}"
         page.add(page.paint(title, "bold magenta" if known else "bold red"))
-        page.prose(finding["message"], lead="  ")
+        page.prose(self._cut(finding["message"]), lead="  ")
         self._field("At", finding["where"], copied=True)
         self._field(
             "Fewest faults", "\n".join(finding["faults"]) or "none: the clean run fails", "yellow", True
@@ -160,12 +164,9 @@ class _View:
             page.add("\n".join(page.paint(line, "cyan") for line in finding["test"].rstrip().split("\n")))
 
     def _field(self, name: str, value: str | None, style: str = "", copied: bool = False) -> None:
-        lead = f"  {name:<{_FIELD}}"
-        if value and not copied:
-            self.page.prose(value, style, lead=lead, lead_style="dim")
-        for line in value.split("\n") if value and copied else ():
-            self.page.add(self.page.paint(lead, "dim") + self.page.paint(line, style))
-            lead = " " * len(lead)
+        if value:
+            text, lead = value if copied else self._cut(value), f"  {name:<{_FIELD}}"
+            self.page.prose(text, style, lead=lead, lead_style="dim", wrap=not copied)
 
     def _cassette(self, entry: Entry) -> None:
         page = self.page

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
 
 from replay.report.shape import Entry, Finding, Fuzz, Line
 from replay.trace import lines
 
+_PADDING = re.compile(r"… \((\d[\d,]{0,15}) characters of injected padding\) …")
 STATUS = {
     "passed": "passed",
     "failed": "failed",
@@ -32,7 +33,7 @@ def duration(seconds: float) -> str:
 
 def headline(entry: Entry) -> str:
     """One line on how it came out, to follow the entry's name and status."""
-    usage, parts = entry["usage"], [entry["message"].strip().partition("\n")[0]]
+    usage, parts = entry["usage"], [lines.shortened(entry["message"].strip().partition("\n")[0], 500)]
     if fuzz := entry["fuzz"]:
         known = sum(finding["known"] for finding in fuzz["findings"])
         if known or (entry["status"] == "passed"):
@@ -43,7 +44,7 @@ def headline(entry: Entry) -> str:
         parts.append(count(len(entry["branches"]), "branch") if entry["branches"] else "")
     elif entry["status"] == "passed":
         passed = sum(check["outcome"] == "pass" for check in entry["checks"])
-        parts = [
+        parts += [
             f"{count(usage['calls_live'], 'call')} recorded" if usage["calls_live"] else "",
             f"{count(usage['calls_replayed'], 'call')} replayed" if usage["calls_replayed"] else "",
             f"{passed} of {count(len(entry['checks']), 'check')} passed" if entry["checks"] else "",
@@ -58,8 +59,8 @@ def is_error(entry: Entry) -> bool:
 
 def replies(finding: Finding) -> str:
     if finding["real"]:
-        return "real, from the recording"
-    return f"simulated (reaction {finding['reaction']}): this tests the code, not the model"
+        return "real: none is simulated"
+    return f"simulated (reaction {finding['reaction']}), so this tests the code"
 
 
 def coverage(fuzz: Fuzz) -> str:
@@ -86,6 +87,10 @@ def line_text(line: Line, max_chars: int | None) -> str:
     """As `str(trace)` spells it."""
     text = line["text"][:max_chars]
     if more := len(line["text"]) - len(text) + line["more"]:
+        # The trace already stands a note in for injected padding, and the size is what matters about it.
+        if padding := _PADDING.search(line["text"]):
+            text = text[: padding.start()]
+            more = len(line["text"]) - len(text) - len(padding[0]) + int(padding[1].replace(",", ""))
         text += f"… ({more:,} more characters)"
     tokens = line["tokens"]
     spelled = lines.Line(
@@ -122,10 +127,9 @@ def abridged(trace: list[Line], most: int) -> list[Line]:
     return found
 
 
-def _gap(left_out: Iterable[Line]) -> Line:
-    left_out = list(left_out)
+def _gap(left_out: list[Line]) -> Line:
     folded = any(line["kind"] == "fold" for line in left_out)
-    text = "more rounds like these" if folded else f"{count(len(left_out), 'line')} left out"
+    text = "a long stretch left out" if folded else f"{count(len(left_out), 'line')} left out"
     return Line(
         kind="fold",
         text=text,

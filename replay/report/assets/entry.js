@@ -44,7 +44,7 @@ function branchTree(entry, views) {
         ? child.views.map((view) => runRow(entry, view))
         : el("code.fork", null, name),
       list(child))));
-  return section("Branches", "What a real model did after each fault, recorded once.",
+  return section("Branches", "What the model did after each fault, as recorded.",
     el("div.card.tree", null, el("strong", null, "Clean run"), root.views.map((view) => runRow(entry, view)), list(root)));
 }
 

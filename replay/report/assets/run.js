@@ -12,11 +12,12 @@ function runView(entry, index) {
   const run = entry.fuzz.runs[index];
   const unfired = run.faults.filter((fault) => !run.fired.includes(fault));
   const findings = run.findings.map((id) => `${findingTag(entry, id)?.tag || ""} ${id}`.trim());
+  const options = run.faults.at(-1)?.split(",").slice(1) || [];
   const known = run.findings.length > 0 && run.findings.every((id) => findingTag(entry, id)?.known);
   return {
     title: `Run ${number(index + 1)}`,
     faults: run.faults,
-    label: `${run.faults.at(-1)?.split(",").slice(1).join(", ") || "plain"} · ${run.reaction}`,
+    label: [run.faults.length > 1 && count(run.faults.length, "fault"), ...options, run.reaction].filter(Boolean).join(" · "),
     badge: [known ? "known" : run.outcome, known ? "failed, known" : OUTCOMES[run.outcome]],
     why: DATA.texts[run.why],
     aside: `${run.stage} · ${run.real ? "real replies" : `simulated, ${run.reaction}`}`,
