@@ -1,0 +1,160 @@
+"""Records scenarios and their branches for a front end, and gives the report's entries."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from replay import report
+from replay.api.running import guarded, stale_branches, take_name
+from replay.api.scenario import runner_for
+from replay.errors import UsageError
+from replay.intercept import credentials
+from replay.report import Entry
+from replay.report.words import count
+from replay.scenario import branching, importing, rerecording
+from replay.scenario.branching import Budget, Tally
+from replay.scenario.driver import drive
+from replay.scenario.rerecording import Need
+from replay.scenario.runner import Played, Runner
+from replay.scenario.spec import Spec, cassette_path
+from replay.scenario.takes import take_path, takes_on_disk
+from replay.trace.lines import printable
+
+_LISTED_BRANCHES = 8
+
+
+@dataclass(kw_only=True)
+class Recordings:
+    """One command's recordings."""
+
+    say: Callable[[str], None]
+    budget: Budget
+    afresh: bool = False
+    reuse_tools: bool = True
+    allow_writes: bool = False
+    _recorded: dict[Path, str] = field(default_factory=dict)
+    """The scenario that has just recorded each cassette."""
+
+    def record(self, spec: Spec, takes: int | None = None) -> Iterator[Entry]:
+        first = cassette_path(spec)
+        paths = [take_path(first, take + 1) for take in range(takes)] if takes else takes_on_disk(first)
+        for take, path in enumerate(paths, 1):
+            name = take_name(spec, take, len(paths))
+            entry = guarded(spec, "record", partial(self._take, spec, name, path), name)
+            yield entry
+            if entry["status"] == "error":
+                return
+
+    def _take(self, spec: Spec, name: str, path: Path) -> Entry:
+        started_s = time.perf_counter()
+        runner = runner_for(spec, path=path)
+        need = rerecording.need_of(runner, afresh=self.afresh and path not in self._recorded)
+        if need is None:
+            return report.of_skip(name, _up_to_date(runner), action="record")
+        if need.mode == "record" and path in self._recorded:
+            raise UsageError(
+                f"It shares {importing.shown(path)} with {self._recorded[path]!r}, and does not replay what "
+                "that has just recorded. Give it a cassette= of its own."
+            )
+        self.say(_announcement(name, need))
+        reuse = [path, cassette_path(spec)] if self.reuse_tools else []
+        played = rerecording.record(runner, need, reuse=reuse, allow_writes=self.allow_writes)
+        self.budget.count(played.run.trace)
+        if not played.saved:
+            return _unsaved(name, path, played)
+        self._recorded[path] = spec.name
+        seconds = time.perf_counter() - started_s
+        return report.of_run(name, played.result, action="record", cassette=path, seconds=seconds)
+
+    def branches(self, spec: Spec, on_progress: Callable[[Tally], None]) -> Entry:
+        def work() -> Entry:
+            runner = runner_for(spec)
+            tally = branching.record_branches(runner, stale_branches(runner), self.budget, on_progress)
+            headline = f"{count(len(tally.recorded), 'branch')} recorded, {tally.kept:,} already there"
+            entry = report.of_skip(name, headline, action="record")
+            entry["status"] = "passed"
+            entry["notes"] = [printable(note) for note in _notes(tally, self.budget)]
+            return entry
+
+        name, before = f"{spec.name} (branches)", replace(self.budget)
+        entry = guarded(spec, "record", work, name)
+        entry["usage"]["calls_live"] = self.budget.calls - before.calls
+        entry["usage"]["tokens_spent"] = self.budget.tokens - before.tokens
+        return entry
+
+
+def record_now(spec: Spec, mode: Literal["record", "extend"], *, allow_writes: bool) -> Entry:
+    """For a run in a live mode, which records whether or not the cassette is up to date."""
+
+    def work() -> Entry:
+        runner = runner_for(spec)
+        played = drive(runner.record(mode, strict=True, allow_writes=allow_writes))
+        if not played.saved:
+            return _unsaved(spec.name, runner.path, played)
+        return report.of_run(spec.name, played.result, action="record", cassette=runner.path)
+
+    return guarded(spec, "record", work)
+
+
+def _up_to_date(runner: Runner) -> str:
+    stale = len(stale_branches(runner))
+    return (
+        f"up to date, but for {stale} stale branch(es), which --branches records" if stale else "up to date"
+    )
+
+
+def _announcement(name: str, need: Need) -> str:
+    text = f"Recording {name}: {need.why}"
+    if lost := need.lost_branches:
+        more = f", and {len(lost) - _LISTED_BRANCHES} more" if lost[_LISTED_BRANCHES:] else ""
+        text += f"\nThese branches will be lost: {', '.join(lost[:_LISTED_BRANCHES])}{more}"
+    return text
+
+
+def _unsaved(name: str, path: Path, played: Played) -> Entry:
+    """A crash is the agent's failure. A service that can't be reached is not."""
+    trace = played.run.trace
+    turn = next((turn for turn in trace.turns if turn.error), None)
+    answered = any(call.status == 200 for call in trace.model_calls)
+    crashed = answered and not (turn and turn.allowed)
+    if turn and turn.error:
+        cause = f"The agent raised {importing.describe(turn.error)}"
+    else:
+        cause = trace.stop.message if trace.stop else "No call to the model succeeded."
+    if crashed:
+        advice = "Correct the agent and run again."
+    elif any(map(credentials.real_key, ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"))):
+        advice = "Check the key and the service's address, and run again."
+    else:
+        advice = "Recording calls the real model. Set its key, such as ANTHROPIC_API_KEY, and run again."
+    message = trace.scrub(f"{cause}\n{importing.shown(path)} was not written. {advice}")
+    return report.of_error(
+        name, message, action="record", trace=trace, status="failed" if crashed else "error"
+    )
+
+
+def _notes(tally: Tally, budget: Budget) -> list[str]:
+    lines = []
+    if not tally.planned and not tally.kept:
+        lines.append("The run calls no listed tool, so there is no fault to branch from.")
+    if tally.unneeded:
+        lines.append(f"{tally.unneeded} fault(s) need none: the agent then asks the model nothing new.")
+    lines += [
+        f"Dropped the stale branch {' '.join(key)}: the run no longer gets there." for key in tally.dropped
+    ]
+    lines += [
+        f"After {' '.join(key)} the model was still going at {branching.CALLS_PER_BRANCH} calls, "
+        "so the stand-in answers from there."
+        for key in tally.cut_short
+    ]
+    if left := tally.planned - tally.done:
+        higher = "" if tally.recorded else " with a higher cap"
+        lines.append(
+            f"Stopped at --max-calls {budget.max_calls}, with {left} fault(s) left. Run again{higher}."
+        )
+    return lines

@@ -1,0 +1,104 @@
+"""Runs or fuzzes a scenario for a front end, and gives the report's entries."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from replay import report
+from replay.api.scenario import runner_for
+from replay.checks import Verdict
+from replay.errors import Divergence, ReplayError
+from replay.faults import Fault
+from replay.report import Entry
+from replay.report.shape import Action
+from replay.scenario import importing
+from replay.scenario.driver import drive
+from replay.scenario.result import Result
+from replay.scenario.runner import Runner
+from replay.scenario.spec import Spec, cassette_path
+from replay.scenario.takes import Samples, takes_on_disk
+
+if TYPE_CHECKING:
+    from replay.fuzz.options import Options
+
+
+def guarded(spec: Spec, action: Action, work: Callable[[], Entry], name: str | None = None) -> Entry:
+    """One scenario's trouble is its own entry, and doesn't keep the others from running."""
+    importing.enter(spec._file)
+    try:
+        return work()
+    except (ReplayError, Divergence) as error:
+        return report.of_error(name or spec.name, error, action=action)
+    except (Exception, SystemExit) as error:
+        return report.of_error(name or spec.name, importing.describe(error), action=action)
+
+
+def take_name(spec: Spec, take: int, takes: int) -> str:
+    return spec.name if takes == 1 else f"{spec.name} (take {take})"
+
+
+def run(spec: Spec, faults: Sequence[Fault] = (), reaction: str = "give_up") -> list[Entry]:
+    """An entry for each take. Faults are aimed at the first take alone."""
+    paths = [cassette_path(spec)] if faults else takes_on_disk(cassette_path(spec))
+    results: list[Result] = []
+
+    def play(take: int, name: str) -> Entry:
+        started_s = time.perf_counter()
+        runner = runner_for(spec, path=paths[take - 1])
+        result = drive(runner.replay(tuple(faults), reaction)).result
+        results.append(result)
+        stale = [] if faults else list(stale_branches(runner).values())
+        notes = [str(Samples(tuple(results)))] if len(results) == len(paths) > 1 else []
+        seconds = time.perf_counter() - started_s
+        return report.of_run(name, result, cassette=runner.path, stale=stale, notes=notes, seconds=seconds)
+
+    names = {take: take_name(spec, take, len(paths)) for take in range(1, len(paths) + 1)}
+    return [guarded(spec, "run", partial(play, take, name), name) for take, name in names.items()]
+
+
+def stale_branches(runner: Runner) -> dict[int, str]:
+    if not runner.recording.cassette.branches:
+        return {}
+    from replay.fuzz import branches
+
+    return branches.stale_branches(runner)
+
+
+def finding(spec: Spec, id: str) -> Entry:
+    """Passed if the scenario no longer has it, or accepts it."""
+    from replay.fuzz import campaign
+
+    def work() -> Entry:
+        found = campaign.show_finding(spec, id)
+        if found is None:
+            entry = report.of_skip(spec.name, f"{id} no longer occurs", action="run")
+            entry["status"] = "passed"
+            return entry
+        verdict = Verdict("fail", found.message, real=found.real, place=found._place, fix=found.fix)
+        notes = ["Replies: real" if found.real else f"Replies: simulated (reaction {found.reaction})"]
+        notes += [f"Input: {found._input}"] if found._input else []
+        result = Result(found.trace, _details={found.check: verdict})
+        entry = report.of_run(spec.name, result, cassette=cassette_path(spec), notes=notes)
+        entry["message"] = found.id + (" (known)" if found.known else "")
+        entry["status"] = "passed" if found.known else "failed"
+        return entry
+
+    return guarded(spec, "run", work)
+
+
+def fuzz(spec: Spec, options: Options) -> tuple[Entry, bool]:
+    """Its entry, and whether Ctrl-C cut it short."""
+    from replay.fuzz import campaign
+
+    interrupted = False
+
+    def work() -> Entry:
+        nonlocal interrupted
+        found = campaign.fuzz(spec, options)
+        interrupted = found._interrupted
+        return report.of_fuzz(found)
+
+    return guarded(spec, "fuzz", work), interrupted

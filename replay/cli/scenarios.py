@@ -1,0 +1,237 @@
+"""`replay record`, `run` and `fuzz`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from replay.cli.shared import Command, Output, find, report_options, scenario_paths, silenced
+from replay.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from replay.api.recording import Recordings
+    from replay.report import Entry
+    from replay.scenario.branching import Tally
+    from replay.scenario.spec import Spec
+
+_MAX_CALLS = 50
+
+
+@click.command(
+    cls=Command,
+    short_help="Record the scenarios that are missing or stale, from the real model.",
+    epilog="""
+        replay record scenarios
+        replay record scenarios/shop.py --scenario refund --all --allow-writes
+        replay record scenarios --branches --max-calls 40
+    """,
+)
+@scenario_paths
+@click.option("--all", "afresh", is_flag=True, help="Also those that are up to date.")
+@click.option("--allow-writes", is_flag=True, help="Let write and dangerous tools run for real.")
+@click.option("--fresh-tools", is_flag=True, help="Run tools again, also where their result is recorded.")
+@click.option("--takes", type=click.IntRange(1), metavar="K", help="Keep K recordings of each scenario.")
+@click.option("--branches", is_flag=True, help="Also record how the model reacts to each tool fault.")
+@click.option(
+    "--max-calls",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"With --branches: stop at N live model calls.  [default: {_MAX_CALLS}]",
+)
+@click.option(
+    "--source", metavar="TEXT", help="What answers as the model, in words, for the cassette's label."
+)
+@report_options
+def record(
+    paths: Sequence[Path],
+    names: Sequence[str],
+    afresh: bool,
+    allow_writes: bool,
+    fresh_tools: bool,
+    takes: int | None,
+    branches: bool,
+    max_calls: int | None,
+    source: str | None,
+    **reports: Any,
+) -> None:
+    """Record scenarios from the real model and the real tools.
+
+    Only those whose cassette is missing or stale are recorded, and a tool call that is unchanged keeps its
+    recorded result. PATH is a scenario file or a folder of them, by default `scenarios`.
+    """
+    from replay.api.recording import Recordings
+    from replay.scenario.branching import Budget
+    from replay.scenario.spec import draws_input
+
+    if max_calls is not None and not branches:
+        raise UsageError("--max-calls caps the recording of branches. Add --branches, or leave it out.")
+    if source:
+        _set_for_command("REPLAY_SOURCE", source)
+    output = Output(**reports)
+    budget = Budget(_MAX_CALLS if max_calls is None else max_calls)
+    recordings = Recordings(
+        say=output.terminal.say,
+        budget=budget,
+        afresh=afresh,
+        reuse_tools=not fresh_tools,
+        allow_writes=allow_writes,
+    )
+    with output.working():
+        ready = []
+        # One that draws its input may borrow another's cassette, so it goes last.
+        for spec in sorted(find(paths, names, recording=True), key=draws_input):
+            for entry in recordings.record(spec, takes):
+                output.add(entry)
+            ready += [spec] if output.entries[-1]["status"] != "error" else []
+        for spec in ready if branches else ():
+            output.add(_record_branches(recordings, spec))
+
+
+def _set_for_command(name: str, value: str) -> None:
+    from replay.intercept.patches import Patches
+
+    patches = Patches()
+    patches.set_item(os.environ, name, value)
+    click.get_current_context().call_on_close(patches.undo)
+
+
+def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
+    from replay import report
+
+    budget = recordings.budget
+    with report.Progress(spec.name) as bar, silenced():
+
+        def show(tally: Tally) -> None:
+            spent = f"{budget.calls} of {budget.max_calls} calls, {budget.tokens:,} tokens"
+            bar.update("branches", tally.done, tally.planned, spent)
+
+        return recordings.branches(spec, show)
+
+
+@click.command(
+    cls=Command,
+    short_help="Replay scenarios offline, and judge them.",
+    epilog="""
+        replay run scenarios
+        replay run scenarios --scenario lamp --fault 'empty:search_products#1,times=all' --reaction rephrase
+        replay run scenarios/shop.py --finding ID
+    """,
+)
+@scenario_paths
+@click.option("--fault", "texts", metavar="TEXT", multiple=True, help="Inject NAME:SITE. May be repeated.")
+@click.option("--reaction", metavar="NAME", help="The stand-in's: give_up, follow, retry or rephrase.")
+@click.option("--finding", metavar="ID", help="Show this finding again.")
+@click.option("--allow-writes", is_flag=True, help="As for `record`, where REPLAY_MODE makes this run live.")
+@report_options
+def run(
+    paths: Sequence[Path],
+    names: Sequence[str],
+    texts: Sequence[str],
+    reaction: str | None,
+    finding: str | None,
+    allow_writes: bool,
+    **reports: Any,
+) -> None:
+    """Replay scenarios from their cassettes, with no network and no key, and judge each run.
+
+    PATH is a scenario file or a folder of them, by default `scenarios`.
+    """
+    from replay import standin
+    from replay.api import recording, running
+    from replay.config import resolve_mode
+    from replay.scenario.session import as_faults
+
+    if finding and (texts or reaction):
+        raise UsageError("A finding has its own faults and reaction. Give --finding or --fault, not both.")
+    if reaction and not texts:
+        raise UsageError("The stand-in reacts only after a fault. Add one, such as --fault timeout:model#1.")
+    mode = "replay" if finding else resolve_mode(None)
+    faults = as_faults(texts, mode)
+    reaction = standin.check_reaction(reaction or "give_up")
+    output = Output(**reports)
+    with output.working():
+        specs = find(paths, names, recording=mode != "replay")
+        if finding:
+            output.add(*_show_finding(specs, finding))
+        for spec in () if finding else specs:
+            if mode == "replay":
+                output.add(*running.run(spec, faults, reaction))
+            else:
+                output.add(recording.record_now(spec, mode, allow_writes=allow_writes))
+
+
+def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
+    from replay.api import running
+    from replay.fuzz.saved import saved_ids
+
+    ids = {spec: [*saved_ids(spec), *spec.known] for spec in specs}
+    holders = [spec for spec in specs if id in ids[spec]]
+    with silenced():
+        entries = [running.finding(spec, id) for spec in holders or specs]
+    if holders:
+        return entries
+    # With nothing saved, a finding that isn't there can't be told from a mistyped id.
+    if found := [entry for entry in entries if entry["status"] != "passed"]:
+        return found
+    near = did_you_mean(id, (known for spec in specs for known in ids[spec]))
+    raise UsageError(
+        f"The finding {id!r} is not saved, and a search did not meet it: it is fixed, or the id is mistyped."
+        f"{near} To list what is found now, use: replay fuzz"
+    )
+
+
+@click.command(
+    cls=Command,
+    short_help="Break scenarios in every way that fits, and shrink what fails.",
+    epilog="""
+        replay fuzz scenarios
+        replay fuzz scenarios --seconds 60 --workers 4 --html report.html
+    """,
+)
+@scenario_paths
+@click.option("--examples", type=click.IntRange(0), metavar="N", help="Combinations to try after the sweep.")
+@click.option("--seed", type=int, metavar="N", help="The same seed gives the same findings.")
+@click.option("--seconds", type=float, metavar="S", help="A budget of real time, for each scenario.")
+@click.option("--exhaustive", is_flag=True, help="In a long run, skip no fault.")
+@click.option("--workers", type=click.IntRange(1), default=1, metavar="N", help="Processes to use.")
+@report_options
+def fuzz(
+    paths: Sequence[Path],
+    names: Sequence[str],
+    examples: int | None,
+    seed: int | None,
+    seconds: float | None,
+    exhaustive: bool,
+    workers: int,
+    **reports: Any,
+) -> None:
+    """Inject every fault that fits at every site, then search combinations. All of it is offline.
+
+    Each finding comes with its fewest faults, its trace and the command that shows it again. PATH is a
+    scenario file or a folder of them, by default `scenarios`.
+    """
+    from replay import report
+    from replay.api import running
+    from replay.fuzz.options import Options
+
+    options = Options(
+        examples=examples,
+        seed=seed,
+        seconds=seconds,
+        exhaustive=exhaustive,
+        workers=workers,
+        snapshot=report.snapshot if reports["html"] else None,
+    )
+    output = Output(**reports)
+    with output.working():
+        for spec in find(paths, names):
+            with report.Progress(spec.name) as bar, silenced():
+                entry, interrupted = running.fuzz(spec, replace(options, progress=bar.fuzz))
+            output.add(entry)
+            if interrupted:
+                raise KeyboardInterrupt

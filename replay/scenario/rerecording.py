@@ -1,0 +1,71 @@
+"""Decides whether a scenario must be recorded again, and pays for no more than that."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from replay.cassette import files, journal, store
+from replay.cassette.entries import Cassette, ToolEntry
+from replay.errors import Divergence
+from replay.matching.recording import Recording
+from replay.scenario.driver import drive
+from replay.scenario.runner import Played, Runner
+from replay.scenario.spec import draws_input
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    mode: Literal["record", "extend"]
+    why: str
+    lost_branches: tuple[str, ...] = ()
+
+
+def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
+    """None: the cassette is up to date. Finding that out is a replay, so it costs nothing."""
+    if not os.path.lexists(runner.path):
+        if _journal_of(runner.path).exists() and not afresh:
+            return Need("extend", "an unfinished recording is picked up")
+        return Need("record", "it has no cassette")
+    cassette = runner.recording.cassette
+    lost = tuple(" ".join(branch.faults) for branch in cassette.branches)
+    # A scenario that draws its input only borrows the conversation that another one recorded.
+    borrowed = draws_input(runner.spec) and cassette.scenario != runner.spec.name
+    if afresh and cassette.layout == "replay" and not borrowed:
+        return Need("record", "--all was given", lost)
+    try:
+        played = drive(runner.clean())
+    except Divergence as divergence:
+        headline = str(divergence).partition("\nCassette: ")[0].partition("\nIf ")[0]
+        return Need("record", f"its cassette is stale. {headline}", lost)
+    trace = played.run.trace
+    if trace.unplayed:
+        return Need("record", f"its cassette is stale. The agent no longer calls {trace.unplayed[0]}", lost)
+    if trace.model_calls and trace.model_calls[-1].status != 200:
+        return Need("record", "its recording ends in a failed call to the model", lost)
+    unruled = any(ruling.verdict == "inconclusive" for ruling in played.result.criteria)
+    if unruled and not (played.run.state.off_script or played.run.state.halt):
+        return Need("extend", "only the judge is asked, for the criteria that have no ruling")
+    return None
+
+
+def record(runner: Runner, need: Need, *, reuse: list[Path], allow_writes: bool) -> Played:
+    """Tool calls that the cassettes in `reuse` hold are answered from there."""
+    results = [entry for path in dict.fromkeys(reuse) for entry in _tool_results(path)]
+    earlier = Recording(Cassette(entries=tuple(results))) if results else None
+    return drive(runner.record(need.mode, strict=True, reuse=earlier, allow_writes=allow_writes))
+
+
+def _tool_results(path: Path) -> list[ToolEntry]:
+    """With those of an unfinished recording: a write that it made has happened, and must not happen again."""
+    entries = list(store.load(path).entries) if path.exists() else []
+    if _journal_of(path).exists():
+        with store.Writer(path, recover=True) as writer:
+            entries += writer.recovered.entries if writer.recovered else ()
+    return [entry for entry in entries if isinstance(entry, ToolEntry)]
+
+
+def _journal_of(path: Path) -> Path:
+    return files.beside(files.real(path), journal.SUFFIX)
