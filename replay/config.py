@@ -7,7 +7,7 @@ import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +20,14 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 
 command_line_mode: list[str] = []
 """A stack: the last item is the `--replay-mode` of the pytest session that is running."""
+
+run_observers: list[Callable[[Any], None]] = []
+"""A stack: the last item hears of each run that a test makes, as a `Result` or else a `Trace`."""
+
+
+def announce(outcome: object) -> None:
+    if run_observers:
+        run_observers[-1](outcome)
 
 
 def resolve_mode(given: str | None) -> Mode:

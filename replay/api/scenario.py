@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replay import standin
-from replay.config import resolve_mode
+from replay.config import announce, resolve_mode
 from replay.errors import UsageError
 from replay.faults import Fault
 from replay.fuzz.inputs import runner_for as runner_for
@@ -108,5 +108,6 @@ class Scenario(Spec):
             played = await runner.replay(planned, reaction, drawn=getattr(faults, "drawn", False))
         else:
             played = await runner.record(chosen)
+        announce(played.result)
         session.warn(played.result.notes)
         return played.result

@@ -43,7 +43,7 @@ def staleness(runner: Runner, index: int, played: Played | Run | None) -> str | 
     record = command(runner.spec, "record") or "replay record FILE"
     return (
         f"The branch after {' '.join(branch.faults)} is stale: {why}. Record it again with "
-        f"`{record} --branches`, or drop it with `{record.replace(' record ', ' prune ', 1)}`."
+        f"`{record} --branches`, or drop it with `{record.replace(' record ', ' prune ', 1)} --delete`."
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import TracebackType
 
 from replay import standin
-from replay.config import load_settings, resolve_mode
+from replay.config import announce, load_settings, resolve_mode
 from replay.errors import DivergenceError, LimitError, UsageError
 from replay.faults import Fault
 from replay.intercept.declare import resolve
@@ -114,15 +114,18 @@ class use:  # noqa: N801 - it is used as a function is
             )
             error: BaseException | None = None
             with session.playing(setup, self._listed) as run:
+                self._current = run
                 try:
                     yield run.trace
                 except BaseException as raised:
                     error = raised
             notes = recorder.finish(run, error) if recorder else []
+        announce(run.trace)
         _conclude(run, error, notes, self._drawn)
 
 
-def _conclude(run: Run, error: BaseException | None, notes: list[str], drawn: bool) -> None:
+def raise_verdict(run: Run, error: BaseException | None, drawn: bool = False) -> None:
+    """What the harness has against the run, whatever the block made of it."""
     __tracebackhide__ = True
     if not isinstance(error, KeyboardInterrupt):
         session.raise_stored(run)
@@ -132,6 +135,11 @@ def _conclude(run: Run, error: BaseException | None, notes: list[str], drawn: bo
             raise kind(f"{stop.message}{where}\n{run.trace.render(200, fold=True)}") from None
         if not drawn and (error is None or isinstance(error, Exception)):
             session.raise_unfired(run)
+
+
+def _conclude(run: Run, error: BaseException | None, notes: list[str], drawn: bool) -> None:
+    __tracebackhide__ = True
+    raise_verdict(run, error, drawn)
     if error is None:
         session.warn([*notes, *session.leftovers(run)])
         return
