@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import stat
 import threading
 from pathlib import Path
@@ -13,10 +14,12 @@ from replay.cassette import binary, files, journal, jsonl, text
 from replay.cassette.entries import Cassette, Entry, Readings, StoredRequest
 from replay.cassette.files import StrPath
 from replay.cassette.from_records import cassette_of
-from replay.cassette.limits import Unusable, check_size
+from replay.cassette.limits import Unusable, check_size, damaged
 from replay.cassette.sharing import Pool
-from replay.cassette.to_records import records_of
+from replay.cassette.to_records import HEAD, records_of
 from replay.errors import CassetteError
+
+_REFORMATTED = re.compile(rb'"type"\s*:\s*"%b"' % HEAD.encode())
 
 
 def load(path: StrPath) -> Cassette:
@@ -193,6 +196,9 @@ def _parse(path: StrPath, data: bytes) -> Cassette:
     if jsonl.MAGIC.startswith(lines[: len(jsonl.MAGIC)]):
         text.refuse_conflict(lines)
         return cassette_of(jsonl.read(lines), str(path))
+    if _REFORMATTED.search(lines, 0, 1024):
+        text.refuse_conflict(lines)
+        raise damaged("it was edited or reformatted, and a text cassette must stay as it was written")
 
     # Replaying our own files shouldn't pay for importing the other readers.
     from replay.cassette import foreign

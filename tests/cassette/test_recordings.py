@@ -10,9 +10,10 @@ import uuid
 import anthropic
 import httpx
 import pytest
+import vcr
 
 import replay
-from replay.cassette import store
+from replay.cassette import foreign, store
 from tests.cassette.samples import contents
 from tests.cassette.test_durability import child
 from tests.cassette.test_redaction import KEY, RANDOM
@@ -174,3 +175,18 @@ def test_a_cut_cassette_leads_to_no_live_call_and_no_overwrite(tmp_path, mode):
         ):
             httpx.get(server.url)
     assert (len(server.requests), path.read_bytes()) == (1, cut)
+
+
+def test_the_sdk_streams_from_an_export_and_through_the_persister(tmp_path):
+    persisting = vcr.VCR()
+    replay.VcrPersister.register(persisting)
+    with leaky_server() as server:
+        with replay.use(tmp_path / "a.cassette", mode="record"):
+            agent(server.url, "Hello")
+        with persisting.use_cassette(tmp_path / "persisted.yaml"):
+            assert agent(server.url, "Hello") == f"Use {KEY} now."
+    foreign.export_vcr(store.load(tmp_path / "a.cassette"), tmp_path / "exported.yaml")
+    for recorder, name in ((vcr.VCR(), "exported.yaml"), (persisting, "persisted.yaml")):
+        with recorder.use_cassette(tmp_path / name, record_mode="none", match_on=["uri", "body"]):
+            assert agent(server.url, "Hello") == "Use [redacted:key] now."
+        assert leaks(store.load(tmp_path / name)) == []

@@ -7,6 +7,8 @@ import re
 
 import pydantic
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from replay import UsageError
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
@@ -247,3 +249,36 @@ def test_a_credential_goes_from_the_calls_before_the_one_that_gave_it_away():
     entries = [HttpEntry(None, stored_request(request), HttpReply(200)) for request in (talk(RANDOM), later)]
     first = Redactor().cassette(Cassette(tuple(entries))).entries[0]
     assert json.loads(body_of(first.request)) == json.loads(talk("[redacted:header]").body)
+
+
+fragments = st.sampled_from(
+    [
+        *(
+            f" {KEY} ",
+            RANDOM,
+            "Bearer ",
+            "api_key=",
+            '"password": "',
+            "https://a.test/?token=",
+            "://a:b",
+            "@",
+        ),
+        *('"', "\\", "\\u0041", "\n", "\udc80", "😀", "{", "}", "&", "data: ", "[redacted:key]", "$replay"),
+    ]
+)
+texts = st.lists(fragments, max_size=6).map("".join)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.dictionaries(texts, texts | st.lists(texts, max_size=2), max_size=3))
+def test_any_json_stays_valid_and_loses_its_keys(document):
+    body = json.dumps(document)
+    events = reply_of(f"data: {body}\n\n").body.decode()
+    stored = Redactor().data(values.encode(document, where="tool"))
+    for clean in (
+        json.loads(reply_of(body).body),
+        json.loads(events.removeprefix("data: ")),
+        json.loads(Redactor().request(talk(body)).body),
+        values.decode(stored),
+    ):
+        assert KEY not in repr(clean)

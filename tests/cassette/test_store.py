@@ -178,6 +178,7 @@ def test_a_wrong_record_under_a_right_checksum_gives_no_other_exception(tmp_path
         (b"\xef\xbb\xbf\r\n", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
         (b"<<<<<<< HEAD\na\n=======\nb\n>>>>>>> other\n", "merge conflict marks at line 1"),
+        (b'{"version": 1, "type": "replay-cassette"}\n', "reformatted"),
         (b"Dear diary\n", "vcrpy's YAML"),
         (b'{"name": "package"}', "vcrpy's YAML"),
         (b"\x89PNG\r\n\x1a\n\0\0", "vcrpy's YAML"),

@@ -123,7 +123,7 @@ def test_damage_to_another_recorders_file_gives_no_other_exception(recorded, tmp
 
 def one_call(path, body, headers=None):
     request = {"method": "GET", "uri": "http://shop.test/", "body": None, "headers": {}}
-    response = {"status": {"code": 200}, "headers": headers or {}, "body": {"string": body}}
+    response = {"status": {"code": 200.0}, "headers": headers or {}, "body": {"string": body}}
     path.write_text(yaml.dump({"interactions": [{"request": request, "response": response}]}))
     return path
 

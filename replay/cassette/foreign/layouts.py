@@ -49,7 +49,7 @@ def recorder(document: Any, found: list[Any]) -> str:
 
 def exchange(interaction: Any) -> Exchange:
     request, response = _mapping(interaction, "request"), _mapping(interaction, "response")
-    method, url = _text(request.get("method")), _text(request.get("uri") or request.get("url"))
+    method, url = _text(request.get("method")).strip(), _text(request.get("uri") or request.get("url"))
     if not method or not url:
         raise ValueError("the request has no method or no URL")
     typed = _is_cassetter(response)
@@ -92,7 +92,9 @@ def _status(response: Mapping[str, Any]) -> int:
     if isinstance(status, list) and len(status) == 1:
         # An HTTPStatus member, which PyYAML writes as a call with one argument.
         status = status[0]
-    if isinstance(status, str) and status.isdecimal():
+    if (isinstance(status, str) and status.isdecimal()) or (
+        isinstance(status, float) and status.is_integer()
+    ):
         status = int(status)
     if not isinstance(status, int) or not 100 <= status <= 999:
         raise ValueError("the response has no status")

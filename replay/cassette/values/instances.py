@@ -158,16 +158,17 @@ def _default(cls: type, name: str, field: Any) -> object:
 
 def _find_class(stored: dict[str, Value]) -> type:
     kind, name = stored[TAG], stored["class"]
-    recorded = set(stored["items"] if kind == "namedtuple" else stored.get("state", ()))
+    recorded: set[str] = set(stored["items"] if kind == "namedtuple" else stored.get("state", ()))
 
     def of_kind(cls: type) -> bool:
         return _kind_of(cls) == kind
 
-    def same_fields(cls: Any) -> Any:
+    def same_fields(cls: Any) -> bool:
         # Classes made by a call, such as namedtuple("Row", columns), share a name.
-        return of_kind(cls) and (
-            set(cls._fields) == recorded if kind == "namedtuple" else set(_declared(cls)) <= recorded
-        )
+        if not of_kind(cls):
+            return False
+        names: set[str] = set(cls._fields if kind == "namedtuple" else _declared(cls))
+        return names == recorded if kind == "namedtuple" else names <= recorded
 
     cls = find(name, stored.get("module"), same_fields if "unset" not in stored else of_kind)
     if cls is None and "generic" in stored:
