@@ -1,0 +1,1 @@
+"""The example agents: ordinary programs on the anthropic SDK."""
