@@ -119,6 +119,9 @@ class _View:
             page.add()
             self._trace(entry["trace"], 60, 400)
             page.add()
+        elif entry["action"] == "record":
+            # A recording of the wrong thing passes every check, so its answer is worth a look.
+            self._trace([line for line in entry["trace"] if line["kind"] == "answer"][-1:], None, 100)
 
     def _verdict(self, outcome: str, text: str) -> None:
         mark, style = _CHECKS[outcome]
@@ -184,7 +187,8 @@ class _View:
     def _trace(self, trace: list[Line], most: int | None, max_chars: int) -> None:
         page = self.page
         for line in trace if self.verbose or most is None else words.abridged(trace, most):
-            spelled = words.line_text(line, None if self.full else max(max_chars, 600 * self.verbose))
+            room = max(max_chars, 600 * self.verbose) * (4 if line["kind"] in ("user", "answer") else 1)
+            spelled = words.line_text(line, None if self.full else room)
             # The margin marks a fault where there is no colour.
             margin = page.paint("  ! ", "bold yellow") if line["fault"] else "    "
             for part in spelled.expandtabs(4).split("\n"):

@@ -23,8 +23,6 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 9.95:
-        return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
@@ -59,7 +57,7 @@ def is_error(entry: Entry) -> bool:
 
 def replies(finding: Finding) -> str:
     if finding["real"]:
-        return "real: none is simulated"
+        return "real, as recorded"
     return f"simulated (reaction {finding['reaction']}), so this tests the code"
 
 
