@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from replay import report
-from replay.api.running import guarded, stale_branches, take_name
+from replay.api.running import guarded, judged, stale_branches, take_name
 from replay.api.scenario import runner_for
 from replay.errors import UsageError
 from replay.intercept import credentials
@@ -69,7 +69,7 @@ class Recordings:
             return _unsaved(name, path, played)
         self._recorded[path] = spec.name
         seconds = time.perf_counter() - started_s
-        return report.of_run(name, played.result, action="record", cassette=path, seconds=seconds)
+        return judged(spec, name, played.result, action="record", cassette=path, seconds=seconds)
 
     def branches(self, spec: Spec, on_progress: Callable[[Tally], None]) -> Entry:
         def work() -> Entry:
@@ -96,7 +96,7 @@ def record_now(spec: Spec, mode: Literal["record", "extend"], *, allow_writes: b
         played = drive(runner.record(mode, strict=True, allow_writes=allow_writes))
         if not played.saved:
             return _unsaved(spec.name, runner.path, played)
-        return report.of_run(spec.name, played.result, action="record", cassette=runner.path)
+        return judged(spec, spec.name, played.result, action="record", cassette=runner.path)
 
     return guarded(spec, "record", work)
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from replay import report
 from replay.api.scenario import runner_for
 from replay.checks import Verdict
 from replay.errors import Divergence, ReplayError
 from replay.faults import Fault
+from replay.fuzz import branches
+from replay.fuzz.plans import finding_id
 from replay.report import Entry
 from replay.report.shape import Action
 from replay.scenario import importing
@@ -53,18 +58,25 @@ def run(spec: Spec, faults: Sequence[Fault] = (), reaction: str = "give_up") -> 
         stale = [] if faults else list(stale_branches(runner).values())
         notes = [str(Samples(tuple(results)))] if len(results) == len(paths) > 1 else []
         seconds = time.perf_counter() - started_s
-        return report.of_run(name, result, cassette=runner.path, stale=stale, notes=notes, seconds=seconds)
+        return judged(spec, name, result, cassette=runner.path, stale=stale, notes=notes, seconds=seconds)
 
     names = {take: take_name(spec, take, len(paths)) for take in range(1, len(paths) + 1)}
     return [guarded(spec, "run", partial(play, take, name), name) for take, name in names.items()]
 
 
 def stale_branches(runner: Runner) -> dict[int, str]:
-    if not runner.recording.cassette.branches:
-        return {}
-    from replay.fuzz import branches
+    with silenced():
+        return branches.stale_branches(runner)
 
-    return branches.stale_branches(runner)
+
+def judged(spec: Spec, name: str, result: Result, **details: Any) -> Entry:
+    """A run's entry, in which the scenario's known findings are shown and fail nothing."""
+    entry = report.of_run(name, result, **details)
+    failed = {check: verdict for check, verdict in result._details.items() if verdict.outcome == "fail"}
+    ids = [finding_id(check, verdict) for check, verdict in failed.items()]
+    if ids and set(ids) <= set(spec.known) and not entry["stale"]:
+        entry["status"], entry["message"] = "passed", f"{', '.join(ids)} (known)"
+    return entry
 
 
 def finding(spec: Spec, id: str) -> Entry:
@@ -102,3 +114,19 @@ def fuzz(spec: Spec, options: Options) -> tuple[Entry, bool]:
         return report.of_fuzz(found)
 
     return guarded(spec, "fuzz", work), interrupted
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """An agent that prints or logs would do so in each of hundreds of runs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
+            contextlib.redirect_stdout(nowhere),
+            contextlib.redirect_stderr(nowhere),
+        ):
+            yield
+    finally:
+        logging.disable(before)

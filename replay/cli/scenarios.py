@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from replay.cli.shared import Command, Output, find, report_options, scenario_paths, silenced
+from replay.cli.shared import Command, Output, find, report_options, scenario_paths
 from replay.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -102,9 +102,10 @@ def _set_for_command(name: str, value: str) -> None:
 
 def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
     from replay import report
+    from replay.api import running
 
     budget = recordings.budget
-    with report.Progress(spec.name) as bar, silenced():
+    with report.Progress(spec.name) as bar, running.silenced():
 
         def show(tally: Tally) -> None:
             spent = f"{budget.calls} of {budget.max_calls} calls, {budget.tokens:,} tokens"
@@ -171,7 +172,7 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 
     ids = {spec: [*saved_ids(spec), *spec.known] for spec in specs}
     holders = [spec for spec in specs if id in ids[spec]]
-    with silenced():
+    with running.silenced():
         entries = [running.finding(spec, id) for spec in holders or specs]
     if holders:
         return entries
@@ -230,7 +231,7 @@ def fuzz(
     output = Output(**reports)
     with output.working():
         for spec in find(paths, names):
-            with report.Progress(spec.name) as bar, silenced():
+            with report.Progress(spec.name) as bar, running.silenced():
                 entry, interrupted = running.fuzz(spec, replace(options, progress=bar.fuzz))
             output.add(entry)
             if interrupted:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import logging
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -122,19 +120,3 @@ class Output:
 def write_out(text: str) -> None:
     """A file's content, in UTF-8 whatever the terminal's encoding."""
     click.echo(text.encode(errors="backslashreplace"), nl=not text.endswith("\n"))
-
-
-@contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """An agent that prints or logs would do so in each of hundreds of runs."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
-            contextlib.redirect_stdout(nowhere),
-            contextlib.redirect_stderr(nowhere),
-        ):
-            yield
-    finally:
-        logging.disable(before)

@@ -1,0 +1,118 @@
+"""Collects each scenario as two tests: its run, and its fuzz."""
+
+from __future__ import annotations
+
+import fnmatch
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from replay.errors import UsageError
+
+if TYPE_CHECKING:
+    from replay.scenario.spec import Spec
+
+
+def is_scenario(item: pytest.Item) -> bool:
+    return any(marker.name in ("replay_run", "replay_fuzz") for marker in item.own_markers)
+
+
+class ScenarioFile(pytest.Module):
+    """Imported as the command imports it, so that its siblings are found and its findings' ids agree."""
+
+    def _getobj(self) -> ModuleType:
+        from replay.scenario.importing import import_file
+
+        try:
+            return import_file(self.path)
+        except UsageError as error:
+            raise self.CollectError(str(error)) from None
+
+
+class Collection:
+    def __init__(self) -> None:
+        self._owners: dict[str, Spec] = {}
+        self._seen: dict[Spec, pytest.Collector] = {}
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+        """A folder named `scenarios` is searched if the command line or `testpaths` names it."""
+        session = parent.session
+        if file_path.suffix != ".py" or session.isinitpath(file_path) or _is_test_file(file_path, parent):
+            return None
+        if file_path.name in ("conftest.py", "__init__.py", "__main__.py"):
+            return None
+        named = [folder for folder in file_path.parents if session.isinitpath(folder)]
+        root = parent.config.rootpath
+        if any("scenarios" in (folder.name, *_below(folder, root)) for folder in named):
+            return ScenarioFile.from_parent(parent, path=file_path)
+        return None
+
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> pytest.Module | None:
+        if _is_test_file(module_path, parent) or module_path.name == "conftest.py":
+            return None
+        source = module_path.read_bytes()
+        if (b"Scenario" in source and b"replay" in source) or module_path.parent.name == "scenarios":
+            return ScenarioFile.from_parent(parent, path=module_path)
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector, name: str, obj: object
+    ) -> Generator[None, Any, Any]:
+        made = yield
+        if made is not None or name.startswith("_") or "replay.scenario.spec" not in sys.modules:
+            return made
+        if not isinstance(collector, pytest.Module):
+            return None
+        from replay.scenario.discovery import scenarios_in
+
+        specs = list(scenarios_in(obj))
+        if not specs or _is_imported(obj, specs[0], collector):
+            return None
+        try:
+            return [test for spec in specs for test in self._tests(spec, collector)]
+        except UsageError as error:
+            raise collector.CollectError(str(error)) from None
+
+    def _tests(self, spec: Spec, collector: pytest.Module) -> list[pytest.Function]:
+        from replay.pytest_plugin import scenario_tests
+        from replay.scenario.sharing import check_distinct
+        from replay.scenario.spec import cassette_path
+
+        if self._seen.get(spec) is collector:
+            return []
+        self._seen[spec] = collector
+        spec._file = spec._file or collector.path
+        owner = self._owners.setdefault(str(cassette_path(spec)).casefold(), spec)
+        # pytest may import one file under a name of its own, and a test under another.
+        if (owner.name, owner._written_at, owner._file) != (spec.name, spec._written_at, spec._file) or (
+            self._seen[owner] is collector
+        ):
+            check_distinct([owner, spec])
+        return scenario_tests.tests_of(spec, collector)
+
+
+def _below(folder: Path, root: Path) -> tuple[str, ...]:
+    return folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+
+
+def _is_test_file(path: Path, parent: pytest.Collector) -> bool:
+    patterns = parent.config.getini("python_files")
+    return any(fnmatch.fnmatch(path.name, pattern) or path.match(pattern) for pattern in patterns)
+
+
+def _is_imported(obj: object, spec: Spec, collector: pytest.Module) -> bool:
+    """A test file imports a scenario to write tests of its own with it."""
+    from replay.scenario.discovery import written_in
+
+    home = str(written_in(spec))
+    if home == collector.obj.__file__:
+        return False
+    modules = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return any(value is obj for names in modules if names.get("__file__") == home for value in names.values())
