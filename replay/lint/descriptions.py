@@ -33,6 +33,10 @@ _FOR_DEVELOPERS = re.compile(
     r"|returns? (?:a |an )?(?:python |pandas )?(?:dict|dataframe|tuple)\b"
     r"|(?:list|dict|optional)\[\w+|thread-safe|refactor\w*|see \w+\.py)"
     r"|(?-i:\b[A-Z]\w+(?:Service|Repository|Client|Controller|Manager|DAO)\.\w+|\b\w+(?:DTO|Dto)\b)"
+    r"|\b(?:via|using|through|from|in|against) (?:the |an? |our )?(?:sqlalchemy|orm|postgres\w*|mysql|sqlite"
+    r"|redis|mongo\w*|elasticsearch|dynamodb|grpc|graphql|rest api)\b"
+    r"|\b(?:executes?|runs?|performs?) an? (?:sql |db |database )?query (?:against|on) the \w+ table"
+    r"|쿼리를? ?실행|API ?를? ?호출|(?:DB|디비)에서|JSON ?(?:을|으로)? ?(?:반환|리턴)"
     r"|래퍼|래핑|헬퍼|유틸(?:리티)? ?함수|내부 ?(?:함수|API|용)|엔드포인트를? ?호출"
     r"|테이블(?:을|에서) ?(?:조회|쿼리|조인)"
     r"|(?:dict|딕셔너리|튜플)[를로을]? ?(?:반환|리턴)",
@@ -61,7 +65,7 @@ _VERBS = word_set(
 )
 _PROVIDER_TOOLS = word_set(
     "web_search web_fetch code_execution code_interpreter file_search tool_search image_generation bash "
-    "computer memory str_replace_based_edit_tool str_replace_editor apply_patch"
+    "computer memory str_replace_based_edit_tool str_replace_editor apply_patch shell local_shell"
 )
 
 
@@ -76,6 +80,8 @@ def says_when(description: str) -> bool:
 
 def no_when_to_use(subject: Subject) -> Iterator[Remark]:
     for tool in subject.tools:
+        if tool.name in _PROVIDER_TOOLS and not tool.description and not tool.schema.get("properties"):
+            continue  # The provider defines it, and the model knows it.
         if not tool.description.strip():
             yield Remark(tool.name, "It has no description.")
         elif (

@@ -24,7 +24,11 @@ _ENGLISH = word_set(
     "unknown found missing denied unavailable timed timeout something went wrong nothing result empty "
     "exceeded unauthorized forbidden refused bad request departure start end day two number "
     "connection lost database server network permission limit reached expired unable unexpected occurred "
-    "about city item stock price file payment account flight email ticket"
+    "about city item stock price file payment account flight email ticket "
+    "does stuff thing track shipment shipping "
+    "schedule reserve submit upload download translate summarize count change edit cancellation inventory "
+    "availability available policy catalog store turn take give tell pay buy sell "
+    "new any each amount money time seat room purchase record row insert notify"
 )
 _FOREIGN = word_set(
     "el los las del una por para con cuando que usuario la le les des du une pour avec quand est de et un "

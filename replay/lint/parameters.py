@@ -24,7 +24,7 @@ _CLOSED = re.compile(
     re.I,
 )
 _LISTED = re.compile(
-    rf"(?:^|[:(] ?|either |must be |can be |, (?=['\"`])| (?=['\"`]))({_LIST})(?= ?(?:[.;)]|$))", re.I
+    rf"(?:^|[:(] ?|either |(?:must|should|can) be |, (?=['\"`])| (?=['\"`]))({_LIST})(?= ?(?:[.;)]|$))", re.I
 )
 _OPEN = re.compile(
     r"e\.g\.|\b(?:such as|example|like|etc|any|ex)\b|\.\.\.|…|예[:)시를]|예 |(?<![가-힣])등(?![가-힣])", re.I
@@ -87,7 +87,7 @@ def choices_without_enum(subject: Subject) -> Iterator[Remark]:
 def date_without_format(subject: Subject) -> Iterator[Remark]:
     for tool in subject.tools:
         for item in _parameters(tool):
-            is_date = _DATE_NAMES.intersection(item.words[-1:]) or item.words[:1] == ["date"]
+            is_date = _DATE_NAMES & {*item.words[-1:], "".join(item.words)} or item.words[:1] == ["date"]
             if not item.is_free_text or "format" in item.words:
                 continue
             if not is_date and not _DATE_WORDS.search(item.description):
@@ -157,12 +157,17 @@ def _choices(item: _Parameter) -> str:
     text = item.description[:1000]
     if found := _CLOSED.search(text):
         return found["after"] or found["before"]
-    if _OPEN.search(text) or _DATE_FORMAT.search(text):
+    if _OPEN.search(text) or _DATE_FORMAT.search(text) or _KINDS_OF_VALUE.intersection(item.words[-1:]):
         return ""
     for listed in _LISTED.findall(text):
         if _KINDS_OF_VALUE.intersection(name_words(listed)):
             continue  # "name or id" tells what to give, not which values there are.
-        is_choice = re.search(r"\bor\b|또는|혹은", listed) and listed != text.rstrip(".")
-        if is_choice or re.search(r"\||^['\"`]", listed) or _CHOICE_NAMES.intersection(item.words):
+        rest = text.replace(listed, " ")
+        prose = re.findall(r"\w+", rest)
+        if len(prose) > 1 and not can_judge(rest) and not re.search(r"\bor\b", listed):
+            continue  # The rest may say "for example".
+        is_choice = re.search(r"\bor\b|또는|혹은", listed) and (prose or "," in listed)
+        is_named = _CHOICE_NAMES.intersection([*item.words, *name_words(rest)])
+        if is_choice or is_named or re.search(r"\||^['\"`]", listed):
             return str(listed)
     return ""

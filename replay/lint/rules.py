@@ -89,11 +89,12 @@ _RULES = (
         "Add a scenario that needs it, or stop offering it: it costs tokens in every request.",
         toolset.unused_tools,
     ),
-    _rule(
-        toolset.dangerous_without_approval,
+    Rule(
+        "dangerous_without_approval",
         "a dangerous-looking tool with no approval",
         'Ask a person first, and list both: replay.tool(..., effect="dangerous") and replay.approval(...). '
         "If the user confirms in the chat, say so in the description.",
+        toolset.dangerous_without_approval,
     ),
     _rule(
         results.error_without_next_step,

@@ -99,7 +99,13 @@ def unused_tools(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Remark]
                 yield subject, Remark(tool.name, f"It is offered, but none of {len(ran)} recordings uses it.")
 
 
-def dangerous_without_approval(subject: Subject) -> Iterator[Remark]:
+def dangerous_without_approval(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Remark]]:
+    """Most recordings only offer the tool. One that shows its approval speaks for them all."""
+    approved = {name for subject in subjects for name in subject.approved}
+    return ((subject, remark) for subject in subjects for remark in _unapproved(subject, approved))
+
+
+def _unapproved(subject: Subject, approved: set[str]) -> Iterator[Remark]:
     declared = {info.name: info.effect for info in subject.listed or () if info.kind == "tool"}
     has_approval = any(info.kind == "approval" for info in subject.listed or ())
     offered = {tool.name: tool for tool in subject.tools}
@@ -108,7 +114,7 @@ def dangerous_without_approval(subject: Subject) -> Iterator[Remark]:
         if effect == "dangerous":
             if not has_approval:
                 yield Remark(name, "It is declared dangerous, but the scenario lists no approval.")
-        elif effect in ("read", "local") or name in subject.approved or not _looks_dangerous(tool):
+        elif effect in ("read", "local") or name in approved or not _looks_dangerous(tool):
             continue
         elif subject.listed is None and subject.approved:
             continue  # The agent has approvals, and a cassette can't show which other tools they guard.

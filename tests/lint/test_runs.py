@@ -59,6 +59,13 @@ def test_the_description_may_say_what_empty_means():
     assert rules(lint.from_traces([written("Done.", [], name="search", tools=[spec])], "run")) == []
 
 
+def test_a_tool_that_the_provider_defines_needs_no_description():
+    tools = [ToolSpec("bash", "", {}), ToolSpec("mine", "", {})]
+    assert [p.tool for p in lint.problems([lint.from_traces([written("Hi.", tools=tools)], "run")])] == [
+        "mine"
+    ]
+
+
 def search():
     raise KeyError("sku")
 
@@ -112,6 +119,24 @@ def test_unused_tool():
 def test_a_scenarios_effects_and_approvals(effect, approval, fires):
     listed = [ToolInfo("refund_payment", effect=effect), *[ToolInfo("confirm", kind="approval")] * approval]
     assert rules(lint.from_traces([], "refund", listed)) == ["dangerous_without_approval"] * fires
+
+
+def test_a_recording_with_the_approval_speaks_for_those_that_only_offer_the_tool(tmp_path):
+    def confirm():
+        return True
+
+    def refund():
+        return "Refunded." if confirm() else "Denied."
+
+    offers = [offer("refund", "Use when the user wants money back.")]
+    with model_server([calls(("refund", {})), says("Done.")]) as server:
+        run = agent(server.url, [refund], offers)
+        with replay.use(tmp_path / "a.cassette", mode="record", tools=[replay.approval(confirm)]):
+            run("Refund it.")
+    approved = lint.from_traces([trace_of(store.load(tmp_path / "a.cassette"))], "approved")
+    offered = lint.from_tools(offers, "offered")
+    assert rules(offered) == ["dangerous_without_approval"]
+    assert rules(offered, approved) == []
 
 
 def returns_a_list(fetch):

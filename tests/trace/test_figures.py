@@ -1,6 +1,8 @@
 """Which figures follow from a tool's result, and which don't."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from replay.calls import ToolSpec
 from tests.trace.runs import written
@@ -66,6 +68,9 @@ FAIR = [
     (ORDER, "Gesamt: 1.234,50 €."),
     (FLIGHTS, "There are 2 flights. OZ102 leaves at 6:45 pm and is $45 cheaper."),
     (FLIGHTS, "KE703 takes 2h 25m and has 4 seats left."),
+    (FLIGHTS, "1. KE703\n2. OZ102\nReply with 1 or 2."),
+    (FLIGHTS, "1번 항공편은 320달러입니다."),
+    ({"temperature": 72}, "It is in the low 70s."),
     (SALES, "Sales rose 25% to $2.3 million."),
     (SALES, "Sales rose by 460,000, from 1.84M."),
     (SALES, "올해 매출은 230만 원입니다."),
@@ -148,8 +153,8 @@ def test_an_invented_or_misquoted_figure_is_named(output, answer, figure):
 def test_the_user_the_system_prompt_and_the_tool_definitions_are_evidence():
     answer = "3 lamps are 59,700 won. Returns are open for 30 days, and I can show 25 at a time."
     search = ToolSpec("lookup", "Gives at most 25 products.", {})
-    given = written(answer, LAMP, question="I want 3.", system="Returns: 30 days.", tools=[search])
-    assert given.ungrounded_numbers() == []
+    told = written(answer, LAMP, question="I want 3.", system="Returns: 30 days.", tools=[search])
+    assert told.ungrounded_numbers() == []
     assert {"30", "25"} <= set(written(answer, LAMP).ungrounded_numbers())
 
 
@@ -178,3 +183,24 @@ def test_a_long_result_does_not_ground_every_figure_by_arithmetic():
 )
 def test_odd_digits_that_are_quoted_raise_nothing_and_no_alarm(text):
     assert written(text, text, {"n": float("nan"), "big": 10**400}).ungrounded_numbers() == []
+
+
+_PIECES = [
+    *"0123456789,.-/:%$ 만천원월일시\n",
+    "12",
+    "2026",
+    "May ",
+    " pm",
+    "km",
+    "°C",
+    " total ",
+    "e9",
+    "x",
+    " h ",
+]
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from(_PIECES), max_size=12).map("".join))
+def test_any_text_is_read_and_every_flagged_figure_stands_in_it(text):
+    assert all(figure in text for figure in written(text, ORDER, CART).ungrounded_numbers())

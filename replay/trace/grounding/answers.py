@@ -20,6 +20,11 @@ from replay.trace.traffic import exchanges
 if TYPE_CHECKING:
     from replay.trace.history import Trace
 
+_NO_HIDDEN_RESULT = frozenset(
+    f"{name}_call"
+    for name in ("function", "custom_tool", "shell", "local_shell", "apply_patch", "tool_search")
+)
+"""The agent runs these and sends the result, or they only find tools."""
 _SEALED_KEYS = frozenset({"encrypted_content", "encrypted_stdout", "file_id"})
 
 
@@ -167,7 +172,7 @@ class _Reader:
                 parts = _objects(block)
                 if any(part.get("type") == "base64" or _SEALED_KEYS & part.keys() for part in parts):
                     self._unseen = f"results that the provider keeps to itself ({kind})"
-            elif kind.endswith("_call") and kind not in ("function_call", "custom_tool_call"):
+            elif kind.endswith("_call") and kind not in _NO_HIDDEN_RESULT:
                 output = block.get("output") or block.get("outputs") or block.get("results")
                 self._evidence.add_result(output)
                 if not output:

@@ -22,6 +22,8 @@ COMPUTED = re.compile(
 )
 SUBSET = re.compile(r"(?:top|first|last|other|remaining|중|중에서?|상위|나머지) \**$", re.I)
 SUBSET_AFTER = re.compile(r"\** (?:of|out of|more|others?|are|were|have|had)\b", re.I)
+CHOICE = re.compile(r"(?:reply with|choose|pick|select|\b\d(?:,| or|, or)) \**$", re.I)
+CHOICE_AFTER = re.compile(r"\**(?: or \d\b|번[ 을은이과])")
 FILTERED = re.compile(r"\b(?:under|below|over|above|than|within|between)\b|이하|이상|미만|초과|이내", re.I)
 STOCK = re.compile(r"(?:stock|quantity|재고|수량)\S{0,3}(?: is| of)? \**$", re.I)
 STOCK_AFTER = re.compile(r"\** (?:units?|(?:is |are )?(?:in stock|left))\b|\**개\S? ?남", re.I)

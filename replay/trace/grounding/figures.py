@@ -57,6 +57,7 @@ _ID_BEFORE = re.compile(r"(?:[A-Za-z_#]|(?<![\d°])[A-Za-z]{1,6}-|[A-Za-z]{7}-|\
 _ID_AFTER = re.compile(r"[A-Za-z_]|-[A-Z]{2}|-[A-Za-z]*+\d++[A-Za-z]++\d|-[A-Za-z]++\d|(?:-\d++){2}")
 _ID_REST = re.compile(r"[A-Za-z0-9_]*+(?:[-.][A-Za-z0-9_]++)*+")
 _MINUTES_AFTER = re.compile(r"(?:,? | and )?(\d\d?) ?(?:minutes?|mins?|m|분)(?![A-Za-z])")
+_BAND_BEFORE = re.compile(r"\b(?:the|low|mid|high|upper)[ -]$")
 _LONGEST_DIGITS = 40
 
 _CODE = re.compile(r"^ *```(?!json|ya?ml|csv|te?xt|markdown|md)[a-z+#]++\n(?s:.*?)(?:```|\Z)", re.M)
@@ -141,6 +142,8 @@ def _read(match: re.Match[str], text: str) -> tuple[list[Number], int]:
         unit, after = units.unit_after(text, end)
     elif scale:  # "5m" may be millions, metres or minutes.
         others.append(value * SCALES[scale[2].lower()])
+    if unit == units.SECOND and value % 10 == 0 and _BAND_BEFORE.search(before):
+        unit = units.UNKNOWN
     minutes = _MINUTES_AFTER.match(text, after) if unit == units.HOUR else None
     glued = after > end and text[end].isalpha() and text[after : after + 1].isdecimal() and text[end] != "x"
     if not minutes and ((glued and text[end].isascii()) or (after == end and _ID_AFTER.match(text, end))):

@@ -153,6 +153,7 @@ class _Judge:
         is_subset = (
             number.unit == units.ORDINAL or cues.SUBSET.search(before) or cues.SUBSET_AFTER.match(after)
         )
+        is_subset = is_subset or cues.CHOICE.search(before) or cues.CHOICE_AFTER.match(after)
         if (is_subset or cues.FILTERED.search(self._sentence(number))) and (
             number.value <= self._evidence.longest_list
         ):
@@ -249,6 +250,8 @@ class _Judge:
         """The magnitudes that the number may be a rounding of."""
         size = abs(number.value)
         reach = number.step / 2
+        if size % 10 == 0 and re.match(r"s\b", self._after(number)):
+            return size, size + 9.99  # "in the 70s"
         if cues.HEDGE_BEFORE.search(self._before(number)) or cues.HEDGE_AFTER.match(self._after(number)):
             fives = min(2.5 * number.step, size * 0.05) if size % (5 * number.step) == 0 else 0
             reach = max(min(_grain(number) * 0.999, size * 0.1), fives, reach)
