@@ -234,7 +234,9 @@ def test_a_framework_records_replays_and_takes_a_fault(tmp_path, make):
     assert log.read_text().split() == ["started", "check_stock"]
     log.unlink()
     replayed = scenario.run_sync()
-    assert (replayed.answer, replayed.success, replayed.trace.stragglers) == (live.answer, True, ()), str(replayed.trace)
+    assert (replayed.answer, replayed.success, replayed.trace.stragglers) == (live.answer, True, ()), str(
+        replayed.trace
+    )
     faulted = scenario.run_sync(faults=[faults.error("check_stock")], reaction="retry")
     assert [call.origin for call in faulted.trace.get_all_tool_calls()] == ["injected", "recorded"]
     assert faulted.success

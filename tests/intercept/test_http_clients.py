@@ -37,8 +37,8 @@ from starlette.testclient import TestClient
 import replay
 from replay import faults
 from replay.cassette.store import load
-from tests.support.http_clients import fetch
-from tests.support.servers import STALL, Response, Server, model_server, says
+from tests.support.http_clients import CLIENTS, fetch
+from tests.support.servers import RESET, STALL, Response, Server, model_server, says
 
 ASK = {"model": "m", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -111,6 +111,23 @@ def test_one_cassette_serves_each_httpx_its_own_classes(path):
             pytest.raises(module.ReadTimeout),
         ):
             module.get(server.url)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_each_client_takes_wire_faults_as_it_would_real_ones(path, client):
+    with Server(lambda request: {"ok": True}) as server, replay.use(path, mode="record"):
+        fetch(client, server.url)
+    for fault, reply in [
+        (faults.timeout, STALL),
+        (faults.reset, RESET),
+        (faults.overloaded, Response(b"", 503)),
+    ]:
+        timeout_s = 0.05 if reply is STALL else 5
+        with Server(lambda request, reply=reply: reply) as broken:
+            real = fetch(client, broken.url, timeout_s=timeout_s)
+        with replay.use(path, mode="replay", faults=[fault("http", times=None)]):
+            served = fetch(client, server.url, timeout_s=timeout_s)
+        assert (served.status, type(served.error)) == (real.status, type(real.error))
 
 
 def test_a_mock_transport_is_recorded_like_a_server(path):

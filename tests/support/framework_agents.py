@@ -20,7 +20,7 @@ ANSWER = "The lamp L1 is in stock: 3 left."
 WELCOME = "You are welcome."
 
 
-def _functions(asynchronous):
+def functions(asynchronous):
     def search(query: str) -> str:
         """Finds products."""
         RAN.append("search")
@@ -51,7 +51,7 @@ def tool_runner(url, *, asynchronous=False, **options):
     import anthropic
 
     wrap = anthropic.beta_async_tool if asynchronous else anthropic.beta_tool
-    tools = [wrap(function) for function in _functions(asynchronous)]
+    tools = [wrap(function) for function in functions(asynchronous)]
     client = (anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic)(base_url=url, api_key="test")
 
     def agent(prompt):
@@ -74,7 +74,7 @@ def langgraph(url, *, asynchronous=False, **options):
     from langchain.agents import create_agent
     from langchain_core.tools import tool
 
-    tools = [tool(function) for function in _functions(asynchronous)]
+    tools = [tool(function) for function in functions(asynchronous)]
     return create_agent(langchain_model(url), tools, **options), tools
 
 
@@ -88,7 +88,7 @@ def pydantic_model(url):
 def pydantic_ai(url, *, asynchronous=False, **options):
     from pydantic_ai import Agent, Tool
 
-    tools = [Tool(function) for function in _functions(asynchronous)]
+    tools = [Tool(function) for function in functions(asynchronous)]
     return Agent(pydantic_model(url), tools=tools, **options), tools
 
 
@@ -102,5 +102,5 @@ def agents_model(url):
 def agents_sdk(url, *, asynchronous=False, **options):
     import agents
 
-    tools = [agents.function_tool(function) for function in _functions(asynchronous)]
+    tools = [agents.function_tool(function) for function in functions(asynchronous)]
     return agents.Agent("shop", model=agents_model(url), tools=tools, **options), tools

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -140,6 +141,9 @@ class _Hook:
             wait_s, failure = playback.opening(reply, timeout_s(request), timeout_s(request, "connect"))
             # Even for no time: a real call lets the other tasks run.
             await run.world.asleep(wait_s)
+            if failure and failure.kind in ("reset", "protocol") and _is_aiohttp(transport):
+                # That transport reports every broken connection as one that could not be made.
+                failure = replace(failure, kind="refused", message=failure.message or "Server disconnected")
             if failure:
                 raise httpx_errors.build(self._httpx, failure, in_body=False, is_async=True)
             return self._serve(run, exchange, reply, request)
@@ -170,6 +174,10 @@ class _Hook:
             size = 0
         response.stream = self._passed(response.stream, tap, request, size, self._read_failure)
         return response
+
+
+def _is_aiohttp(transport: Any) -> bool:
+    return "httpx_aiohttp" in type(transport).__module__
 
 
 async def _read_async(request: Any) -> bytes:
