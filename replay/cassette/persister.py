@@ -124,7 +124,8 @@ def _when_redacted(matcher: Callable[[Any, Any], Any], redact: conversion.Secret
         clean = Redactor(redact).request(
             HttpRequest(request.method, request.uri, body=body if isinstance(body, bytes) else b"")
         )
-        return Request(request.method, clean.url, clean.body or body, request.headers)
+        # For no body, some clients give vcrpy None and others b"", and a cassette doesn't tell them apart.
+        return Request(request.method, clean.url, clean.body or body or None, request.headers)
 
     def match(first: Any, second: Any) -> Any:
         try:

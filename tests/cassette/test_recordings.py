@@ -189,4 +189,4 @@ def test_the_sdk_streams_from_an_export_and_through_the_persister(tmp_path):
     for recorder, name in ((vcr.VCR(), "exported.yaml"), (persisting, "persisted.yaml")):
         with recorder.use_cassette(tmp_path / name, record_mode="none", match_on=["uri", "body"]):
             assert agent(server.url, "Hello") == "Use [redacted:key] now."
-        assert leaks(store.load(tmp_path / name)) == []
+        assert set(leaks(store.load(tmp_path / name))) == {"Ada Byron"}  # No redact= was given.

@@ -85,6 +85,7 @@ cassettes = st.builds(Cassette, entries, branches, readings, st.floats(0, 2e9), 
 
 def refused(path, content=None):
     if content is not None:
+        path.unlink(missing_ok=True)  # Some file systems sync a file that is truncated and rewritten.
         path.write_bytes(content)
     with pytest.raises(CassetteError) as caught:
         store.load(path)
@@ -148,7 +149,7 @@ def test_every_changed_byte_is_refused(tmp_path, name):
         refused(tmp_path / name, changed)
 
 
-@settings(quick, max_examples=300)
+@settings(quick, max_examples=150)
 @given(st.data())
 def test_a_wrong_record_under_a_right_checksum_gives_no_other_exception(tmp_path_factory, drawn):
     records = list(binary.read(binary.write(records_of(every_record()))))

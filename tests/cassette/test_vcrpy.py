@@ -181,7 +181,7 @@ def test_stock_vcrpy_replays_an_export(tmp_path, client):
     with Server(shop) as server, replay.use(tmp_path / "a.cassette", mode="record"):
         visit(server.url, client=client)
     foreign.export_vcr(store.load(tmp_path / "a.cassette"), tmp_path / "a.yaml")
-    options = {"record_mode": "none", "match_on": ["method", "uri", "raw_body"]}
+    options = {"record_mode": "none", "match_on": ["method", "uri", "body"]}
     with vcr.use_cassette(tmp_path / "a.yaml", **options) as cassette:
         visit(server.url, client=client)
     assert cassette.all_played
@@ -221,6 +221,14 @@ def test_the_persister_stores_compact_redacted_cassettes(tmp_path, match_on):
     with replay.use(path, mode="replay"):
         visit(server.url)
         secret_call(server.url)
+
+
+def test_the_persister_matches_raw_bodies_from_httpx(tmp_path):
+    with Server(shop) as server:
+        for _ in range(2):
+            with persisting(match_on=["uri", "raw_body"]).use_cassette(tmp_path / "a.yaml"):
+                visit(server.url, client=httpx)
+    assert len(server.requests) == 5
 
 
 def test_the_persister_reads_a_suites_old_files_and_converts_one_when_it_grows(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from replay.calls import Headers, HttpReply
+from replay.calls import Headers, HttpReply, header
 from replay.cassette import files, store
 from replay.cassette.entries import AideEntry, Cassette, HttpEntry, ToolEntry
 from replay.cassette.files import StrPath
@@ -84,10 +84,16 @@ def _interaction(entry: HttpEntry) -> dict[str, Any]:
             "method": request.method,
             "uri": request.url,
             "headers": vcr_headers(request.headers),
-            "body": _readable(body_of(request)) or None,
+            "body": _readable(body_of(request)) or _no_body(request.headers),
         },
         "response": response,
     }
+
+
+def _no_body(headers: Headers) -> str | None:
+    """vcrpy's body matchers tell the two apart. It sees "" from httpx, and None from other clients."""
+    by_sdk = header(headers, "x-stainless-lang") is not None
+    return "" if by_sdk or "httpx" in (header(headers, "user-agent") or "") else None
 
 
 def _readable(body: bytes) -> str | bytes:

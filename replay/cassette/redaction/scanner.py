@@ -22,7 +22,7 @@ _JSON_START = re.compile(r"\s*+[{\[]")
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 _NEEDLESS_ESCAPE = re.compile(r"\\(?:/|u00[2-7])")
 _BLOB = re.compile(r"(?:data:[\w/+.-]++;base64,)?[A-Za-z0-9+/_-]{200,}+=*+")
-_MAX_LEARNED = 256
+_MAX_LEARNED = 32
 """Each costs a pass over every text, and a reply may list any number of tokens."""
 _MAX_NESTING = 4
 
