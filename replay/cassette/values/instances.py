@@ -161,7 +161,7 @@ def _find_class(stored: dict[str, Value]) -> type:
     recorded: set[str] = set(stored["items"] if kind == "namedtuple" else stored.get("state", ()))
 
     def of_kind(cls: type) -> bool:
-        return _kind_of(cls) == kind
+        return bool(_kind_of(cls) == kind)
 
     def same_fields(cls: Any) -> bool:
         # Classes made by a call, such as namedtuple("Row", columns), share a name.
