@@ -10,8 +10,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from replay.cassette.redaction import Redactor
 from replay.errors import Divergence, LimitError, ReplayError
 from replay.fuzz import results
+from replay.matching.recording import Recording
 from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
 from replay.report.traces import LineTable, label, lines_of, shown, usage_of
@@ -104,9 +106,8 @@ def of_error(
         status = "unjudged" if isinstance(error, results.NotDeterministic) else status
     ours = isinstance(error, str | ReplayError | Divergence)
     entry = _entry(name, action, status, trace or Trace())
-    entry["message"] = shown(
-        error if ours else f"{type(error).__name__}: {error}", trace.scrub if trace else str
-    )
+    message = error if ours else f"{type(error).__name__}: {error}"
+    entry["message"] = shown(message, trace.scrub if trace else Redactor().text)
     return entry
 
 
@@ -114,24 +115,19 @@ def of_skip(name: str, reason: str, *, action: Action) -> Entry:
     return of_error(name, reason, action=action, status="skipped")
 
 
-def of_cassette(cassette: Cassette, path: StrPath, *, scrub: Callable[[str], str] = str) -> Entry:
-    """Nothing is cut or folded: showing a cassette is how one reads all of it."""
-    from replay.matching.recording import Recording
-
+def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
+    """Of a cassette that is already redacted. Nothing is cut or folded: this is how one reads all of it."""
     recording = Recording(cassette)
     clean = trace_of(recording)
-    clean.scrub = scrub
     entry = _entry(cassette.scenario or Path(path).name, "show", "passed", Trace(), path)
-    entry["source"] = label(cassette.source, scrub)
+    entry["source"] = label(cassette.source)
     entry["trace"] = lines_of(clean, None, fold=False)
     entry["usage"] = usage_of(clean)
     if cassette.recorded_at_s:
         with suppress(OverflowError, OSError, ValueError):
             entry["recorded_at"] = f"{datetime.fromtimestamp(cassette.recorded_at_s, UTC):%Y-%m-%dT%H:%M:%SZ}"
     for number, branch in enumerate(cassette.branches):
-        trace = trace_of(recording, number)
-        trace.scrub = scrub
-        faults = [label(fault, scrub) for fault in branch.faults]
+        trace, faults = trace_of(recording, number), [label(fault) for fault in branch.faults]
         entry["branches"].append(Branch(faults=faults, trace=lines_of(trace, None, fold=False)))
     return entry
 

@@ -119,3 +119,10 @@ def test_a_cassette_shows_its_conversation_and_branches(lamp):
     for part in (cassette.source, shop.QUESTION, "4 are in stock", "5 calls", f"Branch 1: {fault}"):
         assert part in text
     assert entry["branches"][0]["trace"][0]["origin"] == "injected"
+
+
+def test_an_error_from_outside_any_run_is_redacted_too():
+    key = "sk-ant-api03-" + "aB3dE6gH9jK2mN5p" * 5
+    message = report.of_error("lamp", KeyError(f"bad key {key}"), action="run")["message"]
+    assert message.startswith("KeyError: 'bad key ")
+    assert key not in message

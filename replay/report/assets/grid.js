@@ -50,7 +50,7 @@ function gridTable(entry, cells, { sites, faults }) {
         groups.map(({ name, span }) => el("th.name", { colspan: span, scope: "colgroup", title: name }, name))),
       el("tr", null, sites.map(([, at]) => el("th.at", { scope: "col" }, `#${at}`)))),
     el("tbody", null, faults.map((fault, row) =>
-      el("tr", null, el("th", { scope: "row" }, fault), buttons[row].map((button) => el("td", null, button)))))));
+      el("tr", null, el("th", { scope: "row", title: fault }, fault), buttons[row].map((button) => el("td", null, button)))))));
 }
 
 function gridSection(entry) {
