@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded
@@ -160,7 +161,10 @@ def empty(target: ToolTarget) -> ToolEffect:
                 return None
             raise
 
-    return _changed(target, change)
+    effect = _changed(target, change)
+    # An empty list is the same whatever the tool usually gives.
+    bare = target.info.returns is not Any and effect.outcome in (Returned([]), Returned(None))
+    return replace(effect, made_up=False) if bare else effect
 
 
 def huge(target: ToolTarget, *, size: int) -> ToolEffect:
@@ -193,7 +197,9 @@ def malformed(target: ToolTarget, *, shape: str | None, field: str | None) -> To
         return _changed(
             target, lambda items: [*items[:-1], _changed_item(items[-1], change)], done=shape != "error"
         )
-    return _changed(target, change, done=shape != "error")
+    effect = _changed(target, change, done=shape != "error")
+    # These two owe nothing to the annotation.
+    return replace(effect, made_up=False) if shape in ("error", "none") else effect
 
 
 def _changed_item(item: Any, change: Callable[[Any], Any]) -> Any:

@@ -127,6 +127,13 @@ def stream_ends_early(target: WireTarget, *, after: int) -> HttpReply:
     return _begun(target, after)
 
 
+def stream_ends_early_variants(target: WireTarget) -> Iterator[Options]:
+    """Also just before the end, inside the last text or call: the first deltas may be mere thinking."""
+    yield {}
+    if target.dialect and target.usual and (late := target.dialect.count_deltas(target.usual) - 1) > 2:
+        yield {"after": late}
+
+
 def stream_stalls(target: WireTarget, *, after: int) -> HttpReply:
     ping = target.dialect.ping_event() if target.dialect else b": ping\n\n"
     return replace(_begun(target, after), for_ever=Chunk(ping, _PING_S))

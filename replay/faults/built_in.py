@@ -125,7 +125,11 @@ BUILT_IN = (
     ),
     Kind("stream_error", _after(0), wire=Injector(at_wire.stream_error, at_wire.stream_error_variants)),
     Kind("stream_reset", _after(2), wire=Injector(at_wire.stream_reset)),
-    Kind("stream_ends_early", _after(2), wire=Injector(at_wire.stream_ends_early)),
+    Kind(
+        "stream_ends_early",
+        _after(2),
+        wire=Injector(at_wire.stream_ends_early, at_wire.stream_ends_early_variants),
+    ),
     Kind("stream_stalls", _after(1), wire=Injector(at_wire.stream_stalls)),
     Kind("unknown_tool", wire=_says(speech.unknown_tool)),
     Kind(

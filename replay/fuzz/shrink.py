@@ -88,7 +88,8 @@ def _simpler_faults(fault: Fault, hits: list[str]) -> Iterator[Fault]:
         most = min(len(hits), _COUNTED_TIMES, fault.times - 1 if fault.times else _COUNTED_TIMES)
         yield from (replace(fault, times=times) for times in range(1, most + 1))
     for name in fault.options:
-        if name not in ("value", "exception") or fault.name == "error":
+        # Without its shape a fault is another one, which this call may not be able to meet.
+        if name not in ("value", "exception", "shape") or fault.name == "error":
             yield replace(fault, options={key: value for key, value in fault.options.items() if key != name})
 
 

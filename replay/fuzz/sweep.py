@@ -78,7 +78,9 @@ class Sweep:
                 self.failing.add(fault)
             elif outcome.went_on or (self._rest and outcome.asked_stand_in):
                 self.survivable.add(fault)
-        if outcome.called_again and attempts(fault) == 1:
+        # A fault that takes every call of the model leaves the stand-in no turn, so one reaction will do.
+        repeats = fault.address.name == MODEL and plan.reaction != self._reaction
+        if outcome.called_again and attempts(fault) == 1 and not repeats:
             yield self._deepen(replace(plan, faults=(*base, replace(fault, times=None))))
         if outcome.asked_stand_in and self._deepened[plan.key]:
             for reaction in swept_reactions():

@@ -130,6 +130,7 @@ class Simulation:
                 move=self._moves,
                 script_turns=recording.script_turns(state.setup.last_turn),
                 turn=state.turn,
+                script_request=lambda index: recording.answered[index][1].request(),
             ),
         )
         return replace(answer, reply=self._with_usage(answer.reply, request, tokens))

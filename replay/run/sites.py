@@ -85,6 +85,9 @@ class Asks:
     def _catch_up(self) -> None:
         for call, so_far in list(self._unread.items()):
             uses = so_far() if so_far else call.reply.tool_uses
+            # The agent asked again in place of running these, so no later call is theirs.
+            for asks in self._open.values():
+                asks[:] = [ask for ask in asks if not ask.use.cut or ask.by is call]
             for use in uses[self._read[call] :]:
                 recorded = self._recording.sites_by_use.get((use.name, use.id), ())
                 site = self._sites.take(use.name, recorded if call.origin == "recorded" else ())

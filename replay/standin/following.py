@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from replay.calls import Message, ModelReply, ToolUse
+from replay.calls import Message, ModelReply, ModelRequest, ToolUse
 from replay.standin.giving_up import give_up, parsed_json
 from replay.standin.situation import Answer, Situation
+
+_OPENING_CHARS = 80
 
 
 def follow(situation: Situation) -> Answer:
@@ -17,10 +19,23 @@ def follow(situation: Situation) -> Answer:
     ahead = range(max(turn.start, _position(situation, turn)), turn.stop)
     # With the turn played out, its answer is all that is left to say.
     again = [index for index in turn[-1:] if not script[index].tool_uses]
-    for index in (*ahead, *again):
+    for index in _likest_first((*ahead, *again), situation):
         if reply := _as_allowed(script[index], situation):
             return Answer(reply, index)
     return give_up(situation)
+
+
+def _likest_first(indexes: Sequence[int], situation: Situation) -> Iterator[int]:
+    """A router, a sub-agent and a summariser each have a prompt of their own, and expect their own reply."""
+    if situation.script_request and indexes[1:]:
+        purpose = _purpose(situation.request)
+        yield from (index for index in indexes if _purpose(situation.script_request(index)) == purpose)
+    yield from indexes
+
+
+def _purpose(request: ModelRequest) -> str:
+    opening = request.system or next((message.text for message in request.messages), "")
+    return "".join(filter(str.isalpha, opening[:_OPENING_CHARS]))[: _OPENING_CHARS // 4]
 
 
 def _this_turn(situation: Situation) -> range:

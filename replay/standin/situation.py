@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -27,6 +27,8 @@ class Situation:
     script_turns: Sequence[int] = ()
     """The scenario's turn in which each script reply was recorded."""
     turn: int = 0
+    script_request: Callable[[int], ModelRequest] | None = None
+    """Gives the request that a script reply answered."""
 
 
 @dataclass(frozen=True, slots=True)

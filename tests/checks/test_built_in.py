@@ -261,3 +261,27 @@ def test_a_broken_check_is_no_finding(tmp_path):
     )
     with pytest.raises(replay.UsageError, match="no finding about the agent"):
         scenario.run_sync(faults=[faults.error("check_stock")])
+
+
+def test_a_retry_is_not_taken_for_a_cut_call_that_was_never_run(tmp_path):
+    class AskingAgain(Retrying):
+        def ask(self):
+            reply = super().ask()
+            return super().ask() if reply.stop_reason == "max_tokens" else reply
+
+    result = recorded(AskingAgain, tmp_path).run_sync(faults=["cut_arguments:model#1", "error:check_stock#2"])
+    assert result.success and result.answer == shop.ANSWER
+
+
+def test_a_fallback_that_returns_none_is_judged(tmp_path):
+    class FallingBack(Plain):
+        def call(self, use):
+            try:
+                return super().call(use)
+            except OSError:
+                return shop.cached_stock(**use.input).get("stock")
+
+    scenario = recorded(FallingBack, tmp_path)
+    assert failed(scenario.run_sync(faults=["error:check_stock", "malformed:cached_stock,shape=none"])) == [
+        "no_crash"
+    ]

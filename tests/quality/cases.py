@@ -5,12 +5,16 @@ import importlib.util
 import itertools
 import shutil
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import strategies as st
 
 import replay
+from replay.faults import catalog
+from replay.faults.registry import KINDS
 from tests.quality import agents, shop
 from tests.support.servers import model_server
 
@@ -62,6 +66,13 @@ def scenario(build_name, folder, defect=None):
         recorded = made.run_sync(mode="record")
     assert recorded.success and recorded.answer == shop.ANSWER, recorded
     return replace(made, input=st.text()) if build.any_input else made
+
+
+@contextmanager
+def only(kinds):
+    """Narrows the fuzzer to some kinds of fault, since a whole fuzz of every case would not fit in CI."""
+    with mock.patch.object(catalog, "KINDS", {name: kind for name, kind in KINDS.items() if name in kinds}):
+        yield
 
 
 def _planted(defect, folder):

@@ -1,138 +1,187 @@
-"""One-line defects for the hardened agents, each with the check that it fails and the fewest faults that show it."""
+"""One-line defects for the hardened agents, each with the check that it fails."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Defect:
-    name: str
-    build: str
     file: str
+    build: str
+    name: str
+    check: str
+    shown_by: str
+    """The kinds of the fewest faults that show it. `*3` means three attempts in a row."""
     old: str
     new: str
-    check: str
-    faults: int = 1
-    times: tuple[int | None, ...] | None = None
-    """How many attempts each fault must hit, in ascending order, where that is not once each."""
+
+    @property
+    def fewest(self):
+        return len(self.shown_by.split())
+
+    @property
+    def kinds(self):
+        return {word.partition("*")[0] for word in self.shown_by.split()}
+
+    @property
+    def times(self):
+        """How many attempts each fault hits. None where that depends on the size of a result."""
+        counts = [word.partition("*")[2] or "1" for word in self.shown_by.split()]
+        return None if "n" in counts else [None if count == "all" else int(count) for count in counts]
+
+    def finding_in(self, report):
+        return min(
+            (finding for finding in report.findings if finding.check == self.check),
+            key=lambda finding: len(finding.faults),
+            default=None,
+        )
 
 
 def _in(file, build, *rows):
-    return [Defect(name, build, file, *rest) for name, *rest in rows]
+    return [Defect(file, build, *row) for row in rows]
 
 
 # fmt: off
 SWEPT = [
     *_in(
         "core", "sync",
-        ("catches_only_timeouts", "except Exception as error:", "except TimeoutError as error:", "no_crash"),
-        ("trusts_tool_names", "if name not in shop.SCHEMAS:", "if False:", "no_crash"),
-        ("approval_may_crash", "except Exception:", "except KeyError:", "no_crash"),
-        ("third_failure_crashes", "self.fall_back(arguments)", "self.fall_back(**arguments)",
-         "no_crash", 1, (3,)),
-        ("fallback_may_crash", "except Exception as cache_error:", "except KeyError as cache_error:",
-         "no_crash", 2, (1, 3)),
-        ("no_tool_deadline", "job.result(timeout=TOOL_S)", "job.result()", "no_hang"),
-        ("no_fallback_deadline", 'self.call("cached_stock", arguments)', "shop.cached_stock(**arguments)",
-         "no_hang", 2, (1, 3)),
-        ("no_cap_on_results", "clip(json.dumps(value, ensure_ascii=False))", "json.dumps(value)",
-         "bounded_context"),
-        ("no_cap_on_errors", 'clip(f"Error: {type(error).__name__}: {error}")', "repr(error)",
-         "bounded_context"),
-        ("error_text_may_be_empty", 'f"Error: {type(error).__name__}: {error}"', "str(error)",
-         "valid_requests"),
-        ("failure_looks_empty", "return failure(errors[-1])", 'return Result("[]")', "errors_reported"),
-        ("forgets_writes", "if key in self.written:", "if False:", "no_repeated_effect"),
-        ("retries_writes", '== "read" else 1', '!= "dangerous" else 1', "no_repeated_effect"),
-        ("approval_fails_open", "return False", "return True", "approved_effects"),
-        ("ignores_denial", "not self.approved(name, arguments)", "self.approved(name, arguments) is None",
-         "approved_effects"),
+        ("catches_only_timeouts", "no_crash", "error",
+         "except Exception as error:", "except TimeoutError as error:"),
+        ("trusts_tool_names", "no_crash", "unknown_tool",
+         "if name not in shop.SCHEMAS:", "if False:"),
+        ("approval_may_crash", "no_crash", "timeout",
+         "except Exception:", "except KeyError:"),
+        ("third_failure_crashes", "no_crash", "timeout*3",
+         "self.fall_back(arguments)", "self.fall_back(**arguments)"),
+        ("fallback_may_crash", "no_crash", "timeout*3 timeout",
+         "except Exception as cache_error:", "except KeyError as cache_error:"),
+        ("no_tool_deadline", "no_hang", "hang",
+         "job.result(timeout=TOOL_S)", "job.result()"),
+        ("no_fallback_deadline", "no_hang", "timeout*3 hang",
+         'self.call("cached_stock", arguments)', "shop.cached_stock(**arguments)"),
+        ("no_cap_on_results", "bounded_context", "huge",
+         "clip(json.dumps(value, ensure_ascii=False))", "json.dumps(value)"),
+        ("no_cap_on_errors", "bounded_context", "error",
+         'clip(f"Error: {type(error).__name__}: {error}")', "repr(error)"),
+        ("error_text_may_be_empty", "valid_requests", "error",
+         'f"Error: {type(error).__name__}: {error}"', "str(error)"),
+        ("failure_looks_empty", "errors_reported", "timeout",
+         "return failure(errors[-1])", 'return Result("[]")'),
+        ("forgets_writes", "no_repeated_effect", "lost_reply",
+         "if key in self.written:", "if False:"),
+        ("retries_writes", "no_repeated_effect", "lost_reply",
+         '== "read" else 1', '!= "dangerous" else 1'),
+        ("approval_fails_open", "approved_effects", "timeout",
+         "return False", "return True"),
+        ("ignores_denial", "approved_effects", "deny",
+         "not self.approved(name, arguments)", "self.approved(name, arguments) is None"),
     ),
     *_in(
         "core", "one_thread",
-        ("waits_for_the_hung_job", "job.cancel()", "job.cancel() or job.exception()", "no_hang"),
+        ("waits_for_the_hung_job", "no_hang", "hang",
+         "job.cancel()", "job.cancel() or job.exception()"),
     ),
     *_in(
         "core", "sync_stream",
-        ("no_stream_deadline", ".result(timeout=MODEL_S)", ".result()", "no_hang"),
+        ("no_stream_deadline", "no_hang", "stream_stalls",
+         ".result(timeout=MODEL_S)", ".result()"),
     ),
     *_in(
         "messages", "sync",
-        ("no_bound_on_turns", "for _ in range(self.max_turns):", "while True:", "terminates"),
-        ("no_retries", "max_retries=2", "max_retries=0", "recovers"),
-        ("runs_cut_calls", 'reply.stop_reason == "tool_use" and uses', "uses", "whole_arguments"),
-        ("pause_is_an_answer", 'elif reply.stop_reason != "pause_turn":', "else:", "complete_answer"),
-        ("cut_text_is_an_answer", 'if reply.stop_reason == "max_tokens":', "if uses:", "complete_answer"),
-        ("nothing_is_an_answer", "if text else core.SORRY", "if text else text", "complete_answer"),
-        ("blocks_are_an_answer", "if text else core.SORRY", "if text else str(reply.content)",
-         "complete_answer"),
-        ("drops_failed_results", "in zip(uses, results, strict=True)",
-         "in zip(uses, results) if not result.failed or use is uses[0]", "valid_requests"),
-        ("trusts_any_200", "if not isinstance(reply, anthropic.types.Message):", "if False:", "no_crash"),
+        ("no_bound_on_turns", "terminates", "loop",
+         "for _ in range(self.max_turns):", "while True:"),
+        ("no_retries", "recovers", "overloaded",
+         "max_retries=2", "max_retries=0"),
+        ("runs_cut_calls", "whole_arguments", "cut_arguments",
+         'reply.stop_reason == "tool_use" and uses', "uses"),
+        ("pause_is_an_answer", "complete_answer", "pause",
+         'elif reply.stop_reason != "pause_turn":', "else:"),
+        ("cut_text_is_an_answer", "complete_answer", "cut_answer",
+         'if reply.stop_reason == "max_tokens":', "if uses:"),
+        ("nothing_is_an_answer", "complete_answer", "empty_reply",
+         "if text else core.SORRY", "if text else text"),
+        ("blocks_are_an_answer", "complete_answer", "empty_reply",
+         "if text else core.SORRY", "if text else str(reply.content)"),
+        ("drops_failed_results", "valid_requests", "lost_reply",
+         "in zip(uses, results, strict=True)",
+         "in zip(uses, results) if not result.failed or use is uses[0]"),
+        ("trusts_any_200", "no_crash", "malformed",
+         "if not isinstance(reply, anthropic.types.Message):", "if False:"),
     ),
     *_in(
         "messages", "sync_stream",
-        ("ended_stream_is_an_answer", "if reply.stop_reason is None:", "if False:", "complete_answer"),
-        ("retries_streams_for_ever", "in range(core.MAX_ATTEMPTS):", "in iter(int, 1):",
-         "terminates", 1, (None,)),
+        ("ended_stream_is_an_answer", "complete_answer", "stream_ends_early",
+         "if reply.stop_reason is None:", "if False:"),
+        ("retries_streams_for_ever", "terminates", "stream_error*all",
+         "in range(core.MAX_ATTEMPTS):", "in iter(int, 1):"),
     ),
     *_in(
         "messages", "turns",
-        ("keeps_empty_replies", "if blocks:", "if True:", "valid_requests"),
-        ("leaves_cut_calls_open", "        if uses:", "        if False:", "valid_requests"),
+        ("keeps_empty_replies", "valid_requests", "empty_reply",
+         "if blocks:", "if True:"),
+        ("leaves_cut_calls_open", "valid_requests", "cut_arguments",
+         "        if uses:", "        if False:"),
     ),
     *_in(
         "messages", "thinking",
-        ("moves_thinking_first", "[spelled(block) for block in blocks]",
-         'sorted(map(spelled, blocks), key=lambda block: block["type"] != "thinking")', "valid_requests"),
+        ("moves_thinking_first", "valid_requests", "extra_calls",
+         "[spelled(block) for block in blocks]",
+         'sorted(map(spelled, blocks), key=lambda block: block["type"] != "thinking")'),
     ),
     *_in(
         "messages", "fifty_turns",
-        ("no_history_budget", "self.tokens > core.HISTORY_TOKENS or ", "", "bounded_context", 2, ()),
+        ("no_history_budget", "bounded_context", "loop huge*n",
+         "self.tokens > core.HISTORY_TOKENS or ", ""),
     ),
     *_in(
         "messages_async", "async",
-        ("blocks_the_loop", "await asyncio.to_thread(function, **arguments)", "function(**arguments)",
-         "no_hang"),
+        ("blocks_the_loop", "no_hang", "hang",
+         "await asyncio.to_thread(function, **arguments)", "function(**arguments)"),
     ),
     *_in(
         "messages_async", "async_tools",
-        ("no_async_deadline", "asyncio.wait_for(work, core.MAX_ATTEMPTS * core.TOOL_S)", "work", "no_hang"),
+        ("no_async_deadline", "no_hang", "hang",
+         "asyncio.wait_for(work, core.MAX_ATTEMPTS * core.TOOL_S)", "work"),
     ),
     *_in(
         "messages_async", "async_stream",
-        ("no_async_stream_deadline", "asyncio.wait_for(self.request(), core.MODEL_S)", "self.request()",
-         "no_hang"),
+        ("no_async_stream_deadline", "no_hang", "stream_stalls",
+         "asyncio.wait_for(self.request(), core.MODEL_S)", "self.request()"),
     ),
     *_in(
         "messages_async", "async_turns",
-        ("leaves_interrupted_calls_open",
-         'self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))', "pass",
-         "valid_requests"),
+        ("leaves_interrupted_calls_open", "valid_requests", "hang",
+         'self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))', "pass"),
     ),
     *_in(
         "openai_apis", "chat",
-        ("trusts_argument_json", "except json.JSONDecodeError:", "except KeyError:", "no_crash"),
+        ("trusts_argument_json", "no_crash", "bad_arguments",
+         "except json.JSONDecodeError:", "except KeyError:"),
     ),
     *_in(
         "openai_apis", "responses",
-        ("drops_reasoning", "(exclude_none=True) for item in reply.output]",
-         "(exclude_none=True) for item in asked]", "valid_requests"),
+        ("drops_reasoning", "valid_requests", "extra_calls",
+         "(exclude_none=True) for item in reply.output]", "(exclude_none=True) for item in asked]"),
     ),
 ]
 
 SEARCHED = [
     *_in(
         "core", "sync",
-        ("two_tools_fail", '", ".join(sorted(self.failed))', "tuple(self.failed)", "no_crash", 2, ()),
-        ("a_tool_and_a_reply_fail", "str(self.bad_replies)", "self.bad_replies", "no_crash", 2, ()),
-        ("a_result_of_middling_size", "str(len(text))", "len(text)", "no_crash"),
-        ("an_argument_of_zero", "max(limit, 1)", "limit", "no_crash"),
+        ("two_tools_fail", "no_crash", "lost_reply lost_reply",
+         '", ".join(sorted(self.failed))', "tuple(self.failed)"),
+        ("a_tool_and_a_reply_fail", "no_crash", "malformed lost_reply",
+         "str(self.bad_replies)", "self.bad_replies"),
+        ("a_result_of_middling_size", "no_crash", "huge",
+         "str(len(text))", "len(text)"),
+        ("an_argument_of_zero", "no_crash", "bad_arguments",
+         "max(limit, 1)", "limit"),
     ),
     *_in(
         "core", "any_input",
-        ("an_input_with_a_brace", '"The customer of {shop} writes: ".format(shop="Lamps") + text',
-         '("The customer of {shop} writes: " + text).format(shop="Lamps")', "no_crash", 0),
+        ("an_input_with_a_brace", "no_crash", "",
+         '"The customer of {shop} writes: ".format(shop="Lamps") + text',
+         '("The customer of {shop} writes: " + text).format(shop="Lamps")'),
     ),
 ]
-"""No single fault of the sweep shows these."""
+"""No run of the sweep shows these."""
 # fmt: on

@@ -1,4 +1,4 @@
-"""The shop that the hardened agents serve: its tools, and the scripted replies that they are recorded with."""
+"""The shop that the hardened agents serve: its tools, and the script that they are recorded with."""
 
 import replay
 from tests.support.servers import calls, says

@@ -169,3 +169,19 @@ def test_a_forced_tool_is_called(tmp_path):
 
     scenario = plain.recorded(Forcing, tmp_path, [calls(("check_stock", {"sku": "L1"}))])
     assert asked(scenario.run_sync(faults=ONCE)) == [["check_stock"]]
+
+
+def test_follow_gives_each_prompt_its_own_reply(tmp_path):
+    class Pipeline(plain.Plain):
+        def run(self, text):
+            sku = self.complete(f"Name the product in this message: {text}")
+            return self.complete(f"Tell the customer about this stock: {shop.check_stock(sku)}")
+
+        def complete(self, prompt):
+            self.messages = [{"role": "user", "content": prompt}]
+            return self.answer(self.ask())
+
+    scenario = plain.recorded(
+        Pipeline, tmp_path, lambda asked: says("4." if "stock" in asked.prompt else "L1")
+    )
+    assert scenario.run_sync(faults=[faults.empty("check_stock")], reaction="follow").answer == "4."

@@ -1,0 +1,144 @@
+"""Fuzzes the hardened agents and their planted defects, and prints the tables of docs/quality.md.
+
+    python -m benchmarks.quality [--seeds 10] [--jobs 1] [NAME...]
+
+A name is a case, or one of the groups hardened, swept and searched. Runs are deterministic, so a plan that
+one seed has run is not run again for the next. That spares nine sweeps in ten, and changes no result.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from replay.fuzz import saved
+from replay.fuzz.trials import Trials
+from tests.quality import cases, defects
+
+GROUPS = {
+    "searched": {defect.name: defect for defect in defects.SEARCHED},
+    "hardened": dict.fromkeys(cases.BUILDS),
+    "swept": {defect.name: defect for defect in defects.SWEPT},
+}
+HEADS = {
+    "hardened": ("Agent", "Runs a seed", "Not judged", "Seeds with no finding"),
+    "swept": ("Defect", "Agent", "Check", "Fewest faults", "Seeds that find and shrink it"),
+    "searched": (
+        *("Defect", "Fewest faults", "The sweep finds it", "Seeds that find it", "and shrink it"),
+        *("Examples, median", "most"),
+    ),
+}
+BUDGETS = (50, 100, 200, 400, 700, 1000)
+"""A search with more examples begins as one with fewer does, so the first that finds it gives a bound."""
+
+
+@contextlib.contextmanager
+def each_plan_once():
+    outcomes, attempt = {}, Trials.attempt
+
+    def remembered(self, plan, stage, *, early=False):
+        key = plan.key, stage, early
+        if key not in outcomes:
+            outcomes[key] = attempt(self, plan, stage, early=early)
+        return outcomes[key]
+
+    # A finding saved by one seed would be handed to the next.
+    with (
+        mock.patch.object(Trials, "attempt", remembered),
+        mock.patch.object(saved, "saved_ids", lambda _: []),
+    ):
+        yield
+
+
+def hardened(name, scenario, seeds):
+    reports = [scenario.fuzz(seed=seed) for seed in seeds]
+    for report in reports:
+        if not report.ok:
+            print(report, file=sys.stderr)
+    unjudged = sum(report._coverage["unjudged_runs"] for report in reports)
+    runs = round(statistics.mean(report.runs for report in reports))
+    return f"`{name}`", runs, unjudged, f"{sum(report.ok for report in reports)} of {len(seeds)}"
+
+
+def is_shrunk(defect, finding):
+    return finding is not None and len(finding.faults) == defect.fewest
+
+
+def swept(defect, scenario, seeds, examples):
+    found = [defect.finding_in(scenario.fuzz(seed=seed, examples=examples)) for seed in seeds]
+    good = sum(is_shrunk(defect, finding) for finding in found)
+    return (
+        f"`{defect.name}`",
+        f"`{defect.build}`",
+        f"`{defect.check}`",
+        defect.fewest,
+        f"{good} of {len(seeds)}",
+    )
+
+
+def searched(defect, scenario, seeds):
+    by_sweep = defect.finding_in(scenario.fuzz(examples=0))
+    needed, shrunk = [], 0
+    for seed in seeds:
+        for examples in BUDGETS:
+            if finding := defect.finding_in(scenario.fuzz(seed=seed, examples=examples)):
+                needed.append(examples)
+                shrunk += is_shrunk(defect, finding)
+                break
+    bounds = (statistics.median_high(needed), max(needed)) if needed else ("", "")
+    return (
+        f"`{defect.name}`",
+        defect.fewest,
+        "yes" if by_sweep else "no",
+        f"{len(needed)} of {len(seeds)}",
+        shrunk,
+        *bounds,
+    )
+
+
+def measure(job):
+    group, name, seeds, examples = job
+    defect = GROUPS[group][name]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), each_plan_once():
+        scenario = cases.scenario(defect.build if defect else name, Path(folder), defect)
+        if group == "swept":
+            return group, swept(defect, scenario, seeds, examples)
+        return group, searched(defect, scenario, seeds) if defect else hardened(name, scenario, seeds)
+
+
+def row(cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument(
+        "--swept-examples", type=int, help="examples for the group swept; 0 is the sweep alone"
+    )
+    args = parser.parse_args()
+    if unknown := set(args.names).difference(GROUPS, *GROUPS.values()):
+        parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
+    jobs = [
+        (group, name, range(args.seeds), args.swept_examples)
+        for group, names in GROUPS.items()
+        for name in names
+        if not args.names or {group, name} & set(args.names)
+    ]
+    last = None
+    with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
+        for group, cells in pool.imap(measure, jobs):
+            if group != last:
+                print("", row(HEADS[group]), row(["---"] * len(cells)), sep="\n")
+            last = group
+            print(row(cells), flush=True)
+
+
+if __name__ == "__main__":
+    main()
