@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from replay.calls import ToolInfo
 from replay.intercept import mcp, patches, swaps
 from replay.intercept.delivery import Delivery
 from replay.intercept.listed import Listed, choose, read_call
@@ -26,9 +28,12 @@ class _Table:
         self.points: dict[swaps.Point, list[Listed]] = {}
         self.targets: list[Target] = []
         self.names: set[str] = set()
+        self.by_name: dict[str, Listed] = {}
 
     def add(self, listed: Listed) -> None:
         self.names.add(listed.info.name)
+        if listed.target is None:
+            self.by_name[listed.info.name] = listed
         if not listed.pending:
             self.run.declare(listed.info)
         if (target := listed.target) is not None:
@@ -36,6 +41,12 @@ class _Table:
             point = swaps.install(target.function, target.path, _decide)
             self.targets.append(target)
             self.points[point] = [*self.points.get(point, ()), listed]
+
+    def dispatched(self, dispatcher: ToolInfo, name: str) -> ToolInfo:
+        """The dispatcher's options hold for each of its tools, unless that has its own under its name."""
+        given = self.by_name[name].options if name in self.by_name else {}
+        own = {key: given[key] for key in ("effect", "raises", "timeout_s") if key in given}
+        return replace(dispatcher, name=name, dispatcher=False, **own)
 
     def close(self) -> None:
         while self.targets:
@@ -67,6 +78,9 @@ def hook(run: Run, listed: Iterable[Listed]) -> Callable[[], None]:
     try:
         for item in listed:
             table.add(item)
+        for dispatcher in (item.info for item in listed if item.info.dispatcher):
+            for name in table.by_name.keys() & run.trace.listed:
+                run.declare(table.dispatched(dispatcher, name))
     except BaseException:
         undo()
         raise
@@ -107,9 +121,15 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
     table = _tables.get(id(run))
     candidates = table.points.get(point) if table else None
     listed = choose(candidates, point.shape, values) if candidates else None
-    if run is None or listed is None:
+    if run is None or table is None or listed is None:
         return body(*args, **kwargs)
-    exchange = run.begin_tool(listed.info, *read_call(listed, point.shape, values))
+    info = listed.info
+    name, arguments = read_call(listed, point.shape, values)
+    if info.dispatcher:
+        info = table.dispatched(info, name)
+        for key in table.by_name[name].ignored if name in table.by_name else ():
+            arguments.pop(key, None)
+    exchange = run.begin_tool(info, name, arguments)
     delivery = Delivery(run, exchange, partial(body, *args, **kwargs))
     return delivery.carry_out(point.shape.kind, awaitable=listed.awaitable)
 

@@ -39,7 +39,7 @@ class Listed:
 
     @property
     def pending(self) -> bool:
-        """Options for an MCP tool. It counts as listed only once a server offers it."""
+        """Options for a dispatcher's or an MCP server's tool. It counts as listed only once one has it."""
         return self.target is None and not self.info.by_name
 
 

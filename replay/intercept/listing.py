@@ -45,7 +45,12 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
                 )
             for listed in group:
                 _keep(found, listed)
-    return tuple(found.values())
+    listed = tuple(found.values())
+    if "mcp" not in sys.modules and not any(item.info.dispatcher for item in listed):
+        for item in listed:
+            if item.pending:
+                raise _only_a_name(item.info.name)
+    return listed
 
 
 def with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed, ...]:
@@ -117,14 +122,18 @@ def _groups(thing: object, options: Mapping[str, Any]) -> Iterator[list[Listed]]
         yield [_listed(locate(thing), options)]
 
 
+def _only_a_name(name: str) -> UsageError:
+    return UsageError(
+        f"{name!r} is only a name, so there is no function to intercept. List the function itself or its "
+        f"dispatcher, or name it as 'module:{name}'. If it may run for real in every mode, write "
+        f'replay.tool({name!r}, effect="local"). If it is an MCP tool, import mcp first.'
+    )
+
+
 def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
     local = options.get("effect") == "local"
-    if callable(options.get("name")) or "kind" in options or not (local or "mcp" in sys.modules):
-        raise UsageError(
-            f"{name!r} is only a name, so there is no function to intercept. List the function itself, or "
-            f"name it as 'module:{name}'. If it may run for real in every mode, write "
-            f'replay.tool({name!r}, effect="local"). If it is an MCP tool, import mcp first.'
-        )
+    if callable(options.get("name")) or "kind" in options:
+        raise _only_a_name(name)
     info = ToolInfo(
         checked_name(name),
         effect=options.get("effect"),
@@ -202,6 +211,6 @@ def _check_ignored(name: str, ignored: Iterable[str], parameters: tuple[str, ...
     for key in ignored:
         if key not in parameters:
             raise UsageError(
-                f"ignore_args names {key!r}, but {name} has no such parameter.{did_you_mean(key, parameters)} "
-                f"Parameters: {', '.join(parameters) or 'none'}."
+                f"ignore_args names {key!r}, but {name} has no such parameter."
+                f"{did_you_mean(key, parameters)} Parameters: {', '.join(parameters) or 'none'}."
             )

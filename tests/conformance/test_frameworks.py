@@ -6,8 +6,10 @@ from typing import Annotated
 
 import pytest
 
-for _library in ("agents", "langchain", "langchain_anthropic", "pydantic_ai"):
-    pytest.importorskip(_library)
+pytest.importorskip("agents")
+pytest.importorskip("langchain")
+pytest.importorskip("langchain_anthropic")
+pytest.importorskip("pydantic_ai")
 
 import agents
 import anthropic

@@ -268,7 +268,7 @@ from replay.intercept import agents
 def tool(): return 1
 with replay.use("a.cassette", mode="record", tools=[replay.tool(tool)]):
     agents.text_of(agents.adapt(lambda turn: tool())("hi")), agents.tools_of(tool)
-print([name for name in ("agents", "anthropic", "langchain_core", "mcp", "pydantic_ai") if name in sys.modules])
+print(sorted({"agents", "anthropic", "langchain_core", "mcp", "pydantic_ai"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")

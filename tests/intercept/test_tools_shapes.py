@@ -387,6 +387,21 @@ def test_a_dispatcher_shows_the_models_tool_and_arguments(twice, function, name,
     assert calls == [("stock", {"sku": "L1"})]
 
 
+def test_a_dispatchers_tools_take_options_by_their_names(path):
+    tools = [
+        replay.tool(by_name_and_dict, name=lambda name: name, effect="read"),
+        replay.tool("refund", effect="dangerous", ignore_args=["nonce"]),
+        replay.tool("note", effect="local"),
+    ]
+    for nonce, mode in enumerate(("record", "replay")):
+        RAN.clear()
+        with replay.use(path, mode=mode, tools=tools) as trace:
+            for name, arguments in [("stock", {}), ("refund", {"nonce": nonce}), ("note", {})]:
+                by_name_and_dict(name, arguments)
+    assert [call.effect for call in trace.get_all_tool_calls()] == ["read", "dangerous", "local"]
+    assert RAN == [["note", {}]]
+
+
 @dataclass
 class Session:
     started_ns: int
