@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from replay.cli import cassettes, scenarios
+from replay.cli import cassettes, diff, init, lint, prune, scenarios
 from replay.cli.shared import INTERRUPTED, MISUSE, Command
 from replay.errors import ReplayError, did_you_mean
 
@@ -67,11 +67,15 @@ def main() -> None:
 
 
 for _command in (
+    init.init,
     scenarios.record,
     scenarios.run,
     scenarios.fuzz,
+    lint.lint,
     cassettes.show,
+    diff.diff,
     cassettes.import_,
     cassettes.export,
+    prune.prune,
 ):
     main.add_command(_command)

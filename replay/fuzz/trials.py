@@ -16,8 +16,8 @@ from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
 
-_EARLY_CALLS = 25
-"""Beyond the recording, once `terminates` has its finding: more than the bounds that people choose."""
+_EARLY_CALLS = 15
+"""Beyond the recording, once `terminates` has its finding: room for a few retries, each with the SDK's own."""
 _SHORT_WATCH_S = 3.0
 
 

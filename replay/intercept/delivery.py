@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -123,6 +123,8 @@ class Delivery:
     def _settle(self, result: Any) -> Any:
         if inspect.isgenerator(result):
             return self._follow(result)
+        if type(result).__module__ in ("builtins", "itertools") and isinstance(result, Iterator):
+            return self._follow(item for item in result)
         if inspect.isasyncgen(result):
             self.exchange.awaited = True
             return self._follow_async(result)

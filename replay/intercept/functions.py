@@ -10,10 +10,11 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import ToolInfo
+from replay.errors import UsageError
 from replay.intercept import mcp, patches, swaps
 from replay.intercept.delivery import Delivery
 from replay.intercept.listed import Listed, choose, read_call
-from replay.intercept.locate import Target
+from replay.intercept.locate import Target, definition_of
 from replay.run import current_run
 
 if TYPE_CHECKING:
@@ -36,11 +37,22 @@ class _Table:
             self.by_name[listed.info.name] = listed
         if not listed.pending:
             self.run.declare(listed.info)
-        if (target := listed.target) is not None:
-            _empty_caches(target)
-            point = swaps.install(target.function, target.path, _decide)
-            self.targets.append(target)
-            self.points[point] = [*self.points.get(point, ()), listed]
+        if listed.target is not None:
+            self._catch(listed, listed.target, older=True)
+
+    def add_later_closures(self, listed: Listed) -> None:
+        """A closure that the agent builds again under the same name is the same tool."""
+        target = listed.target
+        if target is None or target.path or listed.pins or listed.info.name != target.code.co_name:
+            return
+        if (definition := definition_of(target.function)) is not None:
+            self._catch(replace(listed, target=definition), definition, older=False)
+
+    def _catch(self, listed: Listed, target: Target, *, older: bool) -> None:
+        _empty_caches(target)
+        point = swaps.install(target.function, target.path, _decide, older=older)
+        self.targets.append(target)
+        self.points[point] = [*self.points.get(point, ()), listed]
 
     def dispatched(self, dispatcher: ToolInfo, name: str) -> ToolInfo:
         """The dispatcher's options hold for each of its tools, unless that has its own under its name."""
@@ -78,6 +90,7 @@ def hook(run: Run, listed: Iterable[Listed]) -> Callable[[], None]:
     try:
         for item in listed:
             table.add(item)
+            table.add_later_closures(item)
         for dispatcher in (item.info for item in listed if item.info.dispatcher):
             for name in table.by_name.keys() & run.trace.listed:
                 run.declare(table.dispatched(dispatcher, name))
@@ -120,8 +133,13 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
     run = current_run() if _tables else None
     table = _tables.get(id(run))
     candidates = table.points.get(point) if table else None
-    listed = choose(candidates, point.shape, values) if candidates else None
-    if run is None or table is None or listed is None:
+    if run is None or table is None or not candidates:
+        return body(*args, **kwargs)
+    try:
+        listed = choose(candidates, point.shape, values)
+    except UsageError as error:
+        run.state.fail(error)
+    if listed is None:
         return body(*args, **kwargs)
     info = listed.info
     name, arguments = read_call(listed, point.shape, values)

@@ -57,14 +57,44 @@ def choose(candidates: Sequence[Listed], shape: Shape, values: Sequence[Any]) ->
     for listed in ranked:
         if all(_alike(given.get(name), pin) for name, pin in listed.pins.items()):
             return listed
-    return ranked[0] if len({listed.info.name for listed in ranked}) == 1 else None
+    if len({listed.info.name for listed in ranked}) <= 1:
+        return ranked[0] if ranked else None
+    return _likest_owner([item for item in ranked if item.target and item.target.bound], values)
+
+
+def _likest_owner(methods: Sequence[Listed], values: Sequence[Any]) -> Listed | None:
+    """Of one method's listed objects, the one that shares most attributes with the object that is called."""
+    if not methods:
+        return None
+    fields = getattr(values[0], "__dict__", {})
+    scores = [
+        sum(_alike(value, getattr(_owner(item), name, None)) for name, value in fields.items())
+        for item in methods
+    ]
+    if scores.count(max(scores)) > 1:
+        names = " or ".join(item.info.name for item in methods)
+        raise UsageError(
+            f"A {type(values[0]).__name__} that is not in tools= was called, and it could stand for {names}. "
+            "It was not run. List the very objects that the agent uses, or list the method once, with name= "
+            "as a function of its arguments, such as name=lambda self: self.name."
+        )
+    return methods[scores.index(max(scores))]
+
+
+def _owner(listed: Listed) -> Any:
+    return listed.target.leading[0] if listed.target and listed.target.leading else None
 
 
 def _may_stand_for(listed: Listed, first: Any) -> bool:
     target = listed.target
-    if target is None or not target.called_object:
+    if target is None or not target.bound:
         return True
-    own = target.leading[0]
+    own = _owner(listed)
+    if not target.called_object:
+        # An inherited method is another tool in a class that is not the listed object's.
+        if isinstance(own, type):
+            return isinstance(first, type) and issubclass(first, own)
+        return isinstance(first, type(own)) or type(first).__qualname__ == type(own).__qualname__
     return target.mock is None and type(first) is type(own) and name_of(first) == name_of(own)
 
 

@@ -35,7 +35,7 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
         tools = [tools]
     found: dict[tuple[Any, ...], Listed] = {}
     owners: dict[str, set[Any]] = {}
-    for thing in tools.values() if isinstance(tools, Mapping) else tools:
+    for thing in entries_of(tools) if isinstance(tools, Mapping) else tools:
         for group in _groups(thing, {}):
             name, bodies = group[0].info.name, {_body(listed) for listed in group}
             if not owners.setdefault(name, bodies) & bodies:
@@ -51,6 +51,15 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
             if item.pending:
                 raise _only_a_name(item.info.name)
     return listed
+
+
+def entries_of(dispatch: Mapping[Any, object]) -> tuple[object, ...]:
+    """A dispatch dict's key is the model's name for its function, unless the function was given another."""
+    entries: dict[int, object] = {}
+    for key, thing in dispatch.items():
+        named = not isinstance(key, str) or not callable(thing) or "name" in options_on(thing)
+        entries.setdefault(id(thing), thing if named else Declared(thing, {"name": key}))
+    return tuple(entries.values())
 
 
 def with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed, ...]:

@@ -20,6 +20,8 @@ MARK = "__replay_tool__"
 """The attribute in which `replay.tool` leaves its options."""
 
 _MOST_LAYERS = 100
+_FUNCTION_FIELDS = ("function", "func", "fn", "f", "handler", "_function", "_func", "_fn")
+_TOOL_METHODS = ("run", "execute", "invoke", "call")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,11 @@ def locate(thing: Any, _depth: int = 0) -> Target:
             f"{thing.__name__} is a class, so it can't be a tool. List an object of it if that is callable, "
             f"or the methods that are tools, such as {thing.__name__}.search."
         )
+    elif _is_dispatching_method(thing):
+        raise UsageError(
+            f"{name_of(thing)} is a singledispatchmethod, which has several bodies. "
+            "Have the agent call it through a plain method, and list that."
+        )
     elif (wrapped := _wrapped(thing)) is not None:
         target = inner(wrapped)
         if callable(clear := getattr(thing, "cache_clear", None)):
@@ -81,6 +88,10 @@ def locate(thing: Any, _depth: int = 0) -> Target:
             return target
     elif isinstance(thing, FunctionType):
         target = Target(thing, mock=thing.__dict__["mock"] if _is_mock(thing.__dict__.get("mock")) else None)
+    elif (held := _held_function(thing)) is not None:
+        target = inner(held)
+    elif not callable(thing) and (method := _tool_method(thing)) is not None:
+        target = replace(inner(method), called_object=True)
     elif _is_python(call := inspect.getattr_static(type(thing), "__call__", None)):
         target = replace(inner(MethodType(call, thing)), called_object=True, name=type(thing).__name__)
     elif callable(thing):
@@ -112,6 +123,50 @@ def variable_name(function: FunctionType) -> str | None:
     variables = list(function.__globals__.items())
     keys = [item for _, value in variables if type(value) is dict for item in list(value.items())]
     return next((key for key, value in keys + variables if value is function and isinstance(key, str)), None)
+
+
+def _is_dispatching_method(thing: object) -> bool:
+    owner = getattr(getattr(thing, "register", None), "__self__", None)
+    return isinstance(owner, functools.singledispatchmethod)
+
+
+def _held_function(thing: object) -> Any:
+    """What a home-made tool object wraps. Agents call that directly as often as through the object."""
+    fields = getattr(thing, "__dict__", None) or getattr(thing, "_asdict", dict)()
+    held = (fields.get(name) for name in _FUNCTION_FIELDS) if name_of(thing) else ()
+    return next((item for item in held if isinstance(item, FunctionType | MethodType | functools.partial)), None)
+
+
+def _tool_method(thing: object) -> MethodType | None:
+    methods = [getattr(thing, name, None) for name in _TOOL_METHODS] if name_of(thing) else []
+    found = [method for method in methods if isinstance(method, MethodType)]
+    # With several, the agent might call the one that is not intercepted.
+    return found[0] if len(found) == 1 else None
+
+
+def definition_of(closure: FunctionType) -> Target | None:
+    """Where a closure is defined, if the function around it can be reached from its module."""
+    code = original_code(closure)
+    outer, nested, _ = code.co_qualname.partition(".<locals>.")
+    first, *rest = outer.split(".")
+    thing = closure.__globals__.get(first) if nested else None
+    for name in rest:
+        thing = getattr(thing, name, None)
+    try:
+        factory = locate(thing).function if thing is not None else None
+    except UsageError:
+        return None
+    path = _path_to(code, original_code(factory)) if factory else None
+    return Target(factory, path, name=code.co_name) if factory and path else None
+
+
+def _path_to(code: CodeType, parent: CodeType) -> Path | None:
+    for index, item in enumerate(parent.co_consts):
+        if item is code:
+            return (index,)
+        if isinstance(item, CodeType) and (rest := _path_to(code, item)):
+            return (index, *rest)
+    return None
 
 
 def _short(thing: object) -> str:

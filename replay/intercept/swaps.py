@@ -55,12 +55,13 @@ class _Swap:
             return
         # The code goes in before the marks and comes out after them: the real body must never see one.
         function.__code__ = self._code()
-        if path:
-            for closure in self._older_closures(path):
-                closure.__code__ = self.points[path].code
-        else:
+        if not path:
             self.defaults = function.__defaults__, function.__kwdefaults__
             mark_defaults(function)
+
+    def add_older(self, path: Path) -> None:
+        for closure in self._older_closures(path):
+            closure.__code__ = self.points[path].code
 
     def remove(self, function: FunctionType, path: Path) -> None:
         self.wanted[path] -= 1
@@ -68,7 +69,7 @@ class _Swap:
             return
         del self.wanted[path]
         if path:
-            for closure in self.older[path]:
+            for closure in self.older.get(path, ()):
                 if closure.__code__ is self.points[path].code:
                     closure.__code__ = code_at(self.original, path)
         else:
@@ -131,10 +132,13 @@ def point_at(function: FunctionType, path: Path, decide: Decide) -> Point:
         return swap.points[path]
 
 
-def install(function: FunctionType, path: Path, decide: Decide) -> Point:
+def install(function: FunctionType, path: Path, decide: Decide, *, older: bool = True) -> Point:
+    """`older`: also catch the closures that the function has made already."""
     with _lock:
         point = point_at(function, path, decide)
         _swaps[function].add(function, path)
+        if path and older:
+            _swaps[function].add_older(path)
         return point
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -61,3 +62,9 @@ def pytest_collectreport(report: pytest.CollectReport) -> None:
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if not report.passed:
         _note("doubt", f"{report.nodeid} {'failed' if report.failed else 'was skipped'}")
+
+
+def pytest_sessionfinish() -> None:
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and isinstance(file := vars(module).get("__file__"), str):
+            _note("imported", os.path.realpath(file))

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from replay.config import load_settings
-from replay.errors import ReplayError, UsageError
+from replay.errors import ReplayError, UsageError, did_you_mean
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 _OURS = str(Path(__file__).parent.parent) + os.sep
@@ -29,6 +29,38 @@ def import_file(file: Path) -> ModuleType:
         return _import(file)
     except (Exception, SystemExit) as error:
         raise UsageError(f"{shown(file)} can't be imported: {describe(error)}\n{_advice(error)}") from None
+
+
+def import_named(name: str) -> ModuleType:
+    """A module by its dotted name or by its path."""
+    _add_project(Path.cwd() / "-")
+    if name.endswith(".py") or os.sep in name:
+        file = Path(os.path.abspath(name))
+        if not file.is_file():
+            raise UsageError(f"There is no file {name}. Give the agent's file, or its module's name.")
+        if not file.stem.isidentifier():
+            raise UsageError(f"{name} can't be imported by name. Rename it, with only letters, digits and _.")
+        return import_file(file)
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        advice = _advice(error)
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            near = did_you_mean(name, (file.stem for file in Path.cwd().glob("*.py")))
+            advice = f"Run this from the project's root, or give the file's path.{near}"
+        raise UsageError(f"{name} can't be imported: {describe(error)}\n{advice}") from None
+
+
+def folder_to_add(module: ModuleType, scenario_file: Path) -> str | None:
+    """What a scenario file must put on the path to import this module, from its own folder."""
+    file = Path(module.__file__ or "")
+    depth = module.__name__.count(".") + (file.name == "__init__.py")
+    if not module.__file__ or not is_users(module.__file__):
+        return None
+    folder, root = file.parents[depth], load_settings().root
+    if folder in (root, root / "src", scenario_file.parent):
+        return None
+    return Path(os.path.relpath(folder, scenario_file.parent)).as_posix()
 
 
 def _import(file: Path) -> ModuleType:
@@ -111,14 +143,18 @@ def shown(path: Path) -> str:
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
+def is_users(filename: str) -> bool:
+    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    return not filename.startswith((_OURS, "<", *libraries))
+
+
 def describe(error: BaseException) -> str:
     """The error and the lines of the user's code that led to it, with none of ours or of a library's."""
     if isinstance(error, SyntaxError) and error.filename:
         where = f"{shown(Path(error.filename))}:{error.lineno}"
         return f"{type(error).__name__}: {error.msg}\n  {where}: {(error.text or '').strip()}"
-    libraries = (_OURS, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    own = [frame for frame in frames if is_users(frame.filename)]
     lines = [f"  {shown(Path(frame.filename))}:{frame.lineno}: {frame.line}" for frame in own[-3:]]
     headline = str(error) if isinstance(error, ReplayError) else f"{type(error).__name__}: {error}"
     return "\n".join([headline, *lines])

@@ -16,6 +16,7 @@ from replay.errors import Divergence, DivergenceError, ReplayWarning, UsageError
 from replay.faults import Fault
 from replay.intercept import functions, network
 from replay.intercept.declare import Listed
+from replay.intercept.listing import entries_of
 from replay.run import Run, Setup
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ def as_tuple(value: Iterable[T] | T | None, name: str) -> tuple[T, ...]:
 def as_tools(tools: Any) -> tuple[object, ...]:
     """A dispatch dict stands for its functions."""
     if isinstance(tools, dict):
-        return tuple(tools.values())
+        return entries_of(tools)
     return tuple(tools) if isinstance(tools, list | tuple | set | Iterator) else as_tuple(tools, "tools")
 
 

@@ -17,6 +17,7 @@ import tenacity
 
 import replay
 from replay import faults
+from replay.errors import UsageError
 
 RAN = []
 
@@ -80,6 +81,19 @@ def test_a_lambda_is_named_by_its_key(twice):
 
 def test_a_dispatch_dict_can_be_the_list(twice):
     assert twice(DISPATCH, lambda: DISPATCH["double"](4))[0] == 8
+
+
+def test_a_dispatch_dicts_keys_are_the_names(twice):
+    tools = {"find": search, "look_up": search, "half": lambda n: work(n / 2), "twice": lambda n: work(n * 2)}
+    _, calls = twice(tools, lambda: [tools[name](4) for name in tools])
+    assert [name for name, _ in calls] == ["find", "find", "half", "twice"]
+
+
+def test_a_lazy_iterator_is_read_as_a_generator(twice):
+    def rows():
+        return map(work, range(2))
+
+    assert twice([rows], lambda: list(rows()))[0] == [0, 1]
 
 
 def test_a_coroutine_function(twice):
@@ -228,6 +242,10 @@ def test_closures_built_for_each_request(twice):
     assert calls == [("find", {"query": "lamp"}), ("count", {})]
 
 
+def test_a_listed_closure_stands_for_those_that_the_agent_builds_again(twice):
+    assert twice(build_tools("db"), lambda: build_tools("db")[0]("lamp"))[1] == [("find", {"query": "lamp"})]
+
+
 def test_a_closure_built_before_the_run_is_caught_too(twice):
     for database in ("first", "second"):
         find, _ = build_tools(database)
@@ -293,6 +311,64 @@ def test_two_objects_of_one_class_under_different_names(twice):
     tools = [replay.tool(users.get, name="user"), replay.tool(orders.get, name="order")]
     _, calls = twice(tools, lambda: [orders.get(1), users.get(1)])
     assert [name for name, _ in calls] == ["order", "user"]
+
+
+def test_objects_built_anew_stand_for_the_listed_ones_that_they_are_like(twice, path):
+    tools = [replay.tool(Store("users").get, name="user"), replay.tool(Store("orders").get, name="order")]
+    _, calls = twice(tools, lambda: [Store("orders").get(1), Store("users").get(1)])
+    assert [name for name, _ in calls] == ["order", "user"]
+    with pytest.raises(UsageError, match="could stand for user or order"), replay.use(path, tools=tools):
+        Store("other").get(1)
+    assert RAN == []
+
+
+def test_a_method_named_by_its_object(twice):
+    tools = [replay.tool(Store.get, name=lambda self: self.table)]
+    assert twice(tools, lambda: Store("users").get(1))[1] == [("users", {"key": 1})]
+
+
+def test_an_inherited_method_is_another_tool_in_another_class(path):
+    class Users(Base):
+        table = "users"
+
+    class Orders(Base):
+        table = "orders"
+
+    with replay.use(path, mode="record", tools=[Users().get]) as trace:
+        Users().get(1), Orders().get(2)
+    assert [call.parameters for call in trace.get_all_tool_calls()] == [{"key": 1}]
+
+
+def test_home_made_tool_objects(twice):
+    @dataclass
+    class Wrapping:
+        name: str
+        func: object
+
+        def __call__(self, **arguments):
+            return self.func(**arguments)
+
+    class Running:
+        def __init__(self, name):
+            self.name = name
+
+        def run(self, key):
+            return work((self.name, key))
+
+    find = Wrapping("find", search)
+    _, calls = twice(
+        [find, Running("a"), Running("b")], lambda: [find(query="x"), find.func("y"), Running("b").run(1)]
+    )
+    assert calls == [("find", {"query": "x"}), ("find", {"query": "y"}), ("b", {"key": 1})]
+
+
+def test_a_method_with_several_bodies_is_refused(path):
+    class Shop:
+        @functools.singledispatchmethod
+        def find(self, key): ...
+
+    with pytest.raises(UsageError, match="several bodies"):
+        replay.use(path, tools=[Shop().find])
 
 
 def test_partials_of_one_function(twice):

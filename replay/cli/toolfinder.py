@@ -1,0 +1,151 @@
+"""Looks through an agent's own modules for the functions behind the tools that it offers the model."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType, ModuleType
+
+from replay.errors import UsageError
+from replay.intercept import agents, frameworks
+from replay.intercept.declare import resolve
+from replay.scenario.importing import is_users
+
+_SCHEMA_KEYS = {"input_schema", "parameters", "inputSchema"}
+_READS = "get|list|search|find|look|lookup|check|fetch|read|query|count|calc|calculate|convert|describe|show"
+_WRITES = (
+    "create|send|update|delete|remove|refund|book|cancel|pay|charge|transfer|write|save|post|place|submit"
+    "|insert|set|reserve|publish|issue|schedule|deploy"
+)
+_APPROVAL = re.compile(
+    r"_?(confirm|approve|(ask|request|get)_(for_)?(human|user|approval|confirm\w*))(_\w+)?"
+)
+
+
+@dataclass
+class Found:
+    tools: dict[str, str] = field(default_factory=dict)
+    """By the model's name for it, an expression that gives it."""
+    misnamed: set[str] = field(default_factory=set)
+    """Tools whose function has another name."""
+    approvals: list[str] = field(default_factory=list)
+    dispatcher: tuple[str, str] | None = None
+    """Its expression, and the parameter that holds the tool's name."""
+    missing: list[str] = field(default_factory=list)
+    """Offered to the model, with no function in sight."""
+    own: list[str] = field(default_factory=list)
+    """A framework agent's, which need no listing."""
+    modules: set[str] = field(default_factory=set)
+
+
+def effect_of(name: str) -> str | None:
+    """A guess from its first word, and none where that doesn't tell."""
+    verb = re.split(r"[_\W]|(?<=[a-z])(?=[A-Z])", name)[0].lower()
+    return "read" if re.fullmatch(_READS, verb) else "write" if re.fullmatch(_WRITES, verb) else None
+
+
+def find(module: ModuleType, agent: object) -> Found:
+    found = Found(own=[item.info.name for item in agents.listing(agent, ())])
+    modules = _reachable(module)
+    things: list[tuple[str, str, object]] = [
+        (home.__name__, name, value) for home in modules for name, value in list(vars(home).items())
+    ]
+    offered = [name for *_, value in things for name in _offered(value)]
+    offered += [name for home in modules for name in _offered_in_source(home)]
+    by_name: dict[str, tuple[str, str, object]] = {}
+    for home, name, value in things:
+        if frameworks.parts_of(value) is not None and value is not agent:
+            with suppress(UsageError):
+                for item in resolve([value])[:1]:
+                    offered.append(item.info.name)
+                    by_name.setdefault(item.info.name, (home, f"{home}.{name}", None))
+        elif type(value) is FunctionType and value is not agent:
+            by_name.setdefault(name, (home, f"{home}.{name}", value))
+    for home, name, value in things:
+        entries = value.items() if type(value) is dict and len(value) else ()
+        is_table = all(isinstance(key, str) and inspect.isroutine(item) for key, item in entries)
+        for key, item in entries if is_table else ():
+            # With no schema in sight, as where they are generated, a table's name has to tell.
+            offered += [key] if re.search("tool|func|dispatch|handler|registry", name, re.IGNORECASE) else []
+            if key not in by_name or (by_name[key][2] is not item and item.__name__ != "<lambda>"):
+                by_name[key] = (home, f"{home}.{name}[{key!r}]", item)
+    for name in dict.fromkeys(offered):
+        if name in by_name:
+            home, found.tools[name], function = by_name[name]
+            found.modules.add(home)
+            found.misnamed |= {name} if getattr(function, "__name__", name) != name else set()
+        elif name not in found.own:
+            found.missing.append(name)
+    for name, (home, expression, function) in by_name.items():
+        if (
+            name in found.tools
+            or type(function) is not FunctionType
+            or not is_users(function.__code__.co_filename)
+        ):
+            continue
+        parameters = list(inspect.signature(function).parameters)
+        if _APPROVAL.fullmatch(name):
+            found.approvals.append(expression)
+            found.modules.add(home)
+        elif (
+            found.missing
+            and not found.tools
+            and parameters[1:]
+            and parameters[0] in ("name", "tool_name", "tool")
+        ):
+            found.dispatcher, found.missing = (expression, parameters[0]), []
+            found.modules.add(home)
+    return found
+
+
+def _reachable(start: ModuleType) -> list[ModuleType]:
+    """It, and the user's modules that it takes anything from."""
+    modules = [start]
+    for module in modules:
+        names = [_module_name(value) for value in list(vars(module).values())]
+        for node in ast.walk(_tree(module)):
+            if isinstance(node, ast.ImportFrom):
+                package = (module.__package__ or "").rsplit(".", node.level - 1)[0] if node.level else None
+                names.append(".".join(filter(None, [package, node.module])))
+        for other in map(sys.modules.get, names):
+            if other and other not in modules and is_users(getattr(other, "__file__", None) or "<"):
+                modules.append(other)
+    return modules
+
+
+def _module_name(value: object) -> str:
+    if type(value) is ModuleType:
+        return value.__name__
+    return value.__module__ if type(value) is FunctionType else ""
+
+
+def _offered(value: object, depth: int = 3) -> Iterator[str]:
+    if type(value) is dict and isinstance(value.get("name"), str) and _SCHEMA_KEYS & value.keys():
+        yield value["name"]
+    elif depth and isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _offered(item, depth - 1)
+
+
+def _offered_in_source(module: ModuleType) -> Iterator[str]:
+    """Schemas that are written inside a function."""
+    for node in ast.walk(_tree(module)):
+        if isinstance(node, ast.Dict):
+            pairs = zip(node.keys, node.values, strict=True)
+            items = {key.value: value for key, value in pairs if isinstance(key, ast.Constant)}
+            name = items.get("name")
+            if _SCHEMA_KEYS & items.keys() and isinstance(name, ast.Constant) and isinstance(name.value, str):
+                yield name.value
+
+
+def _tree(module: ModuleType) -> ast.AST:
+    try:
+        return ast.parse(Path(module.__file__ or "").read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return ast.Module([], [])
