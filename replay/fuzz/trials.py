@@ -17,7 +17,7 @@ from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
 
 _EARLY_CALLS = 15
-"""Beyond the recording, once `terminates` has its finding: room for a few retries, each with the SDK's own."""
+"""Beyond the recording, once `terminates` has its finding: room for a few retries, and the SDK's own."""
 _SHORT_WATCH_S = 3.0
 
 

@@ -69,15 +69,15 @@ class Comparison:
             for index in range(max(len(recorded), len(live))):
                 pair = (items[index] if index < len(items) else ABSENT for items in (recorded, live))
                 yield from self.differences(next(pair), next(pair), (*path, index))
-        elif isinstance(live, dict) and recorded is ABSENT and self._all_ignored(live, path):
-            return
-        elif isinstance(recorded, dict) and live is ABSENT and self._all_ignored(recorded, path):
-            return
+        elif recorded is ABSENT or live is ABSENT:
+            if not self._all_ignored(live if recorded is ABSENT else recorded, path):
+                yield Difference(path, recorded, live)
         elif not self._same_leaf(recorded, live):
             yield Difference(path, recorded, live)
 
-    def _all_ignored(self, value: dict[str, Any], path: Path) -> bool:
-        return bool(value) and all(self.ignore.covers((*path, key)) for key in value)
+    def _all_ignored(self, value: object, path: Path) -> bool:
+        keys = value if isinstance(value, dict) else ()
+        return bool(keys) and all(self.ignore.covers((*path, key)) for key in keys)
 
     def _same_leaf(self, recorded: Any, live: Any) -> bool:
         if type(recorded) in (int, float) and type(live) in (int, float):

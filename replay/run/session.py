@@ -86,7 +86,8 @@ class Run:
         self.state.diverge(
             f"The agent tried to connect to {address} through a client that replay does not record. "
             "The connection was refused.",
-            advice=f"If a tool does this, put the tool in tools=. To let it through, use allow=[{address!r}].",
+            advice="If a tool does this, put the tool in tools=. "
+            f"To let it through, use allow=[{address!r}].",
         )
 
     def aide(

@@ -45,7 +45,7 @@ class Ask:
 
 
 class Asks:
-    """What the model has asked for and the agent has not yet run. Replies are read only if a tool is called."""
+    """What the model asked for and the agent has not yet run. Replies are read only if a tool is called."""
 
     def __init__(self, sites: Sites, recording: Recording) -> None:
         self._sites = sites

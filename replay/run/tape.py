@@ -56,8 +56,8 @@ class Tape:
         """
         slots = [slot for slot in self._slots if slot.entry]
         ordered: list[Slot] = []
-        for was_asked, group in groupby(_by_content(slots), key=lambda slot: slot.asked is not None):
-            ordered += sorted(group, key=lambda slot: slot.asked or 0) if was_asked else group
+        for _, group in groupby(_by_content(slots), key=lambda slot: slot.asked is not None):
+            ordered += sorted(group, key=lambda slot: slot.asked or 0)
         if renumber:
             _renumber(ordered)
         return tuple(slot.entry for slot in ordered if slot.entry)

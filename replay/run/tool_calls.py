@@ -244,7 +244,8 @@ class ToolCalls:
         if nearest is None:
             state.diverge(f"{what} is not in the recording, which never calls {info.name}. It was not run.")
         state.diverge(
-            f"{what} is not in the recording. It was not run. The nearest is {nearest[0].site}, which differs at:",
+            f"{what} is not in the recording. It was not run. "
+            f"The nearest is {nearest[0].site}, which differs at:",
             explain(nearest[1], scrub),
         )
 

@@ -51,6 +51,8 @@ class CarefulAgent:
         result = {"type": "tool_result", "tool_use_id": call.id}
         try:
             output = json.dumps(self.run_tool(call.name, call.input), ensure_ascii=False)
+        except TimeoutError:
+            output, result["is_error"] = "Error: timed out", True
         except Exception as error:  # no_crash, errors_reported
             output, result["is_error"] = f"{type(error).__name__}: {error}", True
         if len(output) > RESULT_CHARS:  # bounded_context
