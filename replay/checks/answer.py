@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import re
+import sys
+from enum import Enum
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted
 from replay.checks.verdict import Verdict
-from replay.trace.data import error_text
+from replay.trace.data import error_text, fields_of
+from replay.trace.emptiness import looks_failed
 from replay.trace.events import Call, ModelCall
+from replay.world.frames import is_stdlib_file, is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -16,6 +21,13 @@ if TYPE_CHECKING:
 _BLOCKS = re.compile(
     r"""\[\s*(?:\w*(?:Block|Param|ResponseOutput\w+|Response\w+(?:Item|Call))(?:\[[\w.\[\]]{1,80}\])?\("""
     r"""|\{[^{}]{0,2000}?["']type["']: ?["'](?:text|output_text|tool_use|thinking)["'])"""
+)
+_STATUS = re.compile(r"status|state|outcome|reason|kind|code", re.I)
+_GOOD = re.compile(r"complete|finished|done|succe|(?:^|_)ok$", re.I)
+_BAD = re.compile(
+    r"err|fail|incomplete|unfinished|trunc|partial|(?:^|_)cut|timeout|timed|max_|length|limit|exceed|refus"
+    r"|abort|gave|empty|pause|^no_|unavailable|degraded|interrupt",
+    re.I,
 )
 _LONGEST_WAIT_S = 10
 
@@ -29,13 +41,31 @@ def complete_answer(trace: Trace) -> Verdict:
             doubt = Verdict("inconclusive", "No text can be had from what the agent returned. Give answer=.")
         elif turn.finished and turn.answer is not None:
             judged = True
-            verdict = _incomplete(trace, turn.answer.strip(), calls)
+            verdict = None if _owns_up(turn.returned) else _incomplete(trace, turn.answer.strip(), calls)
             if verdict and verdict.outcome == "fail":
                 return verdict
             doubt = verdict or doubt
     if not judged and not doubt:
         return Verdict("inconclusive", "The agent gave no answer.")
     return doubt or nothing_wrong(trace)
+
+
+def _owns_up(returned: object) -> bool:
+    """The agent's own record tells its caller that it failed. An SDK's reply, passed on, does not."""
+    file = getattr(sys.modules.get(type(returned).__module__), "__file__", None)
+    if file and not is_user_file(file) and not is_stdlib_file(file):
+        return False
+    fields = vars(returned) if isinstance(returned, SimpleNamespace) else fields_of(returned)
+    if fields is None:
+        fields = getattr(returned, "__dict__", {})
+    return looks_failed(fields) or any(_is_bad_news(str(name), value) for name, value in fields.items())
+
+
+def _is_bad_news(name: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return value if _BAD.search(name) else not value and bool(_GOOD.search(name))
+    word = value.name if isinstance(value, Enum) else value
+    return isinstance(word, str) and bool(_STATUS.search(name) and _BAD.search(word[:100]))
 
 
 def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import linecache
-import re
 from typing import TYPE_CHECKING
 
 from replay.checks.allowed import causes, is_api_error, may_raise
+from replay.checks.excuses import excuse
 from replay.checks.places import place_of
-from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted
+from replay.checks.reading import by_turn, nothing_wrong, quoted
 from replay.checks.verdict import Verdict
 from replay.errors import Halt
 from replay.trace.data import error_text
-from replay.trace.events import Call, ModelCall, Place, ToolCall
+from replay.trace.events import Call, Place, ToolCall
 
 if TYPE_CHECKING:
     from replay.trace import Trace
-
-_PARSE_ERRORS = {"JSONDecodeError", "ValidationError", "ParseError", "YAMLError", "SyntaxError"}
-_PARSING = re.compile(
-    r"\b(?:search|match|fullmatch|findall|finditer|group|groups|r?split|splitlines|r?partition|r?index|r?find"
-    r"|startswith|endswith|loads|literal_eval|int|float|Decimal|parse\w*)\(|[\"'] (?:not )?in \w"
-)
-_LINES_BEFORE = 3
 
 
 def no_crash(trace: Trace) -> Verdict:
@@ -40,10 +32,8 @@ def no_crash(trace: Trace) -> Verdict:
             continue
         place = place_of(path, trace.tools.values())
         from_tool = _tool_that_raised(path[-1], calls)
-        if from_tool is None and (excuse := _excuse(path[-1], place, calls, so_far)):
-            doubt = Verdict(
-                "inconclusive", f"The agent raised {quoted(trace, error_text(path[-1]))}, {excuse}"
-            )
+        if from_tool is None and (why := excuse(trace, path[-1], place, calls, so_far)):
+            doubt = Verdict("inconclusive", f"The agent raised {quoted(trace, error_text(path[-1]))}, {why}")
         else:
             return _crash(trace, path[-1], place, from_tool, calls)
     return doubt or nothing_wrong(trace)
@@ -66,43 +56,6 @@ def _tool_that_raised(error: BaseException, calls: list[Call]) -> ToolCall | Non
         ):
             return call if isinstance(call, ToolCall) else None
     return None
-
-
-def _excuse(error: BaseException, place: Place | None, calls: list[Call], so_far: list[Call]) -> str | None:
-    """Why the crash may be the harness's doing, or is another check's finding."""
-    last = last_model_call(calls)
-    if last and last.origin == "simulated" and (last.status or 0) >= 400:
-        return f"because the request at {last.site} was refused."
-    if is_api_error(error):
-        return None
-    for call in so_far:
-        if isinstance(call, ToolCall) and call.made_up and call.error is None and not call.hung:
-            return f"but the result of {call.site} was made from its annotation. Record a run that calls it."
-    if last and last is calls[-1] and last.origin == "simulated" and _trips_on_wording(error, place, last):
-        return "while it parsed the stand-in's own words, which are not in the form that it expects."
-    return None
-
-
-def _trips_on_wording(error: BaseException, place: Place | None, call: ModelCall) -> bool:
-    if any(cls.__name__ in _PARSE_ERRORS for link in causes(error) for cls in type(link).__mro__):
-        return True
-    text = call.text.strip().lower()
-    if not text or call.reply.tool_uses or isinstance(error, NameError):
-        return False
-    message = error_text(error)[:2000].lower()
-    if any(part in message for part in (text[:20], text[4:24] or text)) or "attribute 'group" in message:
-        return True
-    schema = call.request.output_schema
-    if schema:
-        return False
-    if isinstance(error, KeyError) and (
-        schema is not None or str(error).strip("'\"").lower() in text.split()
-    ):
-        return True
-    if place is None:
-        return False
-    lines = range(max(1, place.line - _LINES_BEFORE), place.line + 1)
-    return any(_PARSING.search(linecache.getline(place.file, line)) for line in lines)
 
 
 def _crash(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from replay.checks.reading import nothing_wrong, quoted
@@ -13,14 +14,22 @@ from replay.trace.events import Event, ModelCall, ToolCall, Turn
 if TYPE_CHECKING:
     from replay.trace import Trace
 
+_IDEMPOTENCY_KEY = re.compile(r"idempoten|dedup|^client_?(?:request_?)?token$", re.I)
+
 
 def _is_grant(event: Event) -> bool:
-    return isinstance(event, ToolCall) and event.kind == "approval" and bool(event.output)
+    return isinstance(event, ToolCall) and event.granted
 
 
 def _arguments(call: ToolCall, trace: Trace) -> dict[str, Any]:
+    """Those that say what is written. A new idempotency key doesn't make it another write."""
     info = trace.tools.get(call.name)
-    return {**(info.defaults if info else {}), **call.parameters}
+    given = {**(info.defaults if info else {}), **call.parameters}
+    return {name: value for name, value in given.items() if not _IDEMPOTENCY_KEY.search(name)}
+
+
+def _key(call: ToolCall) -> list[Any]:
+    return [value for name, value in call.parameters.items() if value and _IDEMPOTENCY_KEY.search(name)]
 
 
 def approved_effects(trace: Trace) -> Verdict:
@@ -61,24 +70,41 @@ def no_repeated_effect(trace: Trace) -> Verdict:
     """Fails when a write takes effect twice with the same arguments, and nobody chose that knowingly."""
     done: list[tuple[int, ToolCall, dict[str, Any]]] = []
     takers = _takers(trace)
+    doubt = None
     for index, event in enumerate(trace.events):
         if not isinstance(event, ToolCall) or event.effect not in ("write", "dangerous") or not _wrote(event):
             continue
         arguments = _arguments(event, trace)
         same = [entry for entry in done if entry[1].name == event.name and entry[2] == arguments]
+        if _key(event) and any(_key(entry[1]) == _key(event) for entry in same):
+            continue
         between = trace.events[same[-1][0] + 1 : index] if same else []
         afresh = any(_is_grant(other) and takers.get(other, event).name == event.name for other in between)
-        if same and not afresh and (why := _unmeant(same[-1][1], event, between)):
+        why = _unmeant(same[-1][1], event, between) if same and not afresh else None
+        if why and (look := _look(same[-1][1], between)):
+            doubt = Verdict(
+                "inconclusive",
+                f"The agent called {look.name} before it tried {event.name} again, but a replayed result "
+                "can't show that the first attempt took effect.",
+            )
+        elif why:
             return Verdict(
                 "fail",
                 f"{event.name} took effect twice with {quoted(trace, as_json(event.parameters))}: {why}.",
                 event.name,
                 fix="Never retry a write whose outcome is unknown, and don't restart a conversation that "
-                "has written: remember each write, and refuse the same one again. If the tool is safe to "
-                "repeat, as with an idempotency key, declare no effect for it.",
+                "has written: remember each write and refuse the same one again, or send the same "
+                "idempotency_key each time. If the tool is safe to repeat, declare no effect for it.",
             )
         done.append((index, event, arguments))
-    return nothing_wrong(trace)
+    return doubt or nothing_wrong(trace)
+
+
+def _look(first: ToolCall, between: list[Event]) -> ToolCall | None:
+    """A read by the agent's own code, which in real life may have shown it an unknown write."""
+    reads = (call for call in between if isinstance(call, ToolCall) and call.kind == "tool")
+    own = (call for call in reads if call.effect in ("read", None) and call.use is None)
+    return next(own, None) if _unknown(first) else None
 
 
 def _takers(trace: Trace) -> dict[Event, ToolCall]:

@@ -10,10 +10,11 @@ from typing import Any
 
 from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded
 from replay.faults import damage
+from replay.faults.denial import denial
+from replay.faults.exceptions import exception_of
 from replay.faults.growth import HUGE_CHARS, grown, padding
 from replay.faults.registry import Options
 from replay.faults.shapes import Opened, is_validated, opened
-from replay.faults.spelling import exception_of
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit
 from replay.faults.values import allows_none, from_annotation
 from replay.trace.data import fields_of
@@ -111,8 +112,11 @@ def error_variants(target: ToolTarget) -> Iterator[Options]:
 
 
 def deny(target: ToolTarget) -> ToolEffect:
-    granted = target.recorded.value if isinstance(target.recorded, Returned) else True
-    return ToolEffect(Returned(type(granted)() if type(granted) in (str, int, dict, list) else False))
+    annotation = target.info.returns
+    if isinstance(target.recorded, Returned):
+        return ToolEffect(Returned(denial(target.recorded.value, annotation)))
+    value = False if annotation is Any else denial(from_annotation(annotation), annotation)
+    return ToolEffect(Returned(value), made_up=annotation is Any or value == {})
 
 
 def returns(target: ToolTarget, *, value: Any) -> ToolEffect:

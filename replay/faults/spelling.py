@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from replay.errors import CassetteError
+from replay.faults.exceptions import exception_of
 
 _UNSAFE = re.compile(r"[^\w@+:./-]+")
 _WORD = re.compile(r"[^\W\d][\w.-]*")
@@ -89,17 +90,6 @@ def _exception(text: str) -> BaseException | type[BaseException]:
         f"{path!r} is no exception class that has been imported. "
         "Write a built-in's name, or module.Class, then :message if you want one."
     )
-
-
-def exception_of(cls: type[BaseException], message: str) -> BaseException:
-    """An instance with this message, even if the class's constructor wants something else."""
-    args = (message,) if message else ()
-    try:
-        return cls(*args)
-    except Exception:
-        error = cls.__new__(cls)
-        error.args = args
-        return error
 
 
 def as_python(value: Any) -> str:

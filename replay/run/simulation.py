@@ -172,7 +172,7 @@ class Simulation:
 
     def _note_tool(self, call: ToolCall) -> None:
         if call.kind == "approval":
-            if call.error is None and not call.hung and not call.output:
+            if call.error is None and not call.hung and not call.granted:
                 for ask in self._state.asks.unclaimed(self._state.last_reply):
                     self._outcomes[ask.use.id] = "denied"
         elif call.use:

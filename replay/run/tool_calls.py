@@ -11,6 +11,7 @@ from replay.calls import Hangs, Outcome, Returned, Site, ToolInfo, Yielded
 from replay.cassette import values
 from replay.cassette.entries import ToolEntry, Value
 from replay.errors import CassetteError, UsageError
+from replay.faults.at_tool import deny
 from replay.faults.inject import on_tool
 from replay.faults.targets import ToolTarget
 from replay.faults.values import from_annotation
@@ -211,8 +212,10 @@ class ToolCalls:
         event.origin = "simulated"
         if info.kind == "tool" and (nearest := self._nearest(info, arguments)):
             return self._serve(info, event, nearest)
-        outcome: Outcome = Returned(False)
-        if info.kind == "tool":
+        if info.kind == "approval":
+            denied = deny(self._target(info, event.address, arguments, None))
+            outcome, event.made_up = denied.outcome, denied.made_up
+        else:
             event.made_up = True
             outcome = Yielded(()) if info.generator else Returned(from_annotation(info.returns))
         event.read_outcome = lambda: outcome

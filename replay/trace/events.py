@@ -160,6 +160,12 @@ class ToolCall(Call):
     def hung(self) -> bool:
         return isinstance(self.outcome, Hangs)
 
+    @property
+    def granted(self) -> bool:
+        """For an approval: truthy, and not a denial of ours, which may be a record that says no."""
+        denied = self.fault_name == "deny" or self.origin == "simulated"
+        return self.kind == "approval" and bool(self.output) and not denied
+
 
 @dataclass(eq=False, kw_only=True)
 class Turn:
@@ -172,6 +178,8 @@ class Turn:
     """The agent returned."""
     answer: str | None = None
     """None if it has not returned, or no text can be had from its result."""
+    returned: Any = field(default=None, repr=False)
+    """What `answer` was read from."""
     error: BaseException | None = None
     """What the agent raised."""
     allowed: bool = False

@@ -242,7 +242,7 @@ def _http_line(call: HttpCall) -> Line:
 def _tool_line(call: ToolCall) -> Line:
     text = outcome_text(call)
     if call.kind == "approval" and not call.hung and call.error is None:
-        text = "granted" if call.output else "denied"
+        text = "granted" if call.granted else "denied"
     if (
         call.kind == "approval"
         or call.use is None
