@@ -5,6 +5,7 @@ Bodies and values are read on first use, so that a run which nobody inspects pay
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -199,7 +200,8 @@ class Place:
     """`module.qualified_name`: with no path and no line, so that it can be part of a finding's id."""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line} in {self.function.rpartition('.')[2]}"
+        """From the working folder, so that a report reads the same on another machine."""
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line} in {self.function.rpartition('.')[2]}"
 
 
 @dataclass(frozen=True, slots=True)
