@@ -213,7 +213,7 @@ class State:
 
 def _place(stacks: Sequence[object]) -> Place | None:
     for stack in stacks:
-        if frame := frames.user_frame(stack):  # type: ignore[arg-type]
+        if frame := frames.agent_frame(stack):  # type: ignore[arg-type]
             function = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
             return Place(frame.f_code.co_filename, frame.f_lineno, function)
     return None

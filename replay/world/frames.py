@@ -16,6 +16,7 @@ TOOLING = frozenset(
 )
 """These wait for things outside the run or measure it, so their clock stays real."""
 
+_RUNNER = ("replay.scenario.conversation", "replay.scenario.driver")
 _STDLIB = os.path.dirname(os.path.realpath(functools.__file__)) + os.sep
 _REPLAY = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
@@ -55,6 +56,15 @@ def is_user_file(filename: str) -> bool:
 def user_frame(frame: FrameType | None) -> FrameType | None:
     """The innermost frame of the user's code, from this one outwards."""
     while frame is not None and package_of(frame.f_code.co_filename) != USER:
+        frame = frame.f_back
+    return frame
+
+
+def agent_frame(frame: FrameType | None) -> FrameType | None:
+    """As `user_frame`, but None once past the runner: the code that started a scenario is not its agent."""
+    while frame is not None and package_of(frame.f_code.co_filename) != USER:
+        if frame.f_globals.get("__name__") in _RUNNER:
+            return None
         frame = frame.f_back
     return frame
 
