@@ -83,7 +83,7 @@ class ToolCalls:
         self._recent.append((event, arguments, ask))
         state.log(event)
         if state.setup.observe and site not in state.targets:
-            state.targets[site] = self._target(info, site, arguments, match)
+            state.targets[site] = self._target(info, event, arguments, match)
         if info.name in state.schedule.names and (injected := self._inject(info, event, arguments, match)):
             return injected
         if match and not runs_anyway:
@@ -117,9 +117,12 @@ class ToolCalls:
             return [item for item in calls if item.arguments == ask.use.parameters]
         return find.same_arguments(calls, arguments, self._state.comparison)
 
-    def _outcome(self, info: ToolInfo, item: RecordedTool) -> Outcome:
+    def _outcome(self, info: ToolInfo, item: RecordedTool, event: ToolCall) -> Outcome:
         if item.entry:
-            return values.decode_outcome(item.entry.outcome)
+            outcome, then = item.entry.outcome, item.entry.use_id
+            if then and event.use and event.use.id != then:
+                outcome = _with_id(outcome, then, event.use.id)
+            return values.decode_outcome(outcome)
         assert item.result is not None
         return outcome_from_traffic(item.result, info)
 
@@ -130,16 +133,19 @@ class ToolCalls:
         nearest = find.nearest_tool(usable, arguments, self._state.comparison())
         return nearest[0] if nearest else None
 
-    def _target(self, info: ToolInfo, site: Site, arguments: Value, match: RecordedTool | None) -> ToolTarget:
+    def _target(
+        self, info: ToolInfo, event: ToolCall, arguments: Value, match: RecordedTool | None
+    ) -> ToolTarget:
         shape = match or self._nearest(info, arguments)
-        return ToolTarget(info=info, site=site, recorded=self._outcome(info, shape) if shape else None)
+        recorded = self._outcome(info, shape, event) if shape else None
+        return ToolTarget(info=info, site=event.address, recorded=recorded)
 
     def _inject(
         self, info: ToolInfo, event: ToolCall, arguments: Value, match: RecordedTool | None
     ) -> ToolExchange | None:
         state, site = self._state, event.address
         fired = state.schedule.fire(
-            site, event.asked_by, lambda fault: on_tool(fault, self._target(info, site, arguments, match))
+            site, event.asked_by, lambda fault: on_tool(fault, self._target(info, event, arguments, match))
         )
         if fired is None:
             return None
@@ -170,8 +176,9 @@ class ToolCalls:
 
     def _serve(self, info: ToolInfo, event: ToolCall, item: RecordedTool) -> ToolExchange:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.
-        event.read_outcome = cache(partial(self._outcome, info, item))
-        return self._deliver(event, self._outcome(info, item), item.entry.duration_s if item.entry else 0.0)
+        read = partial(self._outcome, info, item, event)
+        event.read_outcome = cache(read)
+        return self._deliver(event, read(), item.entry.duration_s if item.entry else 0.0)
 
     def _deliver(self, event: ToolCall, outcome: Outcome, wait_s: float) -> ToolExchange:
         hangs = isinstance(outcome, Hangs)
@@ -251,6 +258,15 @@ class ToolCalls:
             f"The nearest is {nearest[0].site}, which differs at:",
             explain(nearest[1], scrub),
         )
+
+
+def _with_id(value: Any, then: str, now: str) -> Any:
+    """A tool may put the id of the model's request in its result. It would put this call's id there."""
+    if isinstance(value, dict):
+        return {key: _with_id(item, then, now) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_id(item, then, now) for item in value]
+    return now if value == then else value
 
 
 def _failed(event: ToolCall) -> bool:
