@@ -49,6 +49,12 @@ def literal(text: str) -> Any:
         return ABSENT
 
 
+def _is_lone_block(value: Any) -> bool:
+    """A text block that is not spelled as plain text only because it has a further field."""
+    block = value[0] if isinstance(value, list) and len(value) == 1 else None
+    return isinstance(block, dict) and len(block) > 2 and {"type", "text"} <= block.keys()
+
+
 @dataclass(frozen=True, slots=True)
 class Comparison:
     ignore: Ignore
@@ -69,6 +75,10 @@ class Comparison:
             for index in range(max(len(recorded), len(live))):
                 pair = (items[index] if index < len(items) else ABSENT for items in (recorded, live))
                 yield from self.differences(next(pair), next(pair), (*path, index))
+        elif _is_lone_block(recorded) and isinstance(live, str):
+            yield from self.differences(recorded, [{"type": recorded[0].get("type"), "text": live}], path)
+        elif _is_lone_block(live) and isinstance(recorded, str):
+            yield from self.differences([{"type": live[0].get("type"), "text": recorded}], live, path)
         elif recorded is ABSENT or live is ABSENT:
             if not self._all_ignored(live if recorded is ABSENT else recorded, path):
                 yield Difference(path, recorded, live)
