@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from replay.errors import UsageError
-from replay.intercept import functions
+from replay.intercept import functions, own_tools
 from replay.intercept.answers import text_of, text_of_stream
-from replay.intercept.frameworks import is_a, parts_of
 from replay.intercept.listed import Listed
-from replay.intercept.listing import Declared, resolve, with_own
+from replay.intercept.listing import resolve, with_own
 
 __all__ = ["adapt", "adopt_tools", "listing", "text_of", "text_of_stream"]
 
@@ -21,15 +20,15 @@ _METHODS = ("run", "invoke", "chat")
 
 def adapt(agent: Any) -> Callable[[Any], Any]:
     """For one run. The function may return an awaitable or a generator."""
-    if _is_pydantic_agent(agent):
+    if own_tools.is_pydantic_agent(agent):
         return _PydanticTurns(agent).take
-    if _is_openai_agent(agent):
+    if own_tools.is_openai_agent(agent):
         return _OpenAITurns(agent).take
-    if _is_graph(agent):
+    if own_tools.is_graph(agent):
         return _GraphTurns(agent).take
-    if _is_tool_runner(agent):
+    if own_tools.is_tool_runner(agent):
         return _RunnerTurns(agent).take
-    if is_a(agent, "langchain_core.runnables.base", "Runnable"):
+    if own_tools.is_runnable(agent):
         return agent.invoke  # type: ignore[no-any-return]
     if isinstance(agent, type) and any(hasattr(agent, name) for name in _METHODS):
         raise UsageError(
@@ -48,52 +47,12 @@ def adapt(agent: Any) -> Callable[[Any], Any]:
 
 def listing(agent: Any, tools: Iterable[object]) -> tuple[Listed, ...]:
     """`tools=`, and with them a framework agent's own."""
-    return with_own(resolve(tools), tools_of(agent))
+    return with_own(resolve(tools), own_tools.tools_of(agent) or ())
 
 
 def adopt_tools(agent: Any) -> None:
     """Lists in the current run the own tools of an agent that was built inside it."""
     functions.adopt(lambda: listing(agent, ()), unless_named=True)
-
-
-def tools_of(agent: Any) -> list[object]:
-    """A framework agent's own tools, as entries for `tools=`. Empty for any other agent."""
-    found: list[object] = []
-    if _is_pydantic_agent(agent):
-        found = [*agent.toolsets, getattr(agent, "_output_toolset", None)]
-    elif _is_openai_agent(agent):
-        found = list(_openai_tools(agent, set()))
-    elif _is_graph(agent):
-        found = list(_graph_tools(_graph(agent)))
-    elif _is_tool_runner(agent):
-        found = list(agent._runnable_tools().values())
-    elif is_a(agent, "langchain_core.runnables.base", "Runnable"):
-        found = list(getattr(agent, "tools", None) or ())
-    unique = {id(tool): tool for tool in found if isinstance(tool, Declared) or parts_of(tool)}
-    return list(unique.values())
-
-
-def _is_pydantic_agent(agent: object) -> bool:
-    return is_a(agent, "pydantic_ai.agent.abstract", "AbstractAgent")
-
-
-def _is_openai_agent(agent: object) -> bool:
-    return is_a(agent, "agents.agent", "Agent")
-
-
-def _is_tool_runner(agent: object) -> bool:
-    return is_a(agent, "anthropic.lib.tools._beta_runner", "BaseToolRunner")
-
-
-def _graph(agent: Any) -> Any:
-    """The graph behind `with_config` and `with_retry`."""
-    while is_a(agent, "langchain_core.runnables.base", "RunnableBindingBase"):
-        agent = agent.bound
-    return agent
-
-
-def _is_graph(agent: object) -> bool:
-    return is_a(_graph(agent), "langgraph.pregel", "Pregel")
 
 
 def _user_message(text: str) -> dict[str, str]:
@@ -124,27 +83,10 @@ class _OpenAITurns:
         return result
 
 
-def _openai_tools(agent: Any, seen: set[int]) -> Iterator[object]:
-    if not _is_openai_agent(agent) or id(agent) in seen:
-        return
-    seen.add(id(agent))
-    for tool in agent.tools:
-        yield tool
-        yield from _openai_tools(getattr(tool, "_agent_instance", None), seen)
-    for handoff in agent.handoffs:
-        if _is_openai_agent(handoff):
-            yield Declared(sys.modules["agents"].Handoff.default_tool_name(handoff), {"effect": "local"})
-            yield from _openai_tools(handoff, seen)
-        else:
-            yield handoff
-            reference = getattr(handoff, "_agent_ref", None)
-            yield from _openai_tools(reference and reference(), seen)
-
-
 class _GraphTurns:
     def __init__(self, agent: Any) -> None:
         self.agent = agent
-        self.graph = _graph(agent)
+        self.graph = own_tools.unwrapped(agent)
         self.history: list[Any] = []
         # Not uuid4, which a replay repeats: each run needs a thread that the checkpointer has not seen.
         self.config = (
@@ -155,7 +97,7 @@ class _GraphTurns:
         if isinstance(turn, str) and "messages" in self.graph.channels:
             message = sys.modules["langchain_core.messages"].HumanMessage(turn)
             turn = {"messages": [*self.history, message]}
-        if _needs_async(self.graph):
+        if own_tools.needs_async(self.graph):
             return self._take_async(turn)
         return self._keep(self.agent.invoke(turn, self.config))
 
@@ -166,24 +108,6 @@ class _GraphTurns:
         if self.config is None and isinstance(state, dict):
             self.history = list(state.get("messages", ()))
         return state
-
-
-def _steps(graph: Any) -> Iterator[Any]:
-    for node in graph.nodes.values():
-        step = getattr(node, "bound", None)
-        yield from _steps(_graph(step)) if _is_graph(step) else [step]
-
-
-def _graph_tools(graph: Any) -> Iterator[Any]:
-    for step in _steps(graph):
-        yield from getattr(step, "tools_by_name", {}).values()
-
-
-def _needs_async(graph: Any) -> bool:
-    """Whether a node or a tool has only an async body."""
-    if any(getattr(step, "func", True) is None for step in _steps(graph)):
-        return True
-    return any(getattr(tool, "func", True) is None for tool in _graph_tools(graph))
 
 
 class _RunnerTurns:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from replay.intercept.frameworks import is_a
@@ -55,19 +58,29 @@ def text_of_stream(items: Sequence[object]) -> str | None:
     pieces: list[str] = []
     reply_id = None
     for item in items:
-        # LangGraph's "messages" mode yields each chunk with its metadata.
-        chunk = item[0] if isinstance(item, tuple) and item else item
+        chunk = _carried(item)
         if _role(chunk) == "AIMessageChunk":
             if _field(chunk, "id") != reply_id:
                 pieces, reply_id = [], _field(chunk, "id")
             pieces.append(_message_text(chunk))
-        elif _field(item, "type") == "message_start":
+        elif _field(chunk, "type") in ("message_start", "response.created"):
             pieces = []
-        elif (piece := _delta(item)) is not None:
+        elif (piece := _delta(chunk)) is not None:
             pieces.append(piece)
     if pieces:
         return "".join(pieces)
     return next((text for item in reversed(items) if (text := _whole(item)) is not None), None)
+
+
+def _carried(item: object) -> object:
+    """The model's own chunk or event, inside what a framework yields for it."""
+    if isinstance(item, tuple) and item:
+        return item[0]  # LangGraph's "messages" mode: a chunk and its metadata.
+    if _field(item, "event") == "on_chat_model_stream":
+        return _field(_field(item, "data"), "chunk")
+    if _field(item, "type") == "raw_response_event":
+        return _field(item, "data")
+    return item
 
 
 def _whole(item: object) -> str | None:
@@ -99,7 +112,18 @@ def _output_text(output: Any) -> str | None:
     """A structured output counts as its JSON."""
     if hasattr(output, "model_dump_json"):
         return str(output.model_dump_json())
+    if isinstance(output, dict | list | int | float) or dataclasses.is_dataclass(output):
+        with suppress(TypeError, ValueError):
+            return json.dumps(output, separators=(",", ":"), ensure_ascii=False, default=_as_data)
     return output if isinstance(output, str) else None
+
+
+def _as_data(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
+    return str(value)
 
 
 def _role(message: object) -> str | None:

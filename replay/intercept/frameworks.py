@@ -30,6 +30,7 @@ class Part:
     local: bool = False
     """It is more of the agent, such as a subagent, so its body runs in every mode."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    unpack: Callable[[Any], Mapping[str, Any]] | None = None
 
 
 def is_a(thing: object, module: str, *names: str) -> bool:
@@ -43,6 +44,8 @@ _ANTHROPIC = "anthropic.lib.tools._beta_functions"
 
 def parts_of(thing: Any) -> list[Part] | None:
     """None if it is no framework's. Empty if nothing needs listing: hosted tools and MCP servers."""
+    if isinstance(thing, Part):
+        return [thing]
     if is_a(thing, _ANTHROPIC, "BaseFunctionTool"):
         from_mcp = getattr(thing.func, "__module__", "") == "anthropic.lib.tools.mcp"
         return [] if from_mcp else [Part(thing.name, (thing.func,))]
@@ -60,12 +63,23 @@ def parts_of(thing: Any) -> list[Part] | None:
         return _pydantic_toolset(thing)
     if is_a(thing, "agents.tool", "FunctionTool"):
         return _agents_tool(thing)
+    if is_a(thing, "agents.tool", "ShellTool", "LocalShellTool"):
+        # A shell with no executor runs at the provider.
+        return [Part(thing.name, (thing.executor,), packed=True, unpack=_command)] if thing.executor else []
+    if is_a(thing, "agents.tool", "ApplyPatchTool"):
+        edits = (thing.editor.create_file, thing.editor.update_file, thing.editor.delete_file)
+        return [Part(thing.name, edits, packed=True, unpack=_filled)]
+    if is_a(thing, "agents.tool", "CustomTool"):
+        return [Part(thing.name, (thing.on_invoke_tool,), packed=True, unpack=lambda text: {"input": text})]
     if is_a(thing, "agents.handoffs", "Handoff"):
         return [Part(thing.tool_name, ())]
     if is_a(thing, "agents.mcp.server", "MCPServer") or is_a(thing, "agents.tool", *_HOSTED):
         return []
     return None
 
+
+_STATE_ONLY = ("langchain.agents.middleware.todo", "langchain.agents.middleware.tool_search")
+"""LangChain's own tools that touch nothing but the graph's state."""
 
 _HOSTED = (
     "CodeInterpreterTool",
@@ -76,6 +90,14 @@ _HOSTED = (
     "ToolSearchTool",
     "WebSearchTool",
 )
+
+
+def _command(request: Any) -> dict[str, Any]:
+    return _filled(request.data.action)
+
+
+def _filled(record: Any) -> dict[str, Any]:
+    return {key: value for key, value in vars(record).items() if value is not None and key != "ctx_wrapper"}
 
 
 def _all(tools: Iterable[object]) -> list[Part]:
@@ -90,8 +112,11 @@ def _langchain_tool(tool: Any) -> list[Part]:
         raise UsageError(
             f"The LangChain tool {tool.name!r} has no function. List the function that it calls."
         )
-    if getattr(bodies[0], "__module__", "").startswith("langchain_mcp_adapters"):
+    module = getattr(bodies[0], "__module__", None) or ""
+    if module.startswith(("langchain.mcp.", "langchain_mcp_adapters")):
         return []
+    if module in _STATE_ONLY:
+        return [Part(tool.name, ())]
     return [Part(tool.name, tuple(bodies), contexts=("callbacks", "run_manager"))]
 
 

@@ -36,6 +36,8 @@ class Listed:
     awaitable: bool = False
     """A plain function that is known to return an awaitable."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    unpack: Callable[[Any], Mapping[str, Any]] | None = None
+    """Reads the model's arguments from the last argument, a framework's own object."""
 
     @property
     def pending(self) -> bool:
@@ -119,7 +121,10 @@ def read_call(listed: Listed, shape: Shape, values: Sequence[Any]) -> tuple[str,
     name = listed.info.name
     if listed.namer is not None:
         name = _named(listed, listed.namer, shape, values)
-    if listed.namer is not None or listed.packed:
+    if listed.unpack is not None and arguments:
+        own = listed.unpack([*arguments.values()][-1])
+        arguments = {key: value for key, value in own.items() if key not in listed.ignored}
+    elif listed.namer is not None or listed.packed:
         own = _own_arguments(name, arguments, spread=_spread_names(shape, values))
         arguments = {key: value for key, value in own.items() if key not in listed.ignored}
     return name, arguments

@@ -11,7 +11,7 @@ from typing import Any
 
 from replay.calls import ToolInfo
 from replay.errors import UsageError, did_you_mean
-from replay.intercept import frameworks
+from replay.intercept import frameworks, own_tools
 from replay.intercept.listed import Listed
 from replay.intercept.locate import Target, follow, is_async_mock, locate, options_on, variable_name
 from replay.intercept.options import checked_name
@@ -31,11 +31,16 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
     """A tool that is listed twice takes its last options, so that one of an agent's own can be overridden."""
     if tools is None:
         return ()
-    if isinstance(tools, str) or not isinstance(tools, Iterable) or frameworks.parts_of(tools) is not None:
+    if isinstance(tools, str) or not isinstance(tools, Iterable) or _is_frameworks(tools):
         tools = [tools]
     found: dict[tuple[Any, ...], Listed] = {}
     owners: dict[str, set[Any]] = {}
-    for thing in entries_of(tools) if isinstance(tools, Mapping) else tools:
+    of_agents: list[object] = []
+    for thing in entries_of(tools) if isinstance(tools, Mapping) else _flat(tools):
+        # An agent stands for its tools. Taken for a tool itself, it would be replayed whole and never tested.
+        if (own := own_tools.tools_of(thing)) is not None:
+            of_agents += own
+            continue
         for group in _groups(thing, {}):
             name, bodies = group[0].info.name, {_body(listed) for listed in group}
             if not owners.setdefault(name, bodies) & bodies:
@@ -50,7 +55,16 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
         for item in listed:
             if item.pending:
                 raise _only_a_name(item.info.name)
-    return listed
+    return with_own(listed, of_agents)
+
+
+def _is_frameworks(thing: object) -> bool:
+    return frameworks.parts_of(thing) is not None or own_tools.tools_of(thing) is not None
+
+
+def _flat(tools: Iterable[object]) -> Iterator[object]:
+    for thing in tools:
+        yield from _flat(thing) if type(thing) in (list, tuple) else [thing]  # type: ignore[arg-type]
 
 
 def entries_of(dispatch: Mapping[Any, object]) -> tuple[object, ...]:
@@ -79,9 +93,13 @@ def with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed,
                 options = {key: value for item in same for key, value in item.options.items()}
                 result = [item for item in result if not any(item is other for other in same)]
                 result += next(found for found in _groups(thing, options) if found[0].info.name == name)
-            elif not same and name not in names:
+            elif not same and name not in names and not any(_is_again(item, group[0]) for item in result):
                 result += group
     return tuple(result)
+
+
+def _is_again(one: Listed, other: Listed) -> bool:
+    return one.info.name == other.info.name and _identity(one) == _identity(other)
 
 
 def _identity(listed: Listed) -> tuple[Any, ...]:
@@ -188,7 +206,8 @@ def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | No
         source=None if target.mock is not None else definition.source or target.function,
     )
     awaitable = definition.awaitable or is_async_mock(target.mock)
-    return Listed(info, target, pins, frozenset(ignored), namer, spill, packed, awaitable, options)
+    unpack = part.unpack if part else None
+    return Listed(info, target, pins, frozenset(ignored), namer, spill, packed, awaitable, options, unpack)
 
 
 def _own_name(target: Target, kind: str) -> str:

@@ -25,7 +25,6 @@ from pydantic_ai.toolsets import FunctionToolset
 
 import replay
 from replay import faults
-from replay.intercept.agents import tools_of
 from replay.intercept.declare import resolve
 from tests.support import framework_agents as shop
 from tests.support.framework_agents import ANSWER, RAN, WELCOME
@@ -202,7 +201,7 @@ def test_pydantic_ais_contexts_toolsets_and_structured_output(recorded):
             RAN.append("hours")
             return "9-5"
 
-        return agent, tools_of(agent)
+        return agent, []
 
     script = [calls(("stock", {"sku": "L1"}), ("shop_hours", {})), calls(("final_result", {"left": 3}))]
     result = replayed(recorded(build, script))
@@ -244,7 +243,7 @@ def test_the_agents_sdks_contexts_raw_tools_and_handoffs(recorded):
     ]
     scenario = recorded(build, script)
     assert called(replayed(scenario))[-2:] == [("stock", {"sku": "L1"}), ("hours", {"day": "Mon"})]
-    assert [item.info.name for item in resolve(tools_of(scenario.agent))] == [
+    assert [item.info.name for item in resolve(scenario.agent)] == [
         "transfer_to_clerk",
         "stock",
         "hours",

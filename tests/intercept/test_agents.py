@@ -6,7 +6,8 @@ import anthropic
 import pytest
 
 from replay.errors import UsageError
-from replay.intercept.agents import adapt, text_of, text_of_stream, tools_of
+from replay.intercept.agents import adapt, text_of, text_of_stream
+from replay.intercept.own_tools import tools_of
 from tests.support.servers import model_server, says
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
@@ -17,7 +18,7 @@ def test_an_objects_method_gets_the_input_unchanged(method):
     given = object()
     agent = SimpleNamespace(**{method: lambda turn: turn})
     assert adapt(agent)(given) is given
-    assert tools_of(agent) == []
+    assert tools_of(agent) is None
 
 
 def test_what_cannot_be_run_is_explained():

@@ -1,6 +1,7 @@
 """Every client sees in replay what it saw from the real server, which by then has stopped."""
 
 import gzip
+import logging
 import threading
 import time
 import zlib
@@ -100,7 +101,8 @@ def test_events_pass_as_they_come_and_replay_with_their_timing(path, client):
         yield b"two"
 
     def on_part(part):
-        moments.append(time.monotonic())
+        # A log record bears the virtual time. Our own look at the clock would get its recorded reading.
+        moments.append(logging.makeLogRecord({}).created)
         if len(moments) == 1:
             first_seen.release()
 
