@@ -13,12 +13,39 @@ from replay.cassette.entries import StoredRequest
 
 HISTORY_KEYS = ("messages", "input")
 
+_BLOCK_BYTES = 8192
 _OPENS_A_CONTAINER = re.compile(rb"[ \t\r\n]*+[\[{]")
 
 
 def body_digest(body: bytes) -> bytes:
     """Part of the file format. SHA-256 runs in hardware on most processors."""
     return hashlib.sha256(body).digest()[:16]
+
+
+class Digests:
+    """`body_digest` for one run's requests. Each begins as the last did, and that part is hashed once."""
+
+    def __init__(self) -> None:
+        self._last = b""
+        self._states = [hashlib.sha256()]
+        """After each whole block of the last body."""
+
+    def of(self, body: bytes) -> bytes:
+        states, last, view = self._states, memoryview(self._last), memoryview(body)
+        at = 0
+        for blocks in range(1, len(states)):
+            if not body.startswith(last[at : at + _BLOCK_BYTES], at):
+                del states[blocks:]
+                break
+            at += _BLOCK_BYTES
+        state = states[-1].copy()
+        while at + _BLOCK_BYTES <= len(body):
+            state.update(view[at : at + _BLOCK_BYTES])
+            states.append(state.copy())
+            at += _BLOCK_BYTES
+        state.update(view[at:])
+        self._last = body
+        return state.digest()[:16]
 
 
 def parse_json(body: bytes) -> Any | None:

@@ -40,7 +40,8 @@ class Pool:
         self._last_items: list[Any] = []
         self._last_links: list[Link] = []
 
-    def store(self, request: HttpRequest, *, exact: bool) -> StoredRequest:
+    def store(self, request: HttpRequest, *, exact: bool, digest: bytes = b"") -> StoredRequest:
+        """`exact`: these are the bytes that were sent. Give their `digest` if it is at hand."""
         body: SharedBody | WholeBody | None
         try:
             body = self._grown(request.body)
@@ -58,7 +59,7 @@ class Pool:
             request.headers,
             body=request.body if body is None else b"",
             load_json=body,
-            digest=body_digest(request.body) if exact else b"",
+            digest=(digest or body_digest(request.body)) if exact else b"",
             length=length,
             size_bytes=len(request.body),
         )

@@ -70,9 +70,9 @@ class Writer:
                 raise
         self._journaled = {id(entry): entry for entry in (self.recovered or Cassette()).entries}
 
-    def store_request(self, request: HttpRequest, *, exact: bool) -> StoredRequest:
+    def store_request(self, request: HttpRequest, *, exact: bool, digest: bytes = b"") -> StoredRequest:
         with self._mutex:
-            return self._pool.store(request, exact=exact)
+            return self._pool.store(request, exact=exact, digest=digest)
 
     def append(self, entry: Entry, readings: Readings | None = None) -> None:
         """Once this returns, a kill can't lose the entry. A recovered entry is not added twice."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -12,7 +13,7 @@ from replay.calls import Returned, Site
 from replay.faults import Fault, catalog
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.run import Run
-from replay.trace.events import Call
+from replay.trace.events import Call, ModelCall
 from replay.world.frames import is_user_file
 
 Target = ToolTarget | WireTarget
@@ -37,11 +38,15 @@ def in_order(run: Run) -> dict[Site, Target]:
 
 
 class Paths:
-    """Which instructions of the user's code ran after each call, on the agent's own thread."""
+    """Which instructions of the user's code ran after each call of the model, on the agent's own thread.
+
+    Tool calls don't divide it further: one made in a pool falls between other instructions each time.
+    """
 
     def __init__(self) -> None:
         self._events: list[Any] = []
-        self._seen: dict[int, set[tuple[str, int, int]]] = {}
+        self._counted = self._models = 0
+        self._seen: defaultdict[int, set[tuple[str, int, int]]] = defaultdict(set)
 
     def on_start(self, run: Run) -> None:
         self._events = run.trace.events
@@ -63,19 +68,21 @@ class Paths:
         return self._on_step
 
     def _on_step(self, frame: FrameType, _event: str, _arg: object) -> Any:
+        while self._counted < len(self._events):
+            self._models += isinstance(self._events[self._counted], ModelCall)
+            self._counted += 1
         code = frame.f_code
-        self._seen.setdefault(len(self._events), set()).add(
-            (code.co_name, code.co_firstlineno, frame.f_lasti)
-        )
+        self._seen[self._models].add((code.co_name, code.co_firstlineno, frame.f_lasti))
         return self._on_step
 
     def around(self) -> dict[Site, frozenset[object]]:
-        """For each site, what ran between the call before it and the call after it."""
-        return {
-            event.address: frozenset(self._seen.get(index, set()) | self._seen.get(index + 1, set()))
-            for index, event in enumerate(self._events)
-            if isinstance(event, Call)
-        }
+        """For each site, what ran from the last call of the model, which may be itself, to the next."""
+        paths, models = {}, 0
+        for event in self._events:
+            models += isinstance(event, ModelCall)
+            if isinstance(event, Call):
+                paths[event.address] = frozenset[object](self._seen[models])
+        return paths
 
 
 def representatives(targets: dict[Site, Target], paths: dict[Site, frozenset[object]]) -> list[Site]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
+from replay import world
 from replay.calls import MODEL
 from replay.errors import Divergence
 from replay.fuzz.options import Stage
 from replay.fuzz.plans import Outcome, Plan, finding_id
 from replay.fuzz.results import Record
+from replay.intercept import network
 from replay.run import Run
 from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
@@ -19,6 +23,25 @@ from replay.trace.events import Call, ModelCall, ToolCall
 _EARLY_CALLS = 15
 """Beyond the recording, once `terminates` has its finding: room for a few retries, and the SDK's own."""
 _SHORT_WATCH_S = 3.0
+_YOUNG_OBJECTS = 10_000
+"""Enough that most runs are over, and so are garbage, by the time they are first looked at."""
+
+
+@contextmanager
+def many_runs() -> Iterator[None]:
+    """Keeps the hooks in place between runs, and spares the collector the SDKs' many lasting objects."""
+    thresholds, ours = gc.get_threshold(), gc.get_freeze_count() == 0
+    if ours:
+        gc.freeze()
+    if thresholds[0]:
+        gc.set_threshold(max(thresholds[0], _YOUNG_OBJECTS), *thresholds[1:])
+    try:
+        with network.kept(), world.kept():
+            yield
+    finally:
+        gc.set_threshold(*thresholds)
+        if ours:
+            gc.unfreeze()
 
 
 class Trials:
@@ -102,13 +125,13 @@ class Trials:
     def _cut_early(self, trace: Trace) -> bool:
         return trace.limits.model_calls < self._limits.model_calls
 
-    def _went_on(self, trace: Trace, calls: list[Call]) -> bool:
+    def _went_on(self, trace: Trace, calls: Sequence[Call]) -> bool:
         later = [call for call in calls if call.address.name == MODEL and not call.fault]
         reached = max((call.address.number for call in later), default=0)
         return trace.stop is None and self._last_site is not None and reached >= self._last_site.number
 
 
-def _called_again(calls: list[Call], fault: str) -> bool:
+def _called_again(calls: Sequence[Call], fault: str) -> bool:
     hit = next((index for index, call in enumerate(calls) if call.fault == fault), None)
     if hit is None:
         return False

@@ -10,8 +10,10 @@ import os
 import pickle
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
@@ -20,7 +22,17 @@ from replay.errors import ReplayError
 
 Bench = TypeVar("Bench")
 
-CAN_FORK = "fork" in multiprocessing.get_all_start_methods()
+
+def _obstacle() -> str:
+    """Why this process can't be forked, if it can't."""
+    if "fork" not in multiprocessing.get_all_start_methods():
+        return "This system can't fork"
+    for thread in threading.enumerate():
+        # A child has none of its parent's threads. A pool starts new ones; for any other it would wait.
+        in_pool = getattr(getattr(thread, "_target", None), "__module__", "") == ThreadPoolExecutor.__module__
+        if thread is not threading.current_thread() and not in_pool:
+            return f"A forked worker would lack the thread {thread.name!r}"
+    return ""
 
 
 @dataclass(eq=False, slots=True)
@@ -39,7 +51,9 @@ class Workers(Generic[Bench]):
         self._busy: dict[Connection, Job] = {}
         self._waiting: deque[Job] = deque()
         self._pids: list[int] = []
-        for _ in range(count if count > 1 and CAN_FORK else 0):
+        obstacle = _obstacle() if count > 1 else ""
+        self.note = obstacle and f"{obstacle}, so one process did the work. pytest-xdist can share it."
+        for _ in range(count if count > 1 and not obstacle else 0):
             ours, theirs = multiprocessing.Pipe()
             sys.stdout.flush()
             sys.stderr.flush()

@@ -123,7 +123,9 @@ def nearest_http(
 def same_arguments(
     candidates: list[RecordedTool], arguments: Value, comparison: Callable[[], Comparison]
 ) -> list[RecordedTool]:
-    equal = [item for item in candidates if identical(item.arguments, arguments)]
+    equal = [
+        item for item in candidates if item.arguments == arguments and identical(item.arguments, arguments)
+    ]
     return equal or [item for item in candidates if comparison().same(item.arguments, arguments)]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from replay.calls import Headers, HttpRequest, header
-from replay.cassette.requests import body_digest, parse_json
+from replay.cassette.requests import parse_json
 from replay.wire import Dialect
 
 _LOOPBACK = ("localhost", "::1", "0.0.0.0")
@@ -53,10 +53,10 @@ def history_length(dialect: Dialect, body: dict[str, Any]) -> int:
 class Probe:
     """A request of this run. Its body is parsed only if its bytes are not enough."""
 
-    def __init__(self, request: HttpRequest, dialect: Dialect | None) -> None:
+    def __init__(self, request: HttpRequest, dialect: Dialect | None, digest: bytes) -> None:
         self.request = request
         self.dialect = dialect
-        self.digest = body_digest(request.body)
+        self.digest = digest
 
     @cached_property
     def json(self) -> Any:

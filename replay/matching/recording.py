@@ -10,6 +10,7 @@ from typing import Any
 from replay import wire
 from replay.calls import HTTP, MODEL, ModelReply, Refusal, Site, ToolResult, ToolUse
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
+from replay.cassette.parts import SharedBody
 from replay.cassette.requests import body_of
 from replay.cassette.values import encode
 from replay.matching.probe import history_length, host_of, is_loopback
@@ -99,15 +100,14 @@ class Recording:
                     self.by_digest[entry.request.digest].append(last)
 
     def _round(self, entry: HttpEntry) -> Round | None:
-        dialect = wire.dialect_for(entry.request.method, entry.request.url)
-        if dialect is None or entry.request.load_json is None:
+        method, url, load = entry.request.method, entry.request.url, entry.request.load_json
+        if load is None or wire.dialect_for(method, url) is None:
             return None
-        # Other services have such paths too. A long history says enough, and is costly to build.
-        if entry.request.length < 32 and not wire.dialect_for(
-            entry.request.method, entry.request.url, entry.request.load_json()
-        ):
+        # Other services have such paths too. The body's keys tell them apart, so its parts stay unparsed.
+        dialect = wire.dialect_for(method, url, load.fields if isinstance(load, SharedBody) else load())
+        if dialect is None:
             return None
-        round_ = self._rounds.begin(dialect, entry.request.load_json)
+        round_ = self._rounds.begin(dialect, load)
         round_.wire = entry.reply
         return round_
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from replay.cassette.redaction import PLACEHOLDER
 
@@ -31,6 +31,15 @@ _TOKEN = re.compile(
 _SHAPE = {kind: re.compile(shape) for kind, shape in _SHAPES.items()}
 _UNKNOWN_SECRET = re.compile(r"[^\s\"']*")
 _DAY_S = 86_400
+_KEPT_CHARS = 20_000
+
+
+def _tokens(text: str) -> tuple[re.Match[str], ...]:
+    return tuple(_TOKEN.finditer(text))
+
+
+_tokens_kept = lru_cache(maxsize=256)(_tokens)
+"""A fuzz compares the same recorded results in run after run."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +53,11 @@ class Volatile:
     redact: Callable[[str], str]
 
     def same(self, recorded: str, live: str) -> bool:
-        if PLACEHOLDER.search(recorded):
+        tokens = _tokens_kept(recorded) if len(recorded) <= _KEPT_CHARS else _tokens(recorded)
+        if any(token["secret"] for token in tokens):
             live = self.redact(live)
         at = done = 0
-        for token in _TOKEN.finditer(recorded):
+        for token in tokens:
             if not live.startswith(recorded[done : token.start()], at):
                 return False
             at += token.start() - done

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from replay import wire
 from replay.calls import HTTP, MODEL, HttpReply, HttpRequest, ModelReply, Site, ToolUse
-from replay.cassette.entries import HttpEntry
-from replay.cassette.requests import parse_json
+from replay.cassette.entries import HttpEntry, StoredRequest
+from replay.cassette.requests import Digests, parse_json
 from replay.errors import CassetteError
 from replay.faults import Fault
 from replay.faults.inject import Unfit, is_speech, on_wire
@@ -41,6 +41,7 @@ class HttpCalls:
     def __init__(self, state: State) -> None:
         self._state = state
         self._rounds = Rounds()
+        self._digests = Digests()
         self._simulation = Simulation(state)
         self._last: dict[object, HttpCall] = {}
         """The last attempt at each request, by its bytes and by the recorded site that it matched."""
@@ -49,7 +50,8 @@ class HttpCalls:
         state = self._state
         state.admit("model")
         dialect = wire.dialect_for(request.method, request.url, request.body)
-        probe = Probe(request, dialect if request.body.lstrip()[:1] == b"{" else None)
+        is_object = request.body.lstrip()[:1] == b"{"
+        probe = Probe(request, dialect if is_object else None, self._digests.of(request.body))
         body = _Body(lambda: probe.json)
         round_ = self._rounds.begin(probe.dialect, body) if probe.dialect else None
         site = self._retried(probe.identity)
@@ -73,7 +75,7 @@ class HttpCalls:
         if match:
             return self._replay(event, round_, match, request)
         if self._may_forward(event, request):
-            return self._forward(event, round_, body, request)
+            return self._forward(event, round_, body, probe)
         event.origin = "simulated"
         return self._serve(event, round_, self._simulation.answer(event, round_, request), request)
 
@@ -163,20 +165,22 @@ class HttpCalls:
             return setup.may_go_live()
         return request.method in ("GET", "HEAD") or wire.is_provider_endpoint(request.url)
 
-    def _forward(
-        self, event: HttpCall, round_: Round | None, body: _Body, request: HttpRequest
-    ) -> HttpExchange:
-        state = self._state
+    def _forward(self, event: HttpCall, round_: Round | None, body: _Body, probe: Probe) -> HttpExchange:
+        state, request = self._state, probe.request
         tape = state.setup.tape
         assert tape is not None
         state.go_live()
         event.origin = "live"
-        redacted = state.redactor.request(request)
+
+        def store(redacted: HttpRequest) -> StoredRequest:
+            exact = redacted.body is request.body
+            return tape.writer.store_request(redacted, exact=exact, digest=probe.digest)
+
         try:
-            stored = tape.writer.store_request(redacted, exact=redacted.body is request.body)
+            stored = state.redactor.stored(request, store)
         except CassetteError as error:
             state.fail(error)
-        body.load = stored.load_json or partial(parse_json, redacted.body)
+        body.load = stored.load_json or partial(parse_json, stored.body)
         slot = tape.begin(event)
 
         def finish(reply: HttpReply) -> None:

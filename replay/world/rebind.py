@@ -100,14 +100,20 @@ class Rebinder:
 
     def restore(self) -> None:
         """Also in modules that were imported meanwhile, and so took the patched functions."""
-        self._refresh()
+        # An import adds at the end, so this tells without a look at thousands of modules.
+        last = next(reversed(sys.modules.values()), None)
+        if len(sys.modules) != len(self._modules) or last is not self._modules[-1] or self._users_grew():
+            self._refresh()
         for scanned in self._holders:
             for slot in scanned.slots:
                 slot.swap(self._originals)
 
+    def _users_grew(self) -> bool:
+        return any(len(vars(user.module)) != user.size for user in self._users)
+
     def _refresh(self) -> None:
         modules = list(sys.modules.values())
-        if modules == self._modules and all(len(vars(user.module)) == user.size for user in self._users):
+        if modules == self._modules and not self._users_grew():
             return
         self._modules = modules
         known, self._scanned = self._scanned, {}

@@ -20,7 +20,7 @@ from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
 from replay.cassette import binary, jsonl, limits, store, values
 from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, ToolEntry
 from replay.cassette.from_records import cassette_of
-from replay.cassette.requests import body_of, stored_request
+from replay.cassette.requests import Digests, body_digest, body_of, stored_request
 from replay.cassette.sharing import Pool
 from replay.cassette.to_records import records_of
 from tests.cassette.samples import contents, conversation, every_record
@@ -307,3 +307,12 @@ def test_what_could_not_be_read_back_is_not_written(tmp_path, name):
         with pytest.raises(CassetteError, match="was not written"):
             store.save(tmp_path / name, dataclasses.replace(every_record(), metadata=metadata))
     assert (tmp_path / name).read_bytes() == before
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 40_000), st.integers(0, 20_000), st.binary(max_size=3)), max_size=6))
+def test_a_digest_that_reuses_the_last_body_equals_a_fresh_one(edits):
+    digests, body = Digests(), b""
+    for kept, added, filler in edits:
+        body = body[:kept] + filler * added
+        assert digests.of(body) == body_digest(body)

@@ -55,6 +55,11 @@ class Redactor:
         self._learn(request.headers)
         return self._settled(lambda: self._request(request))
 
+    def stored(self, request: HttpRequest, store: Callable[[HttpRequest], StoredRequest]) -> StoredRequest:
+        """What `store` makes of the redacted request."""
+        self._learn(request.headers)
+        return self._noted(lambda: store(self._request(request)))
+
     def reply(self, reply: HttpReply, request: HttpRequest) -> HttpReply:
         self._learn(request.headers)
         self._learn(reply.headers)
@@ -152,7 +157,9 @@ class Redactor:
             case HttpEntry(site, request, reply):
                 if not self._is_current(reply):
                     reply = self._reply(reply, is_token_request(request.url, request.body))
-                return HttpEntry(site, self._stored(request, clean_part), reply)
+                if not self._is_current(request):
+                    request = self._stored(request, clean_part)
+                return HttpEntry(site, request, reply)
             case ToolEntry():
                 # The keys at the top are the tool's parameters and the outcome's kind.
                 arguments, outcome = self._under_keys(entry.arguments), self._under_keys(entry.outcome)
