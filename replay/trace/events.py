@@ -201,7 +201,8 @@ class Place:
 
     def __str__(self) -> str:
         """From the working folder, so that a report reads the same on another machine."""
-        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line} in {self.function.rpartition('.')[2]}"
+        file = self.file.removeprefix(os.getcwd() + os.sep)
+        return f"{file}:{self.line} in {self.function.rpartition('.')[2]}"
 
 
 @dataclass(frozen=True, slots=True)
