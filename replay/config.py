@@ -118,9 +118,14 @@ def load_settings(start: Path | None = None) -> Settings:
 @lru_cache(maxsize=32)
 def _read_settings(file: Path, _mtime_ns: int, _size: int) -> Settings:
     try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {}).get("replay", {})
+        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
     except (OSError, ValueError) as error:
         raise UsageError(f"{file} can't be read as TOML: {error}. Correct it and run again.") from None
+    table = tools.get("replay", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise UsageError(
+            f"{file}: tool.replay must be a table. Put the settings under one line [tool.replay]."
+        )
     defaults = Settings(root=file.parent)
     names = [item.name for item in fields(Settings) if item.name != "root"]
     values: dict[str, Any] = {}
@@ -131,6 +136,8 @@ def _read_settings(file: Path, _mtime_ns: int, _size: int) -> Settings:
                 f"{file}: [tool.replay] has no setting {key!r}.{did_you_mean(name, names)} "
                 f"Settings: {', '.join(names)}."
             )
+        if name in values:
+            raise UsageError(f"{file}: [tool.replay] sets {name} twice, with - and with _. Keep one.")
         try:
             values[name] = _checked(name, value, getattr(defaults, name))
         except UsageError as error:
@@ -140,6 +147,8 @@ def _read_settings(file: Path, _mtime_ns: int, _size: int) -> Settings:
 
 def _checked(name: str, value: Any, default: Any) -> Any:
     if isinstance(default, Limits):
+        if isinstance(value, dict):
+            value = {key.replace("-", "_"): limit for key, limit in value.items()}
         return default.updated(value)
     if isinstance(default, tuple):
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -147,7 +156,8 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         raise UsageError(f'{name} is {value!r}; write a list of strings, such as {name} = ["a", "b"].')
     if type(value) is not type(default) or (isinstance(value, int) and value < 0):
         raise UsageError(f"{name} is {value!r}; write a value like {default!r}.")
-    return value
+    # A path typed on Windows must name the same folder in CI.
+    return value.replace("\\", "/") if name in ("cassettes", "findings") else value
 
 
 _STEM_BYTES = 80

@@ -78,7 +78,7 @@ class Recordings:
             headline = f"{count(len(tally.recorded), 'branch')} recorded, {tally.kept:,} already there"
             entry = report.of_skip(name, headline, action="record")
             entry["status"] = "passed"
-            entry["notes"] = [printable(note) for note in _notes(tally, self.budget)]
+            entry["notes"] = [printable(note) for note in _notes(tally, self.budget, not before.calls)]
             return entry
 
         name, before = f"{spec.name} (branches)", replace(self.budget)
@@ -103,9 +103,8 @@ def record_now(spec: Spec, mode: Literal["record", "extend"], *, allow_writes: b
 
 def _up_to_date(runner: Runner) -> str:
     stale = len(stale_branches(runner))
-    return (
-        f"up to date, but for {stale} stale branch(es), which --branches records" if stale else "up to date"
-    )
+    but = f", but for {count(stale, 'stale branch')}, which --branches records" if stale else ""
+    return f"up to date{but}"
 
 
 def _announcement(name: str, need: Need) -> str:
@@ -138,12 +137,14 @@ def _unsaved(name: str, path: Path, played: Played) -> Entry:
     )
 
 
-def _notes(tally: Tally, budget: Budget) -> list[str]:
+def _notes(tally: Tally, budget: Budget, had_all_calls: bool) -> list[str]:
     lines = []
     if not tally.planned and not tally.kept:
         lines.append("The run calls no listed tool, so there is no fault to branch from.")
     if tally.unneeded:
-        lines.append(f"{tally.unneeded} fault(s) need none: the agent then asks the model nothing new.")
+        lines.append(
+            f"After {count(tally.unneeded, 'fault')} the agent asks the model nothing new: no branch."
+        )
     lines += [
         f"Dropped the stale branch {' '.join(key)}: the run no longer gets there." for key in tally.dropped
     ]
@@ -153,8 +154,8 @@ def _notes(tally: Tally, budget: Budget) -> list[str]:
         for key in tally.cut_short
     ]
     if left := tally.planned - tally.done:
-        higher = "" if tally.recorded else " with a higher cap"
+        higher = " with a higher cap" if had_all_calls and not tally.recorded else " to go on"
         lines.append(
-            f"Stopped at --max-calls {budget.max_calls}, with {left} fault(s) left. Run again{higher}."
+            f"Stopped at --max-calls {budget.max_calls}, with {count(left, 'fault')} left. Run again{higher}."
         )
     return lines

@@ -21,6 +21,7 @@ from replay.report import Entry
 from replay.report.shape import Action
 from replay.scenario import importing
 from replay.scenario.driver import drive
+from replay.scenario.memory import forgotten
 from replay.scenario.result import Result
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, cassette_path
@@ -34,7 +35,8 @@ def guarded(spec: Spec, action: Action, work: Callable[[], Entry], name: str | N
     """One scenario's trouble is its own entry, and doesn't keep the others from running."""
     importing.enter(spec._file)
     try:
-        return work()
+        with forgotten(spec.agent):
+            return work()
     except (ReplayError, Divergence) as error:
         return report.of_error(name or spec.name, error, action=action)
     except (Exception, SystemExit) as error:

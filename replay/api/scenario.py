@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Self
 
 from replay import standin
-from replay.config import announce, resolve_mode
-from replay.errors import UsageError
+from replay.config import announce, load_settings, resolve_mode
+from replay.errors import Divergence, UsageError
 from replay.faults import Fault
 from replay.fuzz.inputs import runner_for as runner_for
 from replay.scenario import session
 from replay.scenario.driver import drive
+from replay.scenario.memory import forgotten
 from replay.scenario.result import Result
 from replay.scenario.sharing import claim
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path
@@ -46,6 +50,39 @@ class Scenario(Spec):
         judge_model, user_model, judge_client, user_client: What the judge and the simulated user call.
     """
 
+    @classmethod
+    def table(cls, path: str | os.PathLike[str], **shared: Any) -> list[Self]:
+        """A regression set: one scenario for each row of a YAML file.
+
+        Args:
+            path: Beside the calling file, or from the project's root.
+            shared: Fields for every row, such as `agent` and `tools`. A `name` goes before each row's own.
+        """
+        __tracebackhide__ = True
+        from replay.scenario.table import read_rows
+
+        here = Path(sys._getframe(1).f_code.co_filename).absolute().parent
+        places = (here / path, load_settings(here).root / path, Path(path))
+        file = next(filter(Path.exists, places), places[0])
+        if "tools" in shared:
+            shared["tools"] = session.as_tools(shared["tools"])
+        scenarios, lines = [], dict[str, int]()
+        for line, row in read_rows(file):
+            own = (
+                row.get("name")
+                or row.get("input")
+                or " ".join(row.get("turns", ()))
+                or row.get("description")
+            )
+            name = "-".join(filter(None, [shared.get("name"), " ".join((own or "").split())]))
+            try:
+                if lines.setdefault(name, line) != line:
+                    raise UsageError(f"line {lines[name]} is named {name!r} too. Give one its own name.")
+                scenarios.append(cls(**{**shared, **row, "name": name}))
+            except UsageError as error:
+                raise UsageError(f"{file}, line {line}: {error}") from None
+        return scenarios
+
     async def run(
         self, *, mode: str | None = None, faults: Iterable[Fault | str] = (), reaction: str = "give_up"
     ) -> Result:
@@ -67,7 +104,11 @@ class Scenario(Spec):
             raise UsageError(f"takes is {takes!r}; give a whole number from 1.")
         first = cassette_path(self)
         paths = [take_path(first, take + 1) for take in range(takes)] if takes else takes_on_disk(first)
-        return Samples(tuple(drive(self._run(path, mode, (), "give_up")) for path in paths))
+        results = []
+        for path in paths:
+            with forgotten(self.agent):
+                results.append(drive(self._run(path, mode, (), "give_up")))
+        return Samples(tuple(results))
 
     def fuzz(
         self,
@@ -104,10 +145,19 @@ class Scenario(Spec):
         planned = session.as_faults(faults, chosen)
         reaction = standin.check_reaction(reaction)
         runner = runner_for(self, path=path, input=getattr(faults, "input", NO_INPUT), mode_given=bool(mode))
-        if chosen == "replay":
-            played = await runner.replay(planned, reaction, drawn=getattr(faults, "drawn", False))
-        else:
-            played = await runner.record(chosen)
+        may_remember = self._has_run and not isinstance(self.agent, FunctionType | None)
+        self._has_run = True
+        try:
+            if chosen == "replay":
+                played = await runner.replay(planned, reaction, drawn=getattr(faults, "drawn", False))
+            else:
+                played = await runner.record(chosen)
+        except Divergence as error:
+            if may_remember:
+                error.args = (
+                    f"{error}\nIf the agent remembers its earlier run, give agent_factory= instead.",
+                )
+            raise
         announce(played.result)
         session.warn(played.result.notes)
         return played.result

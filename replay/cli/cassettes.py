@@ -19,6 +19,15 @@ if TYPE_CHECKING:
 _FOREIGN_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
 
+def cassettes_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    suffixes = (".cassette", ".jsonl", *_FOREIGN_SUFFIXES)
+    if files := sorted(file for file in path.rglob("*") if file.suffix in suffixes and file.is_file()):
+        return files
+    raise UsageError(f"{path} holds no file that ends in {', '.join(suffixes)}. Name a cassette.")
+
+
 def open_redacted(path: Path) -> Cassette:
     """Ours were redacted when they were written. Another recorder's may hold a key."""
     from replay.cassette import store
@@ -49,13 +58,14 @@ def open_redacted(path: Path) -> Cassette:
 @click.option("--json", metavar="FILE", help="Write JSON instead. - is standard output.")
 @click.option("--textconv", is_flag=True, help="For git: only what `replay diff` compares.")
 def show(paths: tuple[Path, ...], full: bool, html: str | None, json: str | None, textconv: bool) -> None:
-    """Show a cassette's conversation and its branches. It may be another recorder's."""
+    """Show a cassette's conversation and its branches. It may be another recorder's, or a folder."""
     from replay import report
 
     if textconv:
         from replay.cli.diff import textconv_of
 
         return write_out("".join(map(textconv_of, paths)))
+    paths = tuple(file for path in paths for file in cassettes_in(path))
     entries = [report.of_cassette(open_redacted(path), path) for path in paths]
     terminal = report.Terminal(full=full)
     for entry in () if html or json else entries:
@@ -88,10 +98,10 @@ def _refuse_overwrite(target: Path, sources: tuple[Path, ...]) -> None:
     """,
 )
 @click.argument("source", metavar="SRC", type=PATH)
-@click.argument("target", metavar="[DEST]", type=PATH, required=False)
+@click.argument("target", metavar="[DEST]", required=False)
 @click.option("--redact", metavar="TEXT", multiple=True, help="One more secret to take out. May be repeated.")
 @click.option("--force", is_flag=True, help="Replace a cassette that is already at DEST.")
-def import_(source: Path, target: Path | None, redact: tuple[str, ...], force: bool) -> None:
+def import_(source: Path, target: str | None, redact: tuple[str, ...], force: bool) -> None:
     """Convert a cassette of vcrpy, pytest-recording or cassetter, or a folder of them. Secrets are redacted.
 
     SRC is left as it is. DEST is a file or a folder; by default, SRC with the suffix .cassette. A DEST
@@ -100,6 +110,7 @@ def import_(source: Path, target: Path | None, redact: tuple[str, ...], force: b
     from replay import report
     from replay.cassette import foreign
     from replay.config import load_settings
+    from replay.report.words import count
 
     terminal, failures = report.Terminal(), 0
     for old, new in _pairs(source, target):
@@ -112,12 +123,18 @@ def import_(source: Path, target: Path | None, redact: tuple[str, ...], force: b
             failures += 1
             terminal.say(f"Not imported: {error}")
         else:
-            terminal.say(f"Wrote {new}: {len(cassette.entries)} call(s), {new.stat().st_size:,} bytes.")
+            terminal.say(
+                f"Wrote {new}: {count(len(cassette.entries), 'call')}, {new.stat().st_size:,} bytes."
+            )
     if failures:
         raise click.exceptions.Exit(MISUSE)
 
 
-def _pairs(source: Path, target: Path | None) -> Iterator[tuple[Path, Path]]:
+def _pairs(source: Path, target: str | None) -> Iterator[tuple[Path, Path]]:
+    if not source.exists():
+        from replay.scenario.discovery import missing
+
+        raise missing(source, "Give a cassette, or a folder of them.")
     if not source.is_dir():
         yield source, _target(source, target, ".cassette")
         return
@@ -129,18 +146,17 @@ def _pairs(source: Path, target: Path | None) -> Iterator[tuple[Path, Path]]:
     stems = [file.with_suffix("") for file in files]
     for file, stem in zip(files, stems, strict=True):
         distinct = stem if stems.count(stem) == 1 else file
-        yield file, (target or source) / f"{distinct.relative_to(source)}.cassette"
+        yield file, Path(target or source) / f"{distinct.relative_to(source)}.cassette"
 
 
-def _target(source: Path, target: Path | None, suffix: str) -> Path:
+def _target(source: Path, target: str | None, suffix: str) -> Path:
     if target is None:
         return source.with_suffix(suffix)
-    return target / source.with_suffix(suffix).name if target.is_dir() else target
+    is_folder = target.endswith(("/", os.sep)) or os.path.isdir(target)
+    return Path(target, source.with_suffix(suffix).name) if is_folder else Path(target)
 
 
 def _check_target(source: Path, target: Path, force: bool) -> None:
-    if not source.exists():
-        return
     _refuse_overwrite(target, (source,))
     if os.path.isfile(target) and target.stat().st_size and not force:
         raise UsageError(f"{target} exists already. Name another file, or add --force to replace it.")
@@ -152,9 +168,9 @@ def _check_target(source: Path, target: Path, force: bool) -> None:
     epilog="replay export cassettes/lamp.cassette tests/cassettes/lamp.yaml",
 )
 @click.argument("source", metavar="CASSETTE", type=PATH)
-@click.argument("target", metavar="[DEST]", type=PATH, required=False)
+@click.argument("target", metavar="[DEST]", required=False)
 @click.option("--force", is_flag=True, help="Replace a file that is already at DEST.")
-def export(source: Path, target: Path | None, force: bool) -> None:
+def export(source: Path, target: str | None, force: bool) -> None:
     """Write a cassette's HTTP calls as vcrpy's YAML, and say what that can't hold.
 
     DEST is a file or a folder; by default, CASSETTE with the suffix .yaml.
@@ -164,7 +180,7 @@ def export(source: Path, target: Path | None, force: bool) -> None:
     from replay.config import load_settings
 
     cassette = store.load(source)
-    target = _target(source, target, ".yaml")
-    _check_target(source, target, force)
-    lost = foreign.export_vcr(cassette, target, load_settings().redact)
-    report.Terminal().say(f"Wrote {target}" + ("".join(f"\n  Left out: {phrase}" for phrase in lost)))
+    file = _target(source, target, ".yaml")
+    _check_target(source, file, force)
+    lost = foreign.export_vcr(cassette, file, load_settings().redact)
+    report.Terminal().say(f"Wrote {file}" + ("".join(f"\n  Left out: {phrase}" for phrase in lost)))

@@ -64,9 +64,8 @@ def init(target: str, message: str | None, name: str | None, output: Path | None
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text("\n".join(_source(module, name, field, message, found, file)) + "\n", encoding="utf-8")
     names = [*dict.fromkeys([*found.tools, *found.own]), *([found.dispatcher[0]] if found.dispatcher else [])]
-    say(
-        f"Wrote {shown(file)}, with {'the tools ' + ', '.join(names) if names else 'no tool: list yours there'}."
-    )
+    listed = f"the tools {', '.join(names)}" if names else "no tool: list yours there"
+    say(f"Wrote {shown(file)}, with {listed}.")
     if found.missing:
         say(f"No function was found for {', '.join(found.missing)}. List each there, or it runs for real.")
     for line in _set_git_up(root):
@@ -136,15 +135,17 @@ def _source(
         yield f"sys.path.insert(0, str((Path(__file__).parent / {_quoted(folder)}).resolve()))\n"
     yield "import replay\n"
     yield from (f"import {name}" for name in sorted({module.__name__, *found.modules}))
-    yield '\n# Each effect is a guess from the name: "read", "write" (not safe to repeat), "dangerous" (a write'
-    yield '# that needs an approval first) or "local" (changes only the agent\'s own state).'
+    yield '\n# Each effect is a guess: "read", "write" (not safe to repeat), "dangerous" (a write that'
+    yield '# needs an approval first) or "local" (changes only the agent\'s own state).'
     if own := [name for name in found.own if name not in found.tools]:
         yield f"# The agent's own tools need no listing: {', '.join(own)}."
     yield "TOOLS = ["
     for tool, expression in found.tools.items():
         options = [f"name={_quoted(tool)}"] if tool in found.misnamed else []
-        options += [f'effect="{effect}"'] if (effect := effect_of(tool)) else []
-        yield f"    replay.tool({', '.join([expression, *options])}),{'' if effect else '  # Add its effect.'}"
+        effect = "dangerous" if tool in found.guarded else effect_of(tool)
+        options += [f'effect="{effect}"'] if effect else []
+        remark = "" if effect else "  # Add its effect."
+        yield f"    replay.tool({', '.join([expression, *options])}),{remark}"
     if found.dispatcher:
         expression, parameter = found.dispatcher
         yield f"    replay.tool({expression}, name=lambda {parameter}: {parameter}),"

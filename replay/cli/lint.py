@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay.cli.cassettes import open_redacted
+from replay.cli.cassettes import cassettes_in, open_redacted
 from replay.cli.shared import FAILED, UNJUDGED, Command, or_default, scenario_paths
 from replay.errors import CassetteError, UsageError
 
@@ -66,9 +66,8 @@ def lint(paths: Sequence[Path], names: Sequence[str], disable: Sequence[str], li
     tools = {tool.name for subject in subjects for tool in subject.tools}
     tools |= {info.name for subject in subjects for info in subject.listed or () if info.kind == "tool"}
     if problems:
-        say(
-            f"{count(len(problems), 'problem')} in {count(len(tools), 'tool')}. To turn a rule off: --disable RULE"
-        )
+        found = f"{count(len(problems), 'problem')} in {count(len(tools), 'tool')}"
+        say(f"{found}. To turn a rule off: --disable RULE")
         raise click.exceptions.Exit(FAILED)
     return say(f"No problem found in {count(len(tools), 'tool')}.")
 
@@ -82,14 +81,8 @@ def _subjects(paths: Sequence[Path], names: Sequence[str]) -> Iterator[Subject]:
             raise discovery.missing(path, "Give a scenario file, a cassette or a JSON list of tools.")
         if path.suffix == ".py" or (path.is_dir() and discovery.files_in(path)):
             sources.append(path)
-        elif not path.is_dir():
-            files.append(path)
-        elif inside := [
-            file for end in ("cassette", "jsonl", "yaml", "json") for file in path.rglob(f"*.{end}")
-        ]:
-            files += sorted(inside)
         else:
-            raise UsageError(f"{path} holds no scenario file, cassette or JSON file. Give one of those.")
+            files += cassettes_in(path)
     if names and not sources:
         raise UsageError("--scenario picks from scenario files, and none was given. Leave it out.")
     yield from map(_of_scenario, discovery.discover(sources, names) if sources else ())

@@ -33,7 +33,8 @@ def prune(paths: Sequence[Path], names: Sequence[str], delete: bool) -> None:
     """List the stale branches of the scenarios in PATH, and the cassettes that nothing in PATH uses.
 
     Tests in PATH are run, offline, to see which cassettes they open. No cassette is deleted while a test
-    fails or is skipped, or while a file outside PATH might use one. With --scenario, only branches are pruned.
+    fails or is skipped, or while a file outside PATH might use one. With --scenario, only branches
+    are pruned.
     """
     from replay import report
     from replay.cli import unused

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +42,7 @@ _MAX_CALLS = 50
     "--max-calls",
     type=click.IntRange(0),
     metavar="N",
-    help=f"With --branches: stop at N live model calls.  [default: {_MAX_CALLS}]",
+    help=f"With --branches: stop when the command has made N model calls.  [default: {_MAX_CALLS}]",
 )
 @click.option(
     "--source", metavar="TEXT", help="What answers as the model, in words, for the cassette's label."
@@ -172,6 +173,11 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 
     ids = {spec: [*saved_ids(spec), *spec.known] for spec in specs}
     holders = [spec for spec in specs if id in ids[spec]]
+    near = did_you_mean(id, (known for spec in specs for known in ids[spec]))
+    if not holders and not re.fullmatch(r"\w*-[0-9a-f]{6}", id):
+        raise UsageError(
+            f"{id!r} is no finding's id, such as no_crash-1a2b3c.{near} `replay fuzz` lists them."
+        )
     with running.silenced():
         entries = [running.finding(spec, id) for spec in holders or specs]
     if holders:
@@ -179,7 +185,6 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
     # With nothing saved, a finding that isn't there can't be told from a mistyped id.
     if found := [entry for entry in entries if entry["status"] != "passed"]:
         return found
-    near = did_you_mean(id, (known for spec in specs for known in ids[spec]))
     raise UsageError(
         f"The finding {id!r} is not saved, and a search did not meet it: it is fixed, or the id is mistyped."
         f"{near} To list what is found now, use: replay fuzz"

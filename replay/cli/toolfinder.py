@@ -18,6 +18,7 @@ from replay.intercept.declare import resolve
 from replay.scenario.importing import is_users
 
 _SCHEMA_KEYS = {"input_schema", "parameters", "inputSchema"}
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _READS = "get|list|search|find|look|lookup|check|fetch|read|query|count|calc|calculate|convert|describe|show"
 _WRITES = (
     "create|send|update|delete|remove|refund|book|cancel|pay|charge|transfer|write|save|post|place|submit"
@@ -35,6 +36,8 @@ class Found:
     misnamed: set[str] = field(default_factory=set)
     """Tools whose function has another name."""
     approvals: list[str] = field(default_factory=list)
+    guarded: set[str] = field(default_factory=set)
+    """Names that a condition tests before it asks for an approval."""
     dispatcher: tuple[str, str] | None = None
     """Its expression, and the parameter that holds the tool's name."""
     missing: list[str] = field(default_factory=list)
@@ -75,6 +78,9 @@ def find(module: ModuleType, agent: object) -> Found:
             offered += [key] if re.search("tool|func|dispatch|handler|registry", name, re.IGNORECASE) else []
             if key not in by_name or (by_name[key][2] is not item and item.__name__ != "<lambda>"):
                 by_name[key] = (home, f"{home}.{name}[{key!r}]", item)
+    for source in modules:
+        for name, expression in _inner_functions(_tree(source), source.__name__):
+            by_name.setdefault(name, (source.__name__, expression, None))
     for name in dict.fromkeys(offered):
         if name in by_name:
             home, found.tools[name], function = by_name[name]
@@ -92,6 +98,7 @@ def find(module: ModuleType, agent: object) -> Found:
         parameters = list(inspect.signature(function).parameters)
         if _APPROVAL.fullmatch(name):
             found.approvals.append(expression)
+            found.guarded.update(tool for source in modules for tool in _guarded_by(name, source))
             found.modules.add(home)
         elif (
             found.missing
@@ -142,6 +149,30 @@ def _offered_in_source(module: ModuleType) -> Iterator[str]:
             name = items.get("name")
             if _SCHEMA_KEYS & items.keys() and isinstance(name, ast.Constant) and isinstance(name.value, str):
                 yield name.value
+
+
+def _inner_functions(tree: ast.AST, module: str) -> Iterator[tuple[str, str]]:
+    """Methods, and closures that a function or a method builds, each with what lists it."""
+    for outer in ast.iter_child_nodes(tree):
+        if not isinstance(outer, (*_FUNCTIONS, ast.ClassDef)):
+            continue
+        for inner in (node for node in outer.body if isinstance(node, _FUNCTIONS)):
+            path = f"{outer.name}.{inner.name}"
+            yield inner.name, f"{module}.{path}" if isinstance(outer, ast.ClassDef) else f'"{module}:{path}"'
+            for closure in (node for node in inner.body if isinstance(node, _FUNCTIONS)):
+                yield closure.name, f'"{module}:{path}.{closure.name}"'
+
+
+def _guarded_by(approval: str, module: ModuleType) -> Iterator[str]:
+    """As in `if name == "refund" and not confirm(...)`, or with the second test nested in the first."""
+    for node in ast.walk(_tree(module)):
+        if isinstance(node, ast.If) and any(
+            f"{approval}(" in ast.unparse(part) for part in (node.test, *node.body)
+        ):
+            for test in ast.walk(node.test):
+                if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq | ast.In):
+                    texts = (item.value for item in ast.walk(test) if isinstance(item, ast.Constant))
+                    yield from (text for text in texts if isinstance(text, str))
 
 
 def _tree(module: ModuleType) -> ast.AST:

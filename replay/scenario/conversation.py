@@ -19,8 +19,9 @@ from replay.scenario.spec import NO_INPUT, Spec
 from replay.trace.events import Turn
 
 
-async def converse(spec: Spec, run: Run, given: Any) -> None:
-    """What the agent raises ends up in the trace. Only the harness's own errors leave here."""
+async def converse(spec: Spec, run: Run, given: Any) -> list[str]:
+    """Gives notes. What the agent raises ends up in the trace: only the harness's own errors leave here."""
+    notes: list[str] = []
     stack = AsyncExitStack()
     turn = Turn(input=given if given is not NO_INPUT else None)
     try:
@@ -37,7 +38,8 @@ async def converse(spec: Spec, run: Run, given: Any) -> None:
             except BaseException as error:
                 _note(spec, run, turn, error)
             else:
-                turn.finished, turn.answer = True, _text(spec, result)
+                turn.returned = result
+                turn.finished, turn.answer = True, _text(spec, result, notes)
             # After a clear failure a user writes again, and meets whatever history that turn left.
             if run.state.halt or (turn.error and not turn.allowed):
                 break
@@ -47,6 +49,8 @@ async def converse(spec: Spec, run: Run, given: Any) -> None:
         await stack.aclose()
     except BaseException as error:
         _note(spec, run, turn, error)
+    # After a fault the result may have another shape. That is no mistake in answer=.
+    return [] if run.state.off_script else notes[:1]
 
 
 def _note(spec: Spec, run: Run, turn: Turn, error: BaseException) -> None:
@@ -103,7 +107,15 @@ class _Drained(list[Any]):
 
 async def _call(agent: Callable[[Any], Any], message: Any) -> Any:
     with outside_loop():
-        result = agent(message)
+        try:
+            result = agent(message)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise UsageError(
+                f"The agent can't be called with one argument, its input: {error}. "
+                "Wrap it, as in agent=lambda text: run_agent(client, text)."
+            ) from None
     while inspect.isawaitable(result):
         result = await on_loop(result)
     if isinstance(result, Iterator):
@@ -118,13 +130,13 @@ async def _drain(items: AsyncIterator[Any]) -> _Drained:
     return _Drained([item async for item in items])
 
 
-def _text(spec: Spec, result: Any) -> str | None:
+def _text(spec: Spec, result: Any, notes: list[str]) -> str | None:
     if spec.answer is None:
         return agents.text_of_stream(result) if isinstance(result, _Drained) else agents.text_of(result)
     try:
         text = spec.answer(list(result) if isinstance(result, _Drained) else result)
-    except (LookupError, AttributeError, TypeError, ValueError):
-        # After a fault the result may have another shape. That is no crash of the agent's.
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        notes.append(f"answer= raised {type(error).__name__}: {error}. So the answer was not judged.")
         return None
     if text is not None and not isinstance(text, str):
         raise UsageError(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay.errors import UsageError, did_you_mean
 from replay.intercept import credentials
 from replay.scenario.importing import import_file, shown
-from replay.scenario.sharing import check_distinct
+from replay.scenario.sharing import check_distinct, conversation_of
 from replay.scenario.spec import Spec
 
 _NEVER_SCENARIOS = ("conftest.py", "setup.py", "__main__.py")
@@ -42,14 +43,17 @@ def load(files: Iterable[Path], *, recording: bool = False) -> list[Spec]:
     found: dict[tuple[object, ...], Spec] = {}
     for file, module in modules.items():
         held = (value for name, value in list(vars(module).items()) if not name.startswith("_"))
-        for spec in (spec for value in held for spec in scenarios_in(value)):
+        alike: Counter[tuple[str, ...]] = Counter()
+        for spec in dict.fromkeys(spec for value in held for spec in scenarios_in(value)):
             # A file that is imported under two names makes each of its scenarios twice.
-            key = (spec.name, spec._written_at, str(spec.cassette), repr(spec.turns or spec.input))
-            spec = found.setdefault(key, spec)
+            key = (spec.name, spec._written_at, str(spec.cassette), conversation_of(spec))
+            alike[key] += 1
+            spec = found.setdefault((*key, alike[key]), spec)
             if spec._file not in modules or written_in(spec) == file:
                 spec._file = file
-    check_distinct(found.values())
-    return list(found.values())
+    specs = list(dict.fromkeys(found.values()))
+    check_distinct(specs)
+    return specs
 
 
 def scenarios_in(value: object, depth: int = 2) -> Iterator[Spec]:

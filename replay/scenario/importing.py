@@ -15,9 +15,9 @@ from types import ModuleType
 
 from replay.config import load_settings
 from replay.errors import ReplayError, UsageError, did_you_mean
+from replay.world import frames
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
-_OURS = str(Path(__file__).parent.parent) + os.sep
 
 _shelved: dict[Path, dict[str, ModuleType]] = {}
 """For each folder imported from, its modules that have made way for another folder's of the same name."""
@@ -144,8 +144,7 @@ def shown(path: Path) -> str:
 
 
 def is_users(filename: str) -> bool:
-    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    return not filename.startswith((_OURS, "<", *libraries))
+    return not filename.startswith("<") and frames.is_user_file(filename)
 
 
 def describe(error: BaseException) -> str:
@@ -153,8 +152,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         where = f"{shown(Path(error.filename))}:{error.lineno}"
         return f"{type(error).__name__}: {error.msg}\n  {where}: {(error.text or '').strip()}"
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if is_users(frame.filename)]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
     lines = [f"  {shown(Path(frame.filename))}:{frame.lineno}: {frame.line}" for frame in own[-3:]]
     headline = str(error) if isinstance(error, ReplayError) else f"{type(error).__name__}: {error}"
     return "\n".join([headline, *lines])

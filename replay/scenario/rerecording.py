@@ -12,6 +12,7 @@ from replay.cassette.entries import Cassette, ToolEntry
 from replay.errors import Divergence
 from replay.matching.recording import Recording
 from replay.scenario.driver import drive
+from replay.scenario.memory import forgotten
 from replay.scenario.runner import Played, Runner
 from replay.scenario.spec import draws_input
 
@@ -36,7 +37,8 @@ def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
     if afresh and cassette.layout == "replay" and not borrowed:
         return Need("record", "--all was given", lost)
     try:
-        played = drive(runner.clean())
+        with forgotten(runner.spec.agent):
+            played = drive(runner.clean())
     except Divergence as divergence:
         headline = str(divergence).partition("\nCassette: ")[0].partition("\nIf ")[0]
         return Need("record", f"its cassette is stale. {headline}", lost)

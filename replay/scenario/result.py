@@ -47,6 +47,10 @@ class Result:
         failed = any(verdict.outcome == "fail" for verdict in self._details.values())
         return not failed and all(ruling.verdict == "pass" for ruling in self.criteria)
 
+    def __bool__(self) -> bool:
+        """So that `assert result` can fail."""
+        return self.success
+
     def __str__(self) -> str:
         lines = [f"{self.verdicts[name]}: {name}: {reason}" for name, reason in self.reasons.items()]
         return "\n".join([self.trace.render(fold=True), *lines, *self.notes])

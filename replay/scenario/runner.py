@@ -89,18 +89,18 @@ class Runner:
             run.trace.clean_answer = self.clean_answer
             if on_start:
                 on_start(run)
-            await converse(self.spec, run, self.input if input is NO_INPUT else input)
+            notes = await converse(self.spec, run, self.input if input is NO_INPUT else input)
             rulings = judge.rule(self.spec, run)
         session.raise_stored(run)
-        return self._judged(run, rulings)
+        return self._judged(run, rulings, (*notes, *session.leftovers(run)))
 
-    def _judged(self, run: Run, rulings: tuple[judge.Ruling, ...]) -> Played:
+    def _judged(self, run: Run, rulings: tuple[judge.Ruling, ...], notes: tuple[str, ...]) -> Played:
         details = checks.judge(run.trace, self._checks)
         if self.spec.expect_tools:
             details["expect_tools"] = self._expected_tools(run)
         if rulings:
             details["success_criteria"] = judge.verdict_of(rulings)
-        return Played(run, Result(run.trace, rulings, tuple(session.leftovers(run)), details))
+        return Played(run, Result(run.trace, rulings, tuple(map(run.trace.scrub, notes)), details))
 
     async def clean(self, **options: Any) -> Played:
         """The run with no fault. It must play something, or a pass would have tested nothing."""
@@ -140,7 +140,7 @@ class Runner:
             # The agent may make something else of the model's last words, which only a clean run shows.
             self.learn(await self.clean())
             played.run.trace.clean_answer = self.clean_answer
-            played = self._judged(played.run, played.result.criteria)
+            played = self._judged(played.run, played.result.criteria, played.result.notes)
         return played
 
     async def record(

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from replay.intercept import functions, network
 from replay.intercept.declare import Listed
 from replay.intercept.listing import entries_of
 from replay.run import Run, Setup
+from replay.world import frames
 
 T = TypeVar("T")
 
@@ -88,7 +90,9 @@ def leftovers(run: Run) -> list[str]:
 
 def warn(notes: Iterable[str]) -> None:
     for note in notes:
-        warnings.warn(note, ReplayWarning, stacklevel=4)
+        stack = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        users = frames.user_frame(stack[0])
+        warnings.warn(note, ReplayWarning, stacklevel=stack.index(users) + 1 if users else 1)
 
 
 def as_tuple(value: Iterable[T] | T | None, name: str) -> tuple[T, ...]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from replay.errors import UsageError
-from replay.scenario.spec import Spec, cassette_path, draws_input
+from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input
 
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _claims: dict[Path, tuple[str, str]] = {}
 
 
@@ -19,7 +21,7 @@ def check_distinct(specs: Iterable[Spec]) -> None:
         path = cassette_path(spec)
         first = owners.setdefault(str(path.resolve()).casefold(), spec)
         named = spec.cassette is not None or first.cassette is not None
-        same = _conversation(first) == _conversation(spec) or draws_input(first) or draws_input(spec)
+        same = conversation_of(first) == conversation_of(spec) or draws_input(first) or draws_input(spec)
         if first is not spec and not (named and same):
             raise _shared(path, _label(first), _label(spec))
 
@@ -29,17 +31,16 @@ def claim(spec: Spec, path: Path) -> None:
     if spec.cassette is not None or draws_input(spec):
         return
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    mine = _label(spec) + (f" in {test}" if test else ""), _conversation(spec)
+    mine = _label(spec) + (f" in {test}" if test else ""), conversation_of(spec)
     first = _claims.get(path, mine)
     if first[0] != mine[0] and first[1] != mine[1]:
         raise _shared(path, first[0], mine[0])
     _claims[path] = mine
 
 
-def _conversation(spec: Spec) -> str:
+def conversation_of(spec: Spec) -> str:
     given = spec.turns or spec.input
-    text = repr(given)
-    return spec.description if text == "(no input)" else text
+    return spec.description if given is NO_INPUT else _ADDRESS.sub("", repr(given))
 
 
 def _label(spec: Spec) -> str:

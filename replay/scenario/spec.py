@@ -60,6 +60,7 @@ class Spec:
     _file: Path | None = field(default=None, init=False, repr=False)
     """The file in which a front end found it."""
     _written_at: str = field(default="", init=False, repr=False)
+    _has_run: bool = field(default=False, init=False, repr=False)
 
     def __new__(cls, *args: Any, **given: Any) -> Self:
         names = [item.name for item in fields(cls) if item.init]
@@ -72,6 +73,8 @@ class Spec:
                 near = difflib.get_close_matches(name, names, n=1)
                 hint = f"Did you mean {near[0]!r}?" if near else f"Its fields: {', '.join(names)}."
                 raise UsageError(f"Scenario has no field {name!r}. {hint}")
+        if given and "name" not in given:
+            raise UsageError("A scenario needs a name=, which also names its cassette.")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -79,6 +82,7 @@ class Spec:
             raise UsageError(f"A scenario's name is {self.name!r}; give it some text, such as 'lamp'.")
         if frame := frames.user_frame(sys._getframe(2)):
             self._written_at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        self.description = self.description or ""
         self.tools = as_tools(self.tools)
         for name in ("turns", "success_criteria", "expect_tools", "checks", "ignore", "redact", "allow"):
             setattr(self, name, as_tuple(getattr(self, name), name))
@@ -99,6 +103,10 @@ class Spec:
             return "give input= for one message or turns= for a conversation, not both."
         if self.input is NO_INPUT and not self.turns and not self.description.strip():
             return "give input=, turns=, or a description= for the simulated user to play."
+        if self.answer is not None and not callable(self.answer):
+            return "answer= must be a function from the agent's result to text. To expect one, use checks=."
+        if self.cassette is not None and not (isinstance(self.cassette, str | os.PathLike) and self.cassette):
+            return f"cassette= is {self.cassette!r}; give a path, such as 'cassettes/lamp.cassette'."
         if type(self.max_turns) is not int or self.max_turns < 1:
             return f"max_turns= is {self.max_turns!r}; give a whole number from 1."
         for name in ("success_criteria", "expect_tools", "known"):

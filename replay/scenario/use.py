@@ -24,7 +24,7 @@ from replay.trace import Trace
 Patterns = Iterable[str | re.Pattern[str]]
 
 
-class use:  # noqa: N801 - it is used as a function is
+class use:
     """Record the calls made in a `with` block, or replay them. The block gets the run's trace.
 
     Args:
