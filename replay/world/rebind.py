@@ -100,13 +100,19 @@ class Rebinder:
 
     def restore(self) -> None:
         """Also in modules that were imported meanwhile, and so took the patched functions."""
-        # An import adds at the end, so this tells without a look at thousands of modules.
-        last = next(reversed(sys.modules.values()), None)
-        if len(sys.modules) != len(self._modules) or last is not self._modules[-1] or self._users_grew():
+        if self._imported_since() or self._users_grew():
             self._refresh()
         for scanned in self._holders:
             for slot in scanned.slots:
                 slot.swap(self._originals)
+
+    def _imported_since(self) -> bool:
+        """An import adds at the end, so this needs no look at thousands of modules."""
+        try:
+            last = next(reversed(sys.modules.values()))
+        except RuntimeError:  # Another thread is importing.
+            return True
+        return len(sys.modules) != len(self._modules) or last is not self._modules[-1]
 
     def _users_grew(self) -> bool:
         return any(len(vars(user.module)) != user.size for user in self._users)
