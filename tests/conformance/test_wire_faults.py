@@ -6,6 +6,7 @@ import inspect
 import itertools
 import json
 import ssl
+import threading
 from dataclasses import dataclass, field, replace
 
 import anthropic
@@ -14,6 +15,7 @@ import pytest
 
 import replay
 from replay import faults
+from replay.faults import at_wire
 from tests.support.servers import RESET, STALL, Pause, Response, fails, model_server, says
 from tests.support.servers_dialects import event
 
@@ -281,3 +283,28 @@ def test_a_sync_reader_of_a_stalled_stream_gets_ping_after_ping(recorded, dialec
     with replay.use(path, mode="replay", faults=[faults.stream_stalls("model")]):
         assert read(url) == real
     assert real == 20
+
+
+@every_dialect
+def test_closing_a_stalled_stream_from_a_timer_ends_the_read(recorded, dialect):
+    def read(url, deadline_s):
+        caller = Caller(url, dialect, False, True)
+        with caller.client, caller.method("stream")() as stream, pytest.raises(Exception) as raised:
+            threading.Timer(deadline_s, stream.close).start()
+            stream.until_done()
+        return raised.type, type(raised.value.__cause__)
+
+    with model_server(answers, tamper=pings_for_ever) as server:
+        real = read(server.url, 0.3)
+    url, path = recorded(dialect, True)
+    with replay.use(path, mode="replay", faults=[faults.stream_stalls("model")]):
+        assert read(url, 120) == real
+
+
+def test_no_wire_fault_is_left_out():
+    tested = {fault.__name__ for fault, *_ in CASES.values()} | {"stream_stalls"}
+    assert tested == {name for name, function in vars(at_wire).items() if _is_fault(name, function)}
+
+
+def _is_fault(name, function):
+    return inspect.isfunction(function) and function.__module__ == at_wire.__name__ and hasattr(faults, name)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from replay.run import HttpExchange
     from replay.world import World
 
+_CLOSED = WireFailure("reset", message="The response was closed while it was being read.")
+
 
 def timeout_s(request: Any, phase: str = "read") -> float | None:
     limit_s: float | None = (request.extensions.get("timeout") or {}).get(phase)
@@ -34,11 +36,13 @@ class Served:
         self._exchange = exchange
         self._reply = reply
         self._request = request
+        self._closed = False
 
     def __iter__(self) -> Iterator[bytes]:
         for wait_s, item in playback.steps(self._reply, timeout_s(self._request)):
             if wait_s:
                 self._world.sleep(wait_s)
+                item = _CLOSED if self._closed else item
             if isinstance(item, WireFailure):
                 raise httpx_errors.build(self._httpx, item, in_body=True, is_async=False)
             yield item
@@ -49,11 +53,19 @@ class Served:
         for wait_s, item in playback.steps(self._reply, timeout_s(self._request)):
             if wait_s:
                 await self._world.asleep(wait_s)
+                item = _CLOSED if self._closed else item
             if isinstance(item, WireFailure):
                 raise httpx_errors.build(self._httpx, item, in_body=True, is_async=True)
             yield item
         if self._reply.closed_early:
             self._exchange.read_past_end()
+
+    def close(self) -> None:
+        """From another thread, this is how sync code puts a deadline on a stream that only pings."""
+        self._closed = True
+
+    async def aclose(self) -> None:
+        self._closed = True
 
 
 class Passed:
