@@ -263,6 +263,9 @@ class ToolCalls:
 def _with_id(value: Any, then: str, now: str) -> Any:
     """A tool may put the id of the model's request in its result. It would put this call's id there."""
     if isinstance(value, dict):
+        if value.get("tool_call_id") == then and isinstance(value.get("id"), str):
+            # A message would have a new id too. LangGraph takes two with one id for the same message.
+            value = {**value, "id": f"{value['id']}-{now}"}
         return {key: _with_id(item, then, now) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_id(item, then, now) for item in value]
