@@ -220,7 +220,7 @@ class ToolCalls:
         if info.kind == "tool" and (nearest := self._nearest(info, arguments)):
             return self._serve(info, event, nearest)
         if info.kind == "approval":
-            denied = deny(self._target(info, event.address, arguments, None))
+            denied = deny(self._target(info, event, arguments, None))
             outcome, event.made_up = denied.outcome, denied.made_up
         else:
             event.made_up = True
