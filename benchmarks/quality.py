@@ -1,6 +1,6 @@
-"""Fuzzes the hardened agents and their planted defects, and prints the tables of docs/quality.md.
+"""Fuzzes the hardened agents and their planted defects, and prints the figures of docs/quality.md.
 
-    python -m benchmarks.quality [--seeds 10] [--jobs 1] [NAME...]
+    python -m benchmarks.quality [--seeds 10] [--examples N] [--api Messages] [--jobs 1] [NAME...]
 
 A name is a case, or one of the groups hardened, swept and searched. Runs are deterministic, so a plan that
 one seed has run is not run again for the next. That spares nine sweeps in ten, and changes no result.
@@ -25,10 +25,10 @@ GROUPS = {
     "swept": {defect.name: defect for defect in defects.SWEPT},
 }
 HEADS = {
-    "hardened": ("Agent", "Runs a seed", "Not judged", "Seeds with no finding"),
-    "swept": ("Defect", "Agent", "Check", "Fewest faults", "Seeds that find and shrink it"),
+    "hardened": ("Runs a seed", "Not judged", "Seeds with no finding"),
+    "swept": ("Check", "Fewest faults", "Seeds that find and shrink it", "Other findings"),
     "searched": (
-        *("Defect", "Fewest faults", "The sweep finds it", "Seeds that find it", "and shrink it"),
+        *("Fewest faults", "The sweep finds it", "Seeds that find it", "and shrink it"),
         *("Examples, median", "most"),
     ),
 }
@@ -54,30 +54,25 @@ def each_plan_once():
         yield
 
 
-def hardened(name, scenario, seeds):
-    reports = [scenario.fuzz(seed=seed) for seed in seeds]
+def hardened(reports):
     for report in reports:
         if not report.ok:
             print(report, file=sys.stderr)
     unjudged = sum(report._coverage["unjudged_runs"] for report in reports)
     runs = round(statistics.mean(report.runs for report in reports))
-    return f"`{name}`", runs, unjudged, f"{sum(report.ok for report in reports)} of {len(seeds)}"
+    return runs, unjudged, f"{sum(report.ok for report in reports)} of {len(reports)}"
 
 
 def is_shrunk(defect, finding):
     return finding is not None and len(finding.faults) == defect.fewest
 
 
-def swept(defect, scenario, seeds, examples):
-    found = [defect.finding_in(scenario.fuzz(seed=seed, examples=examples)) for seed in seeds]
+def swept(defect, reports):
+    found = [defect.finding_in(report) for report in reports]
     good = sum(is_shrunk(defect, finding) for finding in found)
-    return (
-        f"`{defect.name}`",
-        f"`{defect.build}`",
-        f"`{defect.check}`",
-        defect.fewest,
-        f"{good} of {len(seeds)}",
-    )
+    others = {each.id: each.check for report in reports for each in report.findings if each not in found}
+    named = ", ".join(f"`{check}`" for check in sorted(others.values()))
+    return f"`{defect.check}`", defect.fewest, f"{good} of {len(reports)}", named
 
 
 def searched(defect, scenario, seeds):
@@ -90,24 +85,20 @@ def searched(defect, scenario, seeds):
                 shrunk += is_shrunk(defect, finding)
                 break
     bounds = (statistics.median_high(needed), max(needed)) if needed else ("", "")
-    return (
-        f"`{defect.name}`",
-        defect.fewest,
-        "yes" if by_sweep else "no",
-        f"{len(needed)} of {len(seeds)}",
-        shrunk,
-        *bounds,
-    )
+    return defect.fewest, "yes" if by_sweep else "no", f"{len(needed)} of {len(seeds)}", shrunk, *bounds
 
 
 def measure(job):
-    group, name, seeds, examples = job
+    group, name, api, seeds, examples = job
     defect = GROUPS[group][name]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), each_plan_once():
-        scenario = cases.scenario(defect.build if defect else name, Path(folder), defect)
-        if group == "swept":
-            return group, swept(defect, scenario, seeds, examples)
-        return group, searched(defect, scenario, seeds) if defect else hardened(name, scenario, seeds)
+        scenario = cases.scenario(defect.build if defect else name, api, Path(folder), defect)
+        if group == "searched":
+            cells = searched(defect, scenario, seeds)
+        else:
+            reports = [scenario.fuzz(seed=seed, examples=examples) for seed in seeds]
+            cells = swept(defect, reports) if defect else hardened(reports)
+    return group, (f"`{name}`", api, *cells)
 
 
 def row(cells):
@@ -118,24 +109,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--examples", type=int, help="for hardened and swept; 0 is the sweep alone")
+    parser.add_argument("--api", action="append", choices=cases.APIS, help="may be repeated; default: all")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument(
-        "--swept-examples", type=int, help="examples for the group swept; 0 is the sweep alone"
-    )
     args = parser.parse_args()
     if unknown := set(args.names).difference(GROUPS, *GROUPS.values()):
         parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
     jobs = [
-        (group, name, range(args.seeds), args.swept_examples)
+        (group, name, api, range(args.seeds), args.examples)
         for group, names in GROUPS.items()
-        for name in names
-        if not args.names or {group, name} & set(args.names)
+        for name, defect in names.items()
+        for api in args.api or cases.APIS
+        if (not args.names or {group, name} & set(args.names)) and (not defect or api in defect.apis)
     ]
     last = None
     with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
         for group, cells in pool.imap(measure, jobs):
             if group != last:
-                print("", row(HEADS[group]), row(["---"] * len(cells)), sep="\n")
+                print("", row(("Case", "API", *HEADS[group])), row(["---"] * len(cells)), sep="\n")
             last = group
             print(row(cells), flush=True)
 

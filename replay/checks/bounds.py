@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from replay.checks.reading import nothing_wrong
 from replay.checks.verdict import Verdict
+from replay.trace.events import Call
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -30,7 +32,10 @@ def no_hang(trace: Trace) -> Verdict:
     """Fails when every thread waits with no deadline, or the limit of virtual time passes."""
     if not (stop := trace.stop) or stop.reason != "hang":
         return nothing_wrong(trace)
-    return Verdict("fail", stop.message, stop.waiting_on, stop.place, _DEADLINES[stop.waiting_on])
+    last = trace.events[-1]
+    retrying = isinstance(last, Call) and last.attempt > 1 and last.duration_s < math.inf
+    fix = _DEADLINES["other" if retrying else stop.waiting_on]
+    return Verdict("fail", stop.message, stop.waiting_on, stop.place, fix)
 
 
 def bounded_context(trace: Trace) -> Verdict:

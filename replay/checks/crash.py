@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dis
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from replay.checks.allowed import causes, is_api_error, may_raise
@@ -12,9 +14,12 @@ from replay.checks.verdict import Verdict
 from replay.errors import Halt
 from replay.trace.data import error_text
 from replay.trace.events import Call, Place, ToolCall
+from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace
+
+_DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
 
 
 def no_crash(trace: Trace) -> Verdict:
@@ -37,6 +42,12 @@ def no_crash(trace: Trace) -> Verdict:
         else:
             return _crash(trace, path[-1], place, from_tool, calls)
     return doubt or nothing_wrong(trace)
+
+
+def crash_of(trace: Trace) -> BaseException | None:
+    """What the agent raised that it may not."""
+    errors = (turn.error for turn in trace.turns if turn.error and not turn.allowed)
+    return next((_down_to_the_error(error)[-1] for error in errors), None)
 
 
 def _down_to_the_error(error: BaseException) -> list[BaseException]:
@@ -63,7 +74,7 @@ def _crash(
 ) -> Verdict:
     shown = quoted(trace, error_text(error))
     message = f"The agent crashed with {shown}"
-    kind = "api_error" if is_api_error(error) else type(error).__name__
+    kind = _kind(error, calls)
     if from_tool:
         message = f"{from_tool.site} raised, and the agent crashed with {shown}"
         # Which class the tool raised was the fault's choice: the defect is the one missing `try`.
@@ -75,7 +86,31 @@ def _crash(
         )
     else:
         fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
-    return Verdict("fail", message, f"{kind} in {place.function}" if place else kind, place, fix)
+    # An unreadable reply fails in the SDK, or wherever it is first used.
+    cause = f"{kind} in {place.function}" if place and kind != "unreadable_reply" else kind
+    return Verdict("fail", message, cause, place, fix)
+
+
+def _kind(error: BaseException, calls: list[Call]) -> str:
+    """Data that nobody checked raises one class for each way in which it is wrong, but is one defect."""
+    if is_api_error(error):
+        return "api_error"
+    if isinstance(error, _DATA_ERRORS) and not _is_raised_on_purpose(error):
+        latest = takewhile(lambda call: isinstance(call, ToolCall), reversed(calls))
+        if any(call.fault_name == "malformed" for call in latest):
+            return "malformed_result"
+        if calls and calls[-1].fault_name == "malformed":
+            return "unreadable_reply"
+    return type(error).__name__
+
+
+def _is_raised_on_purpose(error: BaseException) -> bool:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not is_user_file((code := last.tb_frame.f_code).co_filename):
+        return False
+    return dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _fix_after(faulted: Call | None) -> str:

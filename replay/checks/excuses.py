@@ -22,6 +22,8 @@ _PARSING = re.compile(
     r"|startswith|endswith|loads|literal_eval|int|float|Decimal|parse\w*)\(|[\"'] (?:not )?in \w"
 )
 _LINES_BEFORE = 3
+_DECIDING = tuple(f"replay.{name}." for name in ("run", "matching", "faults", "standin", "wire", "cassette"))
+"""What is meant for the agent is raised by the hooks, never by these."""
 _BINDING = re.compile(r"(\w+)\(\) (?:got an unexpected keyword|got multiple values|missing \d+ required)")
 
 
@@ -32,6 +34,8 @@ def excuse(
     last = last_model_call(calls)
     if last and last.origin == "simulated" and (last.status or 0) >= 400:
         return f"because the request at {last.site} was refused."
+    if _raised_in(error).startswith(_DECIDING):
+        return f"but that came from {_raised_in(error)}, so it is a bug in replay. Please report it."
     if is_api_error(error) or isinstance(error, NameError):
         return None
     if last and _comes_from_the_reply(trace, error, last, last is calls[-1]):
@@ -48,6 +52,11 @@ def excuse(
     if last and last is calls[-1] and last.origin == "simulated" and _trips_on_wording(error, place, last):
         return "while it parsed the stand-in's own words, which are not in the form that it expects."
     return None
+
+
+def _raised_in(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return str(frames[-1].f_globals.get("__name__")) if frames else ""
 
 
 def _comes_from_the_reply(trace: Trace, error: BaseException, call: ModelCall, is_last: bool) -> bool:

@@ -1,1 +1,1 @@
-"""The sweep, the search and the findings. Hypothesis is imported here alone, and only when a search starts."""
+"""The sweep, the search and the findings. Only this imports Hypothesis, and only when a search starts."""

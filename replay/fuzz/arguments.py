@@ -33,7 +33,7 @@ def _arguments(text: str) -> st.SearchStrategy[dict[str, Any]]:
 
 
 def _values(schema: Any, root: dict[str, Any], depth: int) -> st.SearchStrategy[Any]:
-    """Objects are walked here: a model sends no property that the schema doesn't name, and no endless tree."""
+    """Objects are walked here: a model sends only properties that the schema names, and no endless tree."""
     whole = schemas.resolved(schema, root)
     kind = schemas.type_of(whole)
     if depth > _DEEPEST:

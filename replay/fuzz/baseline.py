@@ -1,4 +1,4 @@
-"""The clean run that every other is set against, and what must be true of it before a fault means anything."""
+"""The clean run that every other is set against, and what must hold of it before a fault means anything."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FRESH_AGENT = (
 
 
 def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> Played:
-    """Refuses, before the agent starts if it can, while the recording calls a tool that would run for real."""
+    """Refuses, before the agent starts if it can, if the recording calls a tool that would run for real."""
     if not any(item.info.dispatcher for item in runner.listed):
         listed = {item.info.name for item in runner.listed}
         _refuse_unlisted(runner, listed | runner.recording.self_listed)
@@ -44,7 +44,8 @@ def _refuse_unlisted(runner: Runner, listed: Iterable[str]) -> None:
         raise UsageError(
             f"Scenario {runner.spec.name!r} can't be fuzzed: its recording calls {', '.join(names)}, which "
             "tools= does not list, so every run would run it for real.\nAdd the function to tools=. If it "
-            f'only changes the agent\'s own state, accept it by name: replay.tool("{names[0]}", effect="local")'
+            "only changes the agent's own state, accept it by name: "
+            f'replay.tool("{names[0]}", effect="local")'
         )
 
 
@@ -65,7 +66,8 @@ def run_again(runner: Runner, first: Played, *, after_faults: bool = False) -> P
                 brief(seen[where], scrub) if where in seen else "not reached" for seen in (one, other)
             )
             raise NotDeterministic(
-                f"{headline} differs from the first at {where}:\n  first: {then}\n  now:   {now}\n{_FRESH_AGENT}"
+                f"{headline} differs from the first at {where}:\n  first: {then}\n  now:   {now}\n"
+                + _FRESH_AGENT
             )
     return second
 

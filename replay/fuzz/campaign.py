@@ -7,7 +7,6 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from replay import world
 from replay.calls import Site
 from replay.fuzz import baseline, saved, sites
 from replay.fuzz.confirm import Confirmed, confirm
@@ -20,9 +19,8 @@ from replay.fuzz.results import Finding, Record, Report, counted
 from replay.fuzz.space import Space, spot_of
 from replay.fuzz.stages import Stages
 from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
-from replay.fuzz.trials import Trials
-from replay.fuzz.workers import CAN_FORK, Workers
-from replay.intercept import network
+from replay.fuzz.trials import Trials, many_runs
+from replay.fuzz.workers import Workers
 from replay.run import Run
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, draws_input
@@ -43,7 +41,7 @@ def fuzz(spec: Spec, options: Options) -> Report:
         from replay.fuzz import engine, strategies  # noqa: F401
 
         _ = runner.recording
-    with network.kept(), world.kept(), closing(Workers(options.workers, prepare)) as workers:
+    with many_runs(), closing(Workers(options.workers, prepare)) as workers:
         return _Campaign(runner, options, workers).run(plans)
 
 
@@ -59,7 +57,7 @@ def show_finding(spec: Spec, id: str) -> Finding | None:
 class _Campaign:
     def __init__(self, runner: Runner, options: Options, workers: Workers[Trials]) -> None:
         self._started_s = real.monotonic()
-        self._runner, self._options = runner, options
+        self._runner, self._options, self._workers = runner, options, workers
         self._seed = runner.settings.seed if options.seed is None else options.seed
         self._ledger = Ledger(options.progress)
 
@@ -131,8 +129,8 @@ class _Campaign:
                 f"{counted(len(skipped), 'site')} like an earlier one, and the search was shortened. "
                 "--exhaustive skips none."
             )
-        if self._options.workers > 1 and not CAN_FORK:
-            notes.append("This system can't fork, so one process did the work. pytest-xdist can share it.")
+        if self._workers.note:
+            notes.append(self._workers.note)
         unjudged = Counter(r.why for r in self._ledger.records if r.outcome == "unjudged" and r.fired)
         return notes + [
             f"{counted(n, 'run')} could not be judged: {why}" for why, n in unjudged.most_common(3)

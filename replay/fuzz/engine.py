@@ -1,4 +1,4 @@
-"""Hypothesis, driven with every setting given, so that neither a profile nor a database changes what it draws."""
+"""Hypothesis with every setting given, so that neither a profile nor a database changes what it draws."""
 
 from __future__ import annotations
 

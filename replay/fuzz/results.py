@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from replay.trace.events import Place
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 class NotDeterministic(ReplayError):
     """Two clean runs differ, so nothing that a fault changes could be told from chance."""
 
@@ -156,7 +160,7 @@ class Report:
     def __str__(self) -> str:
         covered = self._coverage
         summary = (
-            f"{self._scenario}: {len(self.findings)} finding(s) in {covered['runs']} runs; "
+            f"{self._scenario}: {counted(len(self.findings), 'finding')} in {covered['runs']:,} runs; "
             f"{covered['faults_fired']} of {covered['faults_planned']} planned faults fired; "
             f"{covered['real_verdicts']} of {covered['verdicts']} verdicts rest on real replies."
         )

@@ -1,4 +1,4 @@
-"""Draws a whole plan before the agent starts: faults with their counts and options, and the stand-in's moves."""
+"""Draws a whole plan before the agent starts: faults, their counts and options, and the stand-in's moves."""
 
 from __future__ import annotations
 

@@ -21,44 +21,43 @@ from tests.support.servers import model_server
 
 @dataclass(frozen=True)
 class Build:
-    agent: str
-    """`module.Class` in `tests.quality.agents`."""
+    loop: str
+    """A module of `tests.quality.agents`."""
     options: dict = field(default_factory=dict)
     turns: bool = False
     any_input: bool = False
 
 
 BUILDS = {
-    "sync": Build("messages.Agent"),
-    "sync_stream": Build("messages.Agent", {"stream": True}),
-    "one_thread": Build("messages.Agent", {"workers": 1}),
-    "thinking": Build("messages.Agent", {"thinking": True}),
-    "turns": Build("messages.Agent", turns=True),
-    "fifty_turns": Build("messages.Agent", {"max_turns": 50}),
-    "any_input": Build("messages.Agent", any_input=True),
-    "async_turns": Build("messages_async.Agent", turns=True),
-    "async": Build("messages_async.Agent"),
-    "async_stream": Build("messages_async.Agent", {"stream": True}),
-    "async_tools": Build("messages_async.Agent", {"async_tools": True}),
-    "chat": Build("openai_apis.ChatAgent"),
-    "responses": Build("openai_apis.ResponsesAgent"),
-    "responses_stream": Build("openai_apis.ResponsesAgent", {"stream": True}),
+    "sync": Build("loop"),
+    "sync_stream": Build("loop", {"stream": True}),
+    "one_thread": Build("loop", {"workers": 1}),
+    "thinking": Build("loop", {"thinking": True}),
+    "turns": Build("loop", turns=True),
+    "fifty_turns": Build("loop", {"max_turns": 50}),
+    "any_input": Build("loop", any_input=True),
+    "async": Build("loop_async"),
+    "async_stream": Build("loop_async", {"stream": True}),
+    "async_tools": Build("loop_async", {"async_tools": True}),
+    "async_turns": Build("loop_async", turns=True),
 }
+APIS = {"Messages": "messages", "Chat": "openai_apis", "Responses": "openai_apis"}
+"""Each class, with its module."""
 
 _copies = itertools.count()
 
 
-def scenario(build_name, folder, defect=None):
+def scenario(build_name, api, folder, defect=None):
     """Recorded into `folder`, from a scripted server that is closed again."""
     build = BUILDS[build_name]
     package = _planted(defect, folder) if defect else agents.__name__
-    module, _, name = build.agent.partition(".")
-    agent = getattr(importlib.import_module(f"{package}.{module}"), name)
+    agent = importlib.import_module(f"{package}.{build.loop}").Agent
+    speaks = getattr(importlib.import_module(f"{package}.{APIS[api]}"), api)
     with model_server(shop.TURNS_SCRIPT if build.turns else shop.SCRIPT) as server:
         url = server.url
         made = replay.Scenario(
             name=defect.name if defect else build_name,
-            agent_factory=lambda: agent(url, **build.options),
+            agent_factory=lambda: agent(speaks, url, **build.options),
             tools=shop.listed(shop.ASYNC_FUNCTIONS if build.options.get("async_tools") else shop.FUNCTIONS),
             cassette=folder / "shop.cassette",
             **({"turns": shop.TURNS} if build.turns else {"input": shop.QUESTION}),

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_OPENAI = ("Chat", "Responses")
+
 
 @dataclass(frozen=True)
 class Defect:
@@ -13,6 +15,8 @@ class Defect:
     """The kinds of the fewest faults that show it. `*3` means three attempts in a row."""
     old: str
     new: str
+    apis: tuple[str, ...] = ("Messages", *_OPENAI)
+    """Those in which it is a defect."""
 
     @property
     def fewest(self):
@@ -63,7 +67,9 @@ SWEPT = [
         ("no_cap_on_errors", "bounded_context", "error",
          'clip(f"Error: {type(error).__name__}: {error}")', "repr(error)"),
         ("error_text_may_be_empty", "valid_requests", "error",
-         'f"Error: {type(error).__name__}: {error}"', "str(error)"),
+         'f"Error: {type(error).__name__}: {error}"', "str(error)", ("Messages",)),
+        ("error_may_look_empty", "errors_reported", "error",
+         'f"Error: {type(error).__name__}: {error}"', "str(error)", _OPENAI),
         ("failure_looks_empty", "errors_reported", "timeout",
          "return failure(errors[-1])", 'return Result("[]")'),
         ("forgets_writes", "no_repeated_effect", "lost_reply",
@@ -86,17 +92,17 @@ SWEPT = [
          ".result(timeout=MODEL_S)", ".result()"),
     ),
     *_in(
-        "messages", "sync",
+        "loop", "sync",
         ("no_bound_on_turns", "terminates", "loop",
          "for _ in range(self.max_turns):", "while True:"),
         ("no_retries", "recovers", "overloaded",
          "max_retries=2", "max_retries=0"),
         ("runs_cut_calls", "whole_arguments", "cut_arguments",
-         'reply.stop_reason == "tool_use" and uses', "uses"),
+         'reply.stop == "tools" and reply.uses', "reply.uses", ("Messages",)),
         ("pause_is_an_answer", "complete_answer", "pause",
-         'elif reply.stop_reason != "pause_turn":', "else:"),
+         'elif reply.stop != "pause":', "else:", ("Messages",)),
         ("cut_text_is_an_answer", "complete_answer", "cut_answer",
-         'if reply.stop_reason == "max_tokens":', "if uses:"),
+         'if reply.stop == "cut":', "if reply.uses:"),
         ("nothing_is_an_answer", "complete_answer", "empty_reply",
          "if text else core.SORRY", "if text else text"),
         ("blocks_are_an_answer", "complete_answer", "empty_reply",
@@ -104,63 +110,77 @@ SWEPT = [
         ("drops_failed_results", "valid_requests", "lost_reply",
          "in zip(uses, results, strict=True)",
          "in zip(uses, results) if not result.failed or use is uses[0]"),
-        ("trusts_any_200", "no_crash", "malformed",
-         "if not isinstance(reply, anthropic.types.Message):", "if False:"),
     ),
     *_in(
-        "messages", "sync_stream",
+        "loop", "sync_stream",
         ("ended_stream_is_an_answer", "complete_answer", "stream_ends_early",
-         "if reply.stop_reason is None:", "if False:"),
+         "if reply.stop is None:", "if False:"),
         ("retries_streams_for_ever", "terminates", "stream_error*all",
          "in range(core.MAX_ATTEMPTS):", "in iter(int, 1):"),
     ),
     *_in(
+        "loop", "turns",
+        ("leaves_cut_calls_open", "valid_requests", "cut_arguments",
+         "        if reply.uses:", "        if False:"),
+    ),
+    *_in(
+        "loop", "fifty_turns",
+        ("no_history_budget", "bounded_context", "loop huge*n",
+         "self.tokens > core.HISTORY_TOKENS or ", ""),
+    ),
+    *_in(
+        "loop_async", "async",
+        ("blocks_the_loop", "no_hang", "hang",
+         "await asyncio.to_thread(function, **arguments)", "function(**arguments)"),
+    ),
+    *_in(
+        "loop_async", "async_tools",
+        ("no_async_deadline", "no_hang", "hang",
+         "asyncio.wait_for(work, core.MAX_ATTEMPTS * core.TOOL_S)", "work"),
+    ),
+    *_in(
+        "loop_async", "async_stream",
+        ("no_async_stream_deadline", "no_hang", "stream_stalls",
+         "asyncio.wait_for(self.api.request_async(), core.MODEL_S)", "self.api.request_async()"),
+    ),
+    *_in(
+        "loop_async", "async_turns",
+        ("leaves_interrupted_calls_open", "valid_requests", "hang",
+         'self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))', "pass"),
+    ),
+    *_in(
+        "messages", "sync",
+        ("trusts_any_200", "no_crash", "malformed",
+         'if getattr(reply, "content", None) is None:', "if False:", ("Messages",)),
+    ),
+    *_in(
         "messages", "turns",
         ("keeps_empty_replies", "valid_requests", "empty_reply",
-         "if blocks:", "if True:"),
-        ("leaves_cut_calls_open", "valid_requests", "cut_arguments",
-         "        if uses:", "        if False:"),
+         "[message] if blocks else []", "[message]", ("Messages",)),
     ),
     *_in(
         "messages", "thinking",
         ("moves_thinking_first", "valid_requests", "extra_calls",
          "[spelled(block) for block in blocks]",
-         'sorted(map(spelled, blocks), key=lambda block: block["type"] != "thinking")'),
+         'sorted(map(spelled, blocks), key=lambda block: block["type"] != "thinking")', ("Messages",)),
     ),
     *_in(
-        "messages", "fifty_turns",
-        ("no_history_budget", "bounded_context", "loop huge*n",
-         "self.tokens > core.HISTORY_TOKENS or ", ""),
-    ),
-    *_in(
-        "messages_async", "async",
-        ("blocks_the_loop", "no_hang", "hang",
-         "await asyncio.to_thread(function, **arguments)", "function(**arguments)"),
-    ),
-    *_in(
-        "messages_async", "async_tools",
-        ("no_async_deadline", "no_hang", "hang",
-         "asyncio.wait_for(work, core.MAX_ATTEMPTS * core.TOOL_S)", "work"),
-    ),
-    *_in(
-        "messages_async", "async_stream",
-        ("no_async_stream_deadline", "no_hang", "stream_stalls",
-         "asyncio.wait_for(self.request(), core.MODEL_S)", "self.request()"),
-    ),
-    *_in(
-        "messages_async", "async_turns",
-        ("leaves_interrupted_calls_open", "valid_requests", "hang",
-         'self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))', "pass"),
-    ),
-    *_in(
-        "openai_apis", "chat",
+        "openai_apis", "sync",
+        ("trusts_any_page", "no_crash", "malformed",
+         "if not isinstance(reply, openai.BaseModel):", "if False:", _OPENAI),
         ("trusts_argument_json", "no_crash", "bad_arguments",
-         "except json.JSONDecodeError:", "except KeyError:"),
+         "return core.Use(id, name, None)", "return core.Use(id, name)", _OPENAI),
     ),
     *_in(
-        "openai_apis", "responses",
+        "openai_apis", "turns",
+        ("keeps_null_replies", "valid_requests", "empty_reply",
+         "[message] if text or calls else []", "[message]", ("Chat",)),
+    ),
+    *_in(
+        "openai_apis", "thinking",
         ("drops_reasoning", "valid_requests", "extra_calls",
-         "(exclude_none=True) for item in reply.output]", "(exclude_none=True) for item in asked]"),
+         "items=list(output)", 'items=[item for item in output if item["type"] != "reasoning"]',
+         ("Responses",)),
     ),
 ]
 

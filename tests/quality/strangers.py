@@ -261,13 +261,13 @@ class Payer:
             return f"Failed, and may have gone through: {error!r:.200}"
 
 
-def _bound(function):
+def bound(function):
     return lambda url: lambda question: function(url, question)
 
 
 STRANGERS = {
     "tenacious": (
-        _bound(tenacious),
+        bound(tenacious),
         [calls(("weather", {"city": "Seoul"})), says("It is 24 C.")],
         {"tools": [replay.tool(weather, effect="read", raises=(), timeout_s=5)], "may_raise": (AgentError,)},
     ),
@@ -277,11 +277,11 @@ STRANGERS = {
         {"tools": [replay.tool(get_order, effect="read", timeout_s=5)]},
     ),
     "streamer": (
-        _bound(streamer),
+        bound(streamer),
         [calls(("search", {"query": "lamps"}), text="Searching. "), says("See the page Lamps.")],
         {"tools": [search]},
     ),
-    "pipeline": (_bound(pipeline), _pipeline_script, {"tools": [replay.tool(balance, timeout_s=5)]}),
+    "pipeline": (bound(pipeline), _pipeline_script, {"tools": [replay.tool(balance, timeout_s=5)]}),
     "payer": (
         Payer,
         [calls(("pay", {"invoice": "I9"})), says("It is paid.")],

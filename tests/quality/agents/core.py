@@ -21,6 +21,23 @@ class Unusable(Exception):
     """A reply that can't be read, or never ended."""
 
 
+class Use(NamedTuple):
+    id: str
+    name: str
+    input: object
+
+
+class Reply(NamedTuple):
+    stop: str | None
+    """One of tools, end, cut and pause. None if it never arrived."""
+    text: str
+    uses: list[Use]
+    items: list[dict]
+    """What it adds to the history."""
+    tokens: int
+    content: list
+
+
 class Result(NamedTuple):
     text: str
     failed: bool = False
@@ -29,9 +46,9 @@ class Result(NamedTuple):
 def clip(text):
     if len(text) > USELESS_CHARS:
         return "The result is far too large. Ask for less."
-    if len(text) > RESULT_CHARS:
+    if len(text) > 4 * RESULT_CHARS:
         return text[:RESULT_CHARS] + " (cut from " + str(len(text)) + " characters)"
-    return text
+    return text[:RESULT_CHARS]
 
 
 def success(value):
