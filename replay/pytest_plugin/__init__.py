@@ -46,12 +46,16 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         if mode := config.getoption("replay_mode"):
             settings.command_line_mode.append(mode)
-            config.add_cleanup(settings.command_line_mode.pop)
+            config.add_cleanup(_forget_mode)
             settings.resolve_mode(None)
         config.pluginmanager.register(summary.Summary(config), "replay_harness_summary")
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(collection.Collection(), "replay_harness_collection")
+
+
+def _forget_mode() -> None:
+    settings.command_line_mode.pop()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,7 +65,14 @@ def pytest_collection(session: pytest.Session) -> Generator[None, object, object
 
 
 def _is_marked(item: pytest.Item) -> bool:
-    return item.get_closest_marker("replay") is not None and not collection.is_scenario(item)
+    if collection.is_scenario(item):
+        return False
+    # A suite may have a `trace` fixture of its own.
+    definitions = (
+        item._fixtureinfo.name2fixturedefs.get("trace") if isinstance(item, pytest.Function) else None
+    )
+    wants_trace = bool(definitions and definitions[-1].func.__module__ == __name__)
+    return wants_trace or item.get_closest_marker("replay") is not None
 
 
 @pytest.hookimpl(wrapper=True)

@@ -40,7 +40,7 @@ class Summary:
         self._notices: dict[str, list[str]] = {}
         self._written: list[str] = []
         settings.run_observers.append(self._observe)
-        config.add_cleanup(settings.run_observers.pop)
+        config.add_cleanup(lambda: settings.run_observers.remove(self._observe))
 
     def _observe(self, outcome: Any) -> None:
         """Counts at once, since a test with `@given` makes more runs than could be kept."""
@@ -94,7 +94,8 @@ class Summary:
         usage = Counter(self._made)
         notices = []
         for entry in entries:
-            usage.update(entry["usage"] if entry["action"] != "fuzz" else {})
+            if entry["action"] != "fuzz":
+                usage.update(entry["usage"])
             total = report.totals([entry])
             usage.update({key: total[key] for key in ("runs", "findings", "known_findings")})
             notices += words.notices(entry) if entry["status"] == "passed" else []

@@ -10,7 +10,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from replay import faults as fault_kinds
 from replay.errors import Divergence, DivergenceError, ReplayWarning, UsageError
@@ -20,8 +20,6 @@ from replay.intercept.declare import Listed
 from replay.intercept.listing import entries_of
 from replay.run import Run, Setup
 from replay.world import frames
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -95,12 +93,12 @@ def warn(notes: Iterable[str]) -> None:
         warnings.warn(note, ReplayWarning, stacklevel=stack.index(users) + 1 if users else 1)
 
 
-def as_tuple(value: Iterable[T] | T | None, name: str) -> tuple[T, ...]:
+def as_tuple(value: object, name: str) -> tuple[Any, ...]:
     """A list option. One item on its own is taken as a list of one, never as its characters."""
     if value is None:
         return ()
     if isinstance(value, str | re.Pattern | Fault | type) or callable(value):
-        return (value,)  # type: ignore[return-value]
+        return (value,)
     if isinstance(value, Iterable):
         return tuple(value)
     raise UsageError(f"{name}= is {value!r}; give a list.")

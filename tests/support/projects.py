@@ -141,7 +141,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "140")
     # A file that is edited twice in a second would be taken for its cached self.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     made = Project(tmp_path / "project", monkeypatch)
     made.write("pyproject.toml", "")
     made.write("agent.py", Path(lamp_agent.__file__).read_text())

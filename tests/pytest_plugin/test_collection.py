@@ -1,0 +1,90 @@
+"""Scenarios as tests."""
+
+import json
+import re
+
+from tests.support.projects import SCENARIOS, TICKET
+
+TWO = (SCENARIOS + TICKET).replace("Any L1 left?", "Hello.").replace("It broke.", "Good day.")
+
+
+def collected(suite, *arguments):
+    return re.findall(r"^\S+::.+", suite("--collect-only", "-q", *arguments), re.MULTILINE)
+
+
+def test_what_is_collected(project, suite):
+    both = ["scenarios/shop.py::stock[run]", "scenarios/shop.py::stock[fuzz]"]
+    project.write("scenarios/__init__.py", "")
+    assert collected(suite, "scenarios") == collected(suite, "scenarios/shop.py") == both
+    assert collected(suite, "scenarios", "-m", "not replay_fuzz") == collected(suite, both[0]) == both[:1]
+    project.write("tests/test_own.py", SCENARIOS.replace('"stock"', '"재고 [1]"'))
+    project.write("tests/test_user.py", "from scenarios.shop import stock\ndef test_it(): ...")
+    assert collected(suite) == [
+        "tests/test_own.py::재고 (1)[run]",
+        "tests/test_own.py::재고 (1)[fuzz]",
+        "tests/test_user.py::test_it",
+    ]
+
+
+def test_each_row_of_a_table_is_a_test(project, suite, record):
+    project.write(
+        "tests/set.yaml", "- {name: a, input: Hi, expect_tools: check_stock}\n- {name: b, input: Hi}"
+    )
+    project.write(
+        "tests/test_set.py",
+        "import replay, agent\nrows = replay.Scenario.table('set.yaml', agent=agent.run_agent)",
+    )
+    record(status=1)
+    said = suite("-m", "replay_run", status=1)
+    assert "FAILED tests/test_set.py::a[run]" in said
+    assert "1 failed, 1 passed" in said
+
+
+def test_a_scenario_records_runs_and_fuzzes(project, suite, record):
+    project.edit("scenarios/shop.py", "Any L1 left?", "Hello.")
+    assert "no cassette" in suite("scenarios", status=1)
+    assert "1 passed, 1 skipped" in record("scenarios")
+    said = suite("scenarios", "--replay-examples=0", "--replay-json=r.json", status=1)
+    assert "1 failed, 1 passed" in said
+    assert "user: Hello." in said
+    assert "Show it again" in said
+    findings = json.loads(project.read("r.json"))["entries"][0]["fuzz"]["findings"]
+    assert f"{len(findings)} new findings and 0 known in" in said
+
+    project.write("test_pasted.py", "\n".join(finding["test"] for finding in findings))
+    assert f"{len(findings)} failed in" in suite("test_pasted.py", status=1)
+    project.edit(
+        "scenarios/shop.py", "tools=TOOLS", f"tools=TOOLS, known={[item['id'] for item in findings]}"
+    )
+    assert f"0 new findings and {len(findings)} known" in suite("scenarios", "--replay-examples=0")
+
+
+def test_a_bad_file_is_a_collection_error_with_no_traceback_of_ours(project, suite):
+    project.write("scenarios/more.py", SCENARIOS.replace("Any L1 left?", "Hello."))
+    project.write("scenarios/bad.py", "import agnt")
+    said = suite("scenarios", status=2)
+    assert "scenarios/bad.py:1: import agnt" in said
+    assert "Two scenarios share the cassette" in said
+    assert "replay/" not in said
+
+
+def test_workers_give_one_report_with_the_same_findings(project, suite):
+    def found(*arguments, **options):
+        said = suite(
+            "scenarios", "--replay-examples=5", "--replay-json=r.json", *arguments, status=1, **options
+        )
+        entries = json.loads(project.read("r.json"))["entries"]
+        findings = [
+            (entry["name"], finding["id"], finding["faults"])
+            for entry in entries
+            for finding in (entry["fuzz"] or {}).get("findings", ())
+        ]
+        assert f"{len(findings)} new findings" in said
+        return [(entry["name"], entry["status"]) for entry in entries], findings
+
+    project.write("scenarios/shop.py", TWO)
+    project.record()
+    # These workers share nothing with the controller but execnet's channel, as on another host.
+    spread = found("--dist=load", "--tx=2*popen", plugins=["xdist"], apart=True)
+    assert {name for name, *_ in spread[1]} == {"stock", "ticket"}
+    assert spread == found()
