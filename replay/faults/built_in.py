@@ -134,7 +134,11 @@ BUILT_IN = (
     Kind("unknown_tool", wire=_says(speech.unknown_tool)),
     Kind(
         "bad_arguments",
-        {"shape": one_of(*speech.BAD_SHAPES, default=None), "arguments": _ARGUMENTS},
+        {
+            "shape": one_of(*speech.BAD_SHAPES, default=None),
+            "tool": _name_of("a tool"),
+            "arguments": _ARGUMENTS,
+        },
         wire=_says(speech.bad_arguments, speech.bad_arguments_variants),
     ),
     Kind("cut_arguments", wire=_says(speech.cut_arguments, speech.if_it_calls_tools)),

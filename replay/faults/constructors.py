@@ -151,11 +151,14 @@ def bad_arguments(
     *,
     times: int | None = 1,
     shape: Literal["missing", "wrong_type", "unexpected", "invalid_json"] | None = None,
+    tool: str | None = None,
     arguments: Arguments = None,
     **unknown: Any,
 ) -> Fault:
     """The model calls a tool with arguments that break its schema, or with `arguments`."""
-    return Fault("bad_arguments", site, times, {"shape": shape, "arguments": arguments, **unknown})
+    return Fault(
+        "bad_arguments", site, times, {"shape": shape, "tool": tool, "arguments": arguments, **unknown}
+    )
 
 
 def cut_arguments(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:

@@ -145,15 +145,19 @@ def unknown_tool(target: WireTarget) -> HttpReply:
     return _say(target, "tools", text, [replace(uses[0], name=wrong), *uses[1:]])
 
 
-def bad_arguments(target: WireTarget, *, shape: str | None, arguments: dict[str, Any] | None) -> HttpReply:
+def bad_arguments(
+    target: WireTarget, *, shape: str | None, tool: str | None, arguments: dict[str, Any] | None
+) -> HttpReply:
     text, uses = _to_spoil(target)
-    if arguments is not None:
-        return _say(target, "tools", text, [replace(uses[0], parameters=arguments, raw=None), *uses[1:]])
+    aimed = [(index, use) for index, use in enumerate(uses) if tool in (None, use.name)]
+    if not aimed:
+        raise Unfit(f"this reply doesn't call {tool}")
     for each in (shape,) if shape else BAD_SHAPES:
-        for index, use in enumerate(uses):
-            if spoiled := _spoiled(target, use, each):
+        for index, use in aimed:
+            given = None if arguments is None else replace(use, parameters=arguments, raw=None)
+            if spoiled := given or _spoiled(target, use, each):
                 return _say(target, "tools", text, [*uses[:index], spoiled, *uses[index + 1 :]])
-    raise Unfit(f"the arguments of {uses[0].name} can't have the shape {shape} here")
+    raise Unfit(f"the arguments of {aimed[0][1].name} can't have the shape {shape} here")
 
 
 def _spoiled(target: WireTarget, use: ToolUse, shape: str) -> ToolUse | None:
@@ -187,6 +191,9 @@ def bad_arguments_variants(target: WireTarget) -> Iterator[Options]:
         shapes = [shape for shape in BAD_SHAPES if any(_spoiled(target, use, shape) for use in uses)]
         yield {}
         yield from ({"shape": shape} for shape in shapes[1:])
+        # An agent may read each tool's arguments with code of its own.
+        for name in list(dict.fromkeys(use.name for use in uses))[1:]:
+            yield from ({"tool": name}, {"tool": name, "shape": "wrong_type"})
 
 
 def cut_arguments(target: WireTarget) -> HttpReply:

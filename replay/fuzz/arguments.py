@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -13,11 +14,13 @@ from replay.calls import schemas
 
 _DEEPEST = 4
 _PLAIN_KEYS = {"type", "description", "title", "default", "examples"}
+_BOUNDS = {"minimum", "maximum", "minLength", "maxLength"}
+_EDGE_TEXTS = ("", " ", "0", 'it\'s "so"', "{a} %s", "a\nb", "a/b\\c.(", "무드등 💡", "long " * 400)
 _TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\x00"))
 _PLAIN: dict[str, st.SearchStrategy[Any]] = {
     "string": _TEXT,
-    "integer": st.integers(-(2**53), 2**53) | st.integers(-3, 20),
-    "number": st.floats(allow_nan=False, allow_infinity=False) | st.integers(-3, 20),
+    "integer": st.integers(-3, 20) | st.integers(-(2**53), 2**53),
+    "number": st.integers(-3, 20) | st.floats(allow_nan=False, allow_infinity=False),
     "boolean": st.booleans(),
 }
 
@@ -47,9 +50,25 @@ def _values(schema: Any, root: dict[str, Any], depth: int) -> st.SearchStrategy[
     if kind == "array" and isinstance(whole.get("items"), dict) and not whole.get("uniqueItems"):
         items = _values(whole["items"], root, depth + 1)
         return st.lists(items, min_size=whole.get("minItems", 0), max_size=whole.get("maxItems"))
-    if kind in _PLAIN and whole.keys() <= _PLAIN_KEYS and whole.get("type") == kind:
-        return _PLAIN[kind]
-    return _from_schema(whole, root)
+    if kind not in _PLAIN or whole.get("type") != kind or not whole.keys() <= {*_PLAIN_KEYS, *_BOUNDS}:
+        return _from_schema(whole, root)
+    anything = _PLAIN[kind] if whole.keys() <= _PLAIN_KEYS else _from_schema(whole, root)
+    bounded = all(type(whole[key]) in (int, float) for key in whole.keys() & _BOUNDS)
+    edges = _edges(kind, whole) if bounded else []
+    return st.sampled_from(edges) | anything if edges else anything
+
+
+def _edges(kind: str, schema: dict[str, Any]) -> list[Any]:
+    """The values that code trips on, which chance alone would seldom draw."""
+    if kind == "string":
+        least, most = schema.get("minLength", 0), schema.get("maxLength", math.inf)
+        return [text for text in _EDGE_TEXTS if least <= len(text) <= most]
+    if kind == "boolean":
+        return []
+    least, most = schema.get("minimum", -math.inf), schema.get("maximum", math.inf)
+    numbers = [0, -1, 1, 10**9, *([0.005] if kind == "number" else [])]
+    numbers += [bound for bound in (least, most) if type(bound) is int]
+    return [number for number in dict.fromkeys(numbers) if least <= number <= most]
 
 
 def _from_schema(schema: dict[str, Any], root: dict[str, Any]) -> st.SearchStrategy[Any]:

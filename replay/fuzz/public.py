@@ -14,7 +14,7 @@ from replay.fuzz.arguments import arguments
 from replay.fuzz.inputs import runner_for
 from replay.fuzz.results import Faults
 from replay.fuzz.space import Space, spot_of
-from replay.fuzz.strategies import draw_faults, draw_reaction
+from replay.fuzz.strategies import Dice, draw_faults, draw_reaction
 from replay.scenario.spec import Spec
 from replay.standin import swept_reactions
 
@@ -37,7 +37,7 @@ def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault
 
     @st.composite
     def lists(draw: st.DrawFn) -> list[Fault]:
-        drawn = draw_faults(draw, space(), draw(st.integers(1, max_size)))
+        drawn = draw_faults(Dice.shrinkable(draw), space(), draw(st.integers(1, max_size)))
         return Faults(drawn[:max_size], drawn=True)
 
     return lists()
@@ -45,7 +45,12 @@ def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault
 
 def reactions() -> st.SearchStrategy[str]:
     """Values for `reaction=`: one reaction, or a list of moves."""
-    return st.composite(draw_reaction)(swept_reactions())
+
+    @st.composite
+    def moves(draw: st.DrawFn) -> str:
+        return draw_reaction(Dice.shrinkable(draw), swept_reactions())
+
+    return moves()
 
 
 def tool_arguments(schema: dict[str, Any]) -> st.SearchStrategy[dict[str, Any]]:

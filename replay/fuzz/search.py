@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from replay.fuzz.plans import Outcome, Plan
 from replay.fuzz.space import Space
 from replay.fuzz.trials import Trials
-from replay.scenario.spec import draws_input
+from replay.scenario.spec import NO_INPUT, draws_input
 from replay.world import real
 
 SHARE_EXAMPLES = 50
@@ -46,7 +46,12 @@ def search(trials: Trials, share: Share) -> list[Outcome]:
 
 
 def shrink_drawn(trials: Trials, share: Share, failing: Outcome, id: str) -> Outcome:
-    """Draws the share again, without running it, up to the plan that failed. Then Hypothesis shrinks that."""
+    """Has Hypothesis shrink the input and the arguments that it drew.
+
+    The share is drawn again, without being run, up to the plan that failed.
+    """
+    if failing.plan.input is NO_INPUT and not any("arguments" in f.options for f in failing.plan.faults):
+        return failing
     outcomes: dict[object, Outcome] = {}
     best = failing
 
@@ -54,7 +59,7 @@ def shrink_drawn(trials: Trials, share: Share, failing: Outcome, id: str) -> Out
         nonlocal best
         if plan.key == failing.plan.key:
             outcomes[plan.key] = failing
-        if not outcomes:
+        if not outcomes or _outline(plan) != _outline(failing.plan):
             return False
         if plan.key not in outcomes:
             if len(outcomes) > _SHRINK_RUNS:
@@ -66,6 +71,10 @@ def shrink_drawn(trials: Trials, share: Share, failing: Outcome, id: str) -> Out
 
     _explore(trials, share, visit)
     return best
+
+
+def _outline(plan: Plan) -> object:
+    return plan.reaction, [(fault.name, fault.site) for fault in plan.faults]
 
 
 def _explore(trials: Trials, share: Share, visit: Callable[[Plan], bool]) -> None:

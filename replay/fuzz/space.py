@@ -52,7 +52,12 @@ def spot_of(
 ) -> Spot:
     """A fault that fails alone would only hide what a combination does."""
     open_ = [fault for fault in faults if fault not in failing] or faults
-    carriers = {f.name: f for f in reversed(faults) if "arguments" in kind_named(f.name).options}
+    carriers = {
+        (fault.name, fault.options.get("tool")): fault
+        for fault in reversed(faults)
+        # A loop's tool gets arguments from the others as well, and at less cost.
+        if "arguments" in kind_named(fault.name).options and fault.name != "loop"
+    }
     return Spot(
         target.site,
         tuple(open_),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
@@ -24,73 +24,86 @@ _TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
 _LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
 _SIZE_STEPS = 96
 _SMALLEST_SIZE = 500
+_SEED = st.binary(min_size=6, max_size=6)
 
 
-@cache
-def _index(count: int) -> st.SearchStrategy[int]:
-    return st.integers(0, count - 1)
+@dataclass(frozen=True)
+class Dice:
+    draw: st.DrawFn
+    below: Callable[[int], int]
 
+    @classmethod
+    def shrinkable(cls, draw: st.DrawFn) -> Dice:
+        return cls(draw, lambda count: draw(st.integers(0, count - 1)))
 
-def _pick(draw: st.DrawFn, items: Sequence[T]) -> T:
-    return items[draw(_index(len(items)))] if items[1:] else items[0]
+    @classmethod
+    def independent(cls, draw: st.DrawFn) -> Dice:
+        """Hypothesis follows an example of many like draws with near copies, and each would cost a run."""
+        return cls(draw, random.Random(draw(_SEED)).randrange)
 
+    def pick(self, items: Sequence[T]) -> T:
+        return items[self.below(len(items))] if items[1:] else items[0]
 
-def _chance(draw: st.DrawFn, hits: int, of: int) -> bool:
-    return draw(_index(of)) >= of - hits
+    def chance(self, hits: int, of: int) -> bool:
+        return self.below(of) >= of - hits
 
 
 @st.composite
 def plans(draw: st.DrawFn, space: Space, inputs: st.SearchStrategy[Any] | None = None) -> Plan:
     given = NO_INPUT if inputs is None else draw(inputs)
-    alone = inputs is not None and not _chance(draw, 2, 3)
-    faults = () if alone else draw_faults(draw, space, _pick(draw, _COUNTS))
-    return Plan(faults, draw_reaction(draw, space.reactions), given)
+    dice = Dice.independent(draw)
+    alone = inputs is not None and not dice.chance(2, 3)
+    faults = () if alone else draw_faults(dice, space, dice.pick(_COUNTS))
+    return Plan(faults, draw_reaction(dice, space.reactions), given)
 
 
-def draw_reaction(draw: st.DrawFn, names: Sequence[str]) -> str:
+def draw_reaction(dice: Dice, names: Sequence[str]) -> str:
     """Mostly one that goes on with the recording, since giving up ends the run before later faults fire."""
-    if _chance(draw, 1, 5):
-        return ",".join(_pick(draw, names) for _ in range(_pick(draw, (2, 3, 4, 6))))
-    return _pick(draw, ("follow", "follow", "follow", "retry", *names))
+    if dice.chance(1, 5):
+        return ",".join(dice.pick(names) for _ in range(dice.pick((2, 3, 4, 6))))
+    return dice.pick(("follow", "follow", "follow", "retry", *names))
 
 
-def draw_faults(draw: st.DrawFn, space: Space, count: int) -> tuple[Fault, ...]:
-    """In the order of the run. All but the last are ones that the agent was seen to get past."""
+def draw_faults(dice: Dice, space: Space, count: int) -> tuple[Fault, ...]:
+    """In the order of the run. All but the last are mostly ones that the agent was seen to get past."""
     free = list(range(len(space.spots)))
-    chosen = sorted(free.pop(draw(_index(len(free)))) for _ in range(min(count, len(free))))
+    chosen = sorted(free.pop(dice.below(len(free))) for _ in range(min(count, len(free))))
     faults: list[Fault] = []
     for index in chosen:
         spot, last = space.spots[index], index == chosen[-1]
-        if not (last or spot.survivable or _chance(draw, 1, 4)):
+        if not (last or spot.survivable or dice.chance(1, 4)):
             continue
         faults += spot.behind
-        if spot.survivable and len(chosen) < count and _chance(draw, 1, 3):
+        if spot.survivable and len(chosen) < count and dice.chance(1, 3):
             # The second meets the retry that the first caused.
-            faults.append(_fault(draw, spot, spot.survivable, (1,)))
+            faults.append(_fault(dice, spot, spot.survivable, (1,)))
         among = spot.faults if last or not spot.survivable else spot.survivable
-        faults.append(_fault(draw, spot, among, _LAST_TIMES if last else _TIMES))
+        faults.append(_fault(dice, spot, among, _LAST_TIMES if last else _TIMES))
     return tuple(dict.fromkeys(faults))
 
 
-def _fault(draw: st.DrawFn, spot: Spot, among: Sequence[Fault], counts: Sequence[int | None]) -> Fault:
-    times = _pick(draw, counts)
-    if spot.arguments and _chance(draw, 1, 4):
-        return _with_arguments(draw, _pick(draw, spot.arguments))
-    name = _pick(draw, list(dict.fromkeys(fault.name for fault in among)))
-    fault = _pick(draw, [fault for fault in among if fault.name == name])
-    options = {key: _pick(draw, values) for key, values in catalog.option_space(name).items()}
-    if name == "huge" and _chance(draw, 1, 2):
-        step = draw(_index(_SIZE_STEPS)) / _SIZE_STEPS
+def _fault(dice: Dice, spot: Spot, among: Sequence[Fault], counts: Sequence[int | None]) -> Fault:
+    times = dice.pick(counts)
+    if spot.arguments and dice.chance(1, 3):
+        return _with_arguments(dice, dice.pick(spot.arguments))
+    names = list(dict.fromkeys(fault.name for fault in among))
+    # The sweep tries one size, so the others are left to the search.
+    name = dice.pick(names + ["huge"] * ("huge" in names))
+    fault = dice.pick([fault for fault in among if fault.name == name])
+    options = {key: dice.pick(values) for key, values in catalog.option_space(name).items()}
+    if name == "huge" and dice.chance(1, 2):
+        step = dice.below(_SIZE_STEPS) / _SIZE_STEPS
         options["size"] = round(HUGE_CHARS * (_SMALLEST_SIZE / HUGE_CHARS) ** step)
     if not options and times == 1:
         return fault
     return replace(fault, times=times, options={**options, **fault.options})
 
 
-def _with_arguments(draw: st.DrawFn, carrier: Arguments) -> Fault:
-    drawn = draw(arguments(carrier.schema))
-    if carrier.usual and drawn and not _chance(draw, 1, 2):
+def _with_arguments(dice: Dice, carrier: Arguments) -> Fault:
+    schema, kept = carrier.schema, {}
+    if carrier.usual and not dice.chance(1, 3):
         # With one value changed, the call gets past the checks on the others.
-        name = _pick(draw, list(drawn))
-        drawn = {**carrier.usual, name: drawn[name]}
-    return carrier.fault.with_options(arguments=drawn)
+        name = dice.pick(list(schema["properties"]))
+        schema = {**schema, "properties": {name: schema["properties"][name]}, "required": [name]}
+        kept = carrier.usual
+    return carrier.fault.with_options(arguments={**kept, **dice.draw(arguments(schema))})
