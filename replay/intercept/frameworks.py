@@ -9,7 +9,7 @@ import copy
 import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 from replay.errors import UsageError
@@ -97,7 +97,9 @@ def _command(request: Any) -> dict[str, Any]:
 
 
 def _filled(record: Any) -> dict[str, Any]:
-    return {key: value for key, value in vars(record).items() if value is not None and key != "ctx_wrapper"}
+    names = [item.name for item in fields(record)] if is_dataclass(record) else vars(record)
+    given = {name: getattr(record, name) for name in names if name not in ("ctx_wrapper", "call_id")}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _all(tools: Iterable[object]) -> list[Part]:

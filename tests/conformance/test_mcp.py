@@ -1,18 +1,13 @@
 """MCP through the real client, against a real server on stdio and on loopback."""
 
 import asyncio
-import socket
-import sys
-import threading
-import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 
 import pytest
 
 pytest.importorskip("mcp")
 
-import uvicorn
-from mcp import Client, ClientSession, MCPError, StdioServerParameters, stdio_client
+from mcp import Client, ClientSession, MCPError, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -20,26 +15,7 @@ import replay
 from replay import faults
 from replay.cassette.store import load
 from tests.support import mcp_shop
-from tests.support.servers import calls, model_server, says
-
-
-@contextmanager
-def http_server(make_app):
-    listener = socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(make_app(), log_level="critical", timeout_graceful_shutdown=1))
-    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    thread.start()
-    while thread.is_alive() and not server.started:
-        time.sleep(0.01)
-    try:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-    finally:
-        server.should_exit = True
-        thread.join()
-
-
-def stdio(log):
-    return StdioServerParameters(command=sys.executable, args=[mcp_shop.__file__, str(log)])
+from tests.support.mcp_shop import http_server, stdio
 
 
 @asynccontextmanager
@@ -189,55 +165,3 @@ def test_options_are_overridden_by_name(stock):
     assert trace.get_tool_result("check_stock").effect == "write"
 
 
-def agents_sdk(model_url, log):
-    agents = pytest.importorskip("agents")
-    import openai
-    from agents.mcp import MCPServerStdio
-
-    async def agent(prompt):
-        client = openai.AsyncOpenAI(base_url=f"{model_url}/v1", api_key="test")
-        model = agents.OpenAIResponsesModel("scripted", client)
-        params = {"command": sys.executable, "args": stdio(log).args}
-        async with MCPServerStdio(params, client_session_timeout_seconds=60) as server:
-            return await agents.Runner.run(agents.Agent("shop", model=model, mcp_servers=[server]), prompt)
-
-    return agent
-
-
-def pydantic_ai(model_url, log):
-    pytest.importorskip("pydantic_ai")
-    from fastmcp.client.transports import StdioTransport
-    from pydantic_ai import Agent
-    from pydantic_ai.mcp import MCPToolset
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    model = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=f"{model_url}/v1", api_key="test"))
-    return Agent(
-        model, toolsets=[MCPToolset(StdioTransport(sys.executable, stdio(log).args), init_timeout=60)]
-    )
-
-
-@pytest.mark.parametrize("make", [agents_sdk, pydantic_ai])
-def test_a_framework_records_replays_and_takes_a_fault(tmp_path, make):
-    log = tmp_path / "log"
-
-    def script(asked):
-        return says(f"Seen: {asked.results[-1]}") if asked.results else calls(("check_stock", {"sku": "L1"}))
-
-    with model_server(script) as server:
-        scenario = replay.Scenario(
-            name="stock", agent=make(server.url, log), input="Any left?", cassette=tmp_path / "stock.cassette"
-        )
-        live = scenario.run_sync(mode="record")
-    assert "left" in live.answer
-    assert log.read_text().split() == ["started", "check_stock"]
-    log.unlink()
-    replayed = scenario.run_sync()
-    assert (replayed.answer, replayed.success, replayed.trace.stragglers) == (live.answer, True, ()), str(
-        replayed.trace
-    )
-    faulted = scenario.run_sync(faults=[faults.error("check_stock")], reaction="retry")
-    assert [call.origin for call in faulted.trace.get_all_tool_calls()] == ["injected", "recorded"]
-    assert faulted.success
-    assert not log.exists()

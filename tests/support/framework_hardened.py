@@ -75,14 +75,21 @@ def langgraph(url):
 
 def pydantic_ai(url):
     from pydantic_ai import Agent, Tool, UsageLimits
+    from pydantic_ai.capabilities import Hooks
+
+    def stop_if_cut_off(context, *, request_context, response):
+        if response.finish_reason not in ("stop", "tool_call"):
+            raise RuntimeError("The reply was cut off.")
+        return response
 
     tools = [Tool(function) for function in _functions()]
-    inner = Agent(shop.pydantic_model(url), tools=tools)
+    hooks = Hooks(after_model_request=stop_if_cut_off)
+    inner = Agent(shop.pydantic_model(url), tools=tools, capabilities=[hooks])
 
     @answering
     async def agent(prompt):
         result = await inner.run(prompt, usage_limits=UsageLimits(request_limit=8))
-        return result.output, result.response.finish_reason == "stop"
+        return result.output, True
 
     return agent, tools
 

@@ -1,8 +1,14 @@
 """A real MCP server for tests. `python mcp_shop.py LOG` serves it over stdio, noting in LOG what it does."""
 
+import socket
 import sys
+import threading
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import uvicorn
+from mcp import StdioServerParameters
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Image
 from mcp.types import ToolAnnotations
@@ -60,6 +66,25 @@ def build(note):
         return f"Greet {name}."
 
     return server
+
+
+def stdio(log):
+    return StdioServerParameters(command=sys.executable, args=[__file__, str(log)])
+
+
+@contextmanager
+def http_server(make_app):
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(make_app(), log_level="critical", timeout_graceful_shutdown=1))
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    while thread.is_alive() and not server.started:
+        time.sleep(0.01)
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 if __name__ == "__main__":
