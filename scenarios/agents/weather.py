@@ -16,7 +16,7 @@ SCHEMA = {
         "required": ["city"],
     },
 }
-_EXAMPLES = (("Paris", "rain", 11), ("Oslo", "snow", 2), ("Cairo", "sunny", 33))
+EXAMPLES = (("Paris", "rain", 11), ("Oslo", "snow", 2), ("Cairo", "sunny", 33))
 
 
 def get_weather(city: str) -> str:
@@ -24,7 +24,7 @@ def get_weather(city: str) -> str:
 
 
 def example_messages():
-    for city, sky, degrees in _EXAMPLES:
+    for city, sky, degrees in EXAMPLES:
         call = {"type": "tool_use", "id": f"toolu_{city}", "name": "get_weather", "input": {"city": city}}
         result = {"type": "tool_result", "tool_use_id": call["id"], "content": f"{sky}, {degrees} C"}
         yield {"role": "user", "content": f"Weather in {city}?"}

@@ -1,4 +1,4 @@
-"""Recording from a real model, through a server that nobody here wrote: SmolLM2-135M-Instruct on llama.cpp."""
+"""Recording from a real model, through a server that is not ours: SmolLM2-135M-Instruct on llama.cpp."""
 
 import contextlib
 import json

@@ -1,0 +1,81 @@
+import pytest
+
+import replay
+from replay import faults
+from tests.run.shop import agent, ran, stock
+
+
+def origins(trace):
+    return [call.origin for call in (*trace.model_calls, *trace.get_all_tool_calls())]
+
+
+def record(path, server, *questions, mode="record"):
+    with replay.use(path, mode=mode, tools=[stock]) as trace:
+        for question in questions or ["A and B?"]:
+            agent(server.url, question)
+    return trace
+
+
+def test_a_replay_reaches_no_server_and_runs_no_tool(path, server):
+    assert origins(record(path, server)) == ["live"] * 4
+    with replay.use(path, tools=[stock]) as trace:
+        assert agent(server.url) == "Both are in stock."
+    assert (origins(trace), len(server.requests), ran) == (["recorded"] * 4, 2, ["A", "B"])
+    assert trace.answer == "Both are in stock."
+
+
+def test_extend_records_only_what_is_new_and_keeps_what_it_did_not_play(path, server):
+    record(path, server, "first")
+    record(path, server, "second", mode="extend")
+    assert len(server.requests) == 4
+    before = path.read_bytes()
+    assert set(origins(record(path, server, "first", mode="extend"))) == {"recorded"}
+    assert (path.read_bytes(), len(server.requests)) == (before, 4)
+
+
+def test_record_starts_afresh(path, server):
+    record(path, server, "first")
+    record(path, server, "second")
+    with pytest.raises(replay.Divergence, match="first"), replay.use(path, tools=[stock]):
+        agent(server.url, "first")
+
+
+def test_a_recording_that_raises_keeps_the_old_cassette(path, server):
+    record(path, server)
+    before = path.read_bytes()
+    with pytest.raises(ZeroDivisionError), replay.use(path, mode="record", tools=[stock]):
+        agent(server.url, "another")
+        raise ZeroDivisionError
+    assert path.read_bytes() == before
+
+
+def test_the_environment_gives_the_mode_and_the_argument_wins(path, server, monkeypatch):
+    monkeypatch.setenv("REPLAY_MODE", "record")
+    assert set(origins(record(path, server, mode=None))) == {"live"}
+    assert set(origins(record(path, server, mode="replay"))) == {"recorded"}
+
+
+def test_a_missing_cassette_says_how_to_record_and_calls_nothing(path, server):
+    with pytest.raises(replay.CassetteError, match=r"no cassette at .*shop\.cassette.*--replay-mode=record"):
+        record(path, server, mode=None)
+    assert (server.requests, ran) == ([], [])
+
+
+@pytest.mark.parametrize("mode", ["record", "extend"])
+def test_faults_are_refused_in_a_live_mode(path, mode):
+    with pytest.raises(replay.UsageError, match="injected into a replay"):
+        replay.use(path, mode=mode, faults=[faults.timeout("stock")])
+
+
+def test_unplayed_calls_are_reported(path, server):
+    record(path, server, "first", "second")
+    with pytest.warns(replay.ReplayWarning, match="left unplayed: model#3, model#4, stock#3, stock#4"):
+        record(path, server, "first", mode="replay")
+
+
+def test_a_tool_that_is_not_listed_runs_and_is_still_in_the_trace(path, server):
+    for mode in ("record", "replay"):
+        with replay.use(path, mode=mode) as trace:
+            agent(server.url)
+    assert ran == ["A", "B", "A", "B"]
+    assert trace.get_tool_result("stock").output == {"sku": "B", "count": 3}
