@@ -72,7 +72,9 @@ def raise_in_waits(world: World, error: BaseException) -> bool:
             found = True
     by_loop: dict[Loop, list[Task]] = {}
     for task in dict.fromkeys((*tuple(world.tasks), *tuple(world.injected.values()))):
-        if task is not None and not task.done() and task.get_loop().is_running():
+        if task is None or task.done() or tasks.keeps_a_connection(task):
+            continue
+        if task.get_loop().is_running():
             by_loop.setdefault(task.get_loop(), []).append(task)
     for loop, waiting in by_loop.items():
         post(loop, world, _throw_into, world, waiting, error)

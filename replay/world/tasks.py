@@ -28,6 +28,7 @@ _IO_WAITS = frozenset(
     | {"_UnixSelectorEventLoop._make_subprocess_transport", "ClientResponse.start", "StreamReader._wait"}
 )
 _STARTS_WORK = frozenset({"create_task", "_create_task", "ensure_future", "run_in_executor", "submit", "_submit"})
+_MCP = ("mcp", "fastmcp")
 _IDLE_WAITS = frozenset({"Queue.get", "MemoryObjectReceiveStream.receive"})
 
 
@@ -88,6 +89,12 @@ def await_io(world: World, *, background_too: bool) -> bool:
         ):
             return True
     return False
+
+
+def keeps_a_connection(task: Task) -> bool:
+    """An MCP client's own task. Its client would keep an error thrown into it, and raise it in the next run."""
+    packages = {package_of(frame.f_code.co_filename) for frame in frames_of(task)}
+    return not packages.isdisjoint(_MCP) and packages <= {*_MCP, "anyio", "asyncio", "contextlib"}
 
 
 def _wakeup(task: Task) -> tuple[Any, Any] | None:

@@ -113,7 +113,7 @@ def test_concurrent_prompts_are_stored_in_one_order_whichever_ends_first(tmp_pat
 
 def test_pruning_a_branch_redacts_what_the_cassette_held(project):
     project.edit("scenarios/shop.py", "tools=TOOLS)", 'tools=TOOLS, cassette="stock.jsonl")')
-    project.record("--branches", "--max-calls=1", "scenarios")
+    project.record("--branches", "--max-calls=3", "scenarios")
     before = project.read("stock.jsonl")
 
     # The agent now tells the model something else of an empty result, so the branch is stale.

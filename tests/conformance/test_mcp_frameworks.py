@@ -102,6 +102,9 @@ def test_it_replays_and_takes_a_fault_with_no_server(tmp_path, make, transport):
     faulted = scenario.run_sync(faults=[faults.error("check_stock")], reaction="retry")
     assert [call.origin for call in faulted.trace.get_all_tool_calls()] == ["injected", "recorded"]
     assert faulted.success
+    # A run that is stopped leaves a client that outlives it fit for the next.
+    assert scenario.run_sync(faults=[faults.huge("check_stock")]).trace.stop
+    assert scenario.run_sync().answer == clean.answer
     assert not log.exists()
 
 
