@@ -13,6 +13,8 @@ from replay.cassette.store import load
 from tests.support.http_clients import CLIENTS, fetch
 from tests.support.servers import CLOSE, RESET, STALL, Pause, Response, Server
 
+pytestmark = pytest.mark.filterwarnings("error:Exception ignored.*HTTPResponse")
+
 every_client = pytest.mark.parametrize("client", CLIENTS)
 BINARY = bytes(range(256)) * 1200
 EVENTS = [f"data: {n}\n\n".encode() for n in range(6)]

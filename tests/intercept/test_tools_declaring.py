@@ -267,7 +267,7 @@ import sys, replay
 from replay.intercept import agents
 def tool(): return 1
 with replay.use("a.cassette", mode="record", tools=[replay.tool(tool)]):
-    agents.text_of(agents.adapt(lambda turn: tool())("hi")), agents.tools_of(tool)
+    agents.text_of(agents.adapt(lambda turn: tool())("hi")), agents.listing(tool, ())
 print(sorted({"agents", "anthropic", "langchain_core", "mcp", "pydantic_ai"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)

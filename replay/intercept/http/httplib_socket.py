@@ -99,7 +99,11 @@ class StandInSocket:
             self._reader = self._ask()
 
     def makefile(self, *_args: Any, **_kwargs: Any) -> io.BufferedReader:
-        self._reader = self._reader or self._ask()
+        try:
+            self._reader = self._reader or self._ask()
+        except BaseException as error:
+            # This is called from a response's constructor, and one that is half built can't be closed.
+            self._reader = _Reader(self, _raising(error))
         self._reader.handed_over = True
         return io.BufferedReader(self._reader, 65536)
 
@@ -160,6 +164,11 @@ class StandInSocket:
             wire.client_closed()
 
         return _Reader(self, _passed(source, wire), on_close)
+
+
+def _raising(error: BaseException) -> Iterator[bytes]:
+    yield from ()
+    raise error
 
 
 def _send(real: socket.socket, data: bytes) -> None:
