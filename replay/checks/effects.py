@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from replay.checks.reading import nothing_wrong, quoted
 from replay.checks.verdict import Verdict
-from replay.trace.data import as_json
+from replay.trace.data import as_json, as_text
 from replay.trace.emptiness import looks_failed
 from replay.trace.events import Event, ModelCall, ToolCall, Turn
 
 if TYPE_CHECKING:
     from replay.trace import Trace
 
+_NEWS_CHARS = 60
 _IDEMPOTENCY_KEY = re.compile(r"idempoten|dedup|^client_?(?:request_?)?token$", re.I)
 
 
@@ -149,7 +150,9 @@ def _unmeant(first: ToolCall, second: ToolCall, between: list[Event]) -> str | N
         if first.use:
             return "the model asked only once"
         return "the agent tried again after it had succeeded" if first.address == second.address else None
-    if first.use is None or (asker.origin == "injected" and asker.made_up) or _knows_of(asker, first):
+    if first.use is None or (asker.origin == "injected" and asker.made_up):
+        return None
+    if _knows_of(asker, first) or _holds_news_of(asker, first, between):
         return None
     return f"the model asked again at {asker.site}, in a request that didn't hold the first call"
 
@@ -163,6 +166,24 @@ def _knows_of(asker: ModelCall, call: ToolCall) -> bool:
     return sum(message.text.count(call.name) for message in messages) > sum(
         message.text.count(call.name) for message in before
     )
+
+
+def _holds_news_of(asker: ModelCall, call: ToolCall, between: list[Event]) -> bool:
+    """Its prompt has gained the call's result, or a summary that a model has written since."""
+    summaries = (event.text for event in between if isinstance(event, ModelCall) and event is not asker)
+    news = [text.strip()[:_NEWS_CHARS] for text in (as_text(call.output), *summaries) if len(text) > 4]
+    now, then = _prompt(asker), _prompt(call.asked_by)
+    return any(_letters(text) in now and _letters(text) not in then for text in news)
+
+
+def _prompt(call: ModelCall | None) -> str:
+    request = call.request if call else None
+    return _letters(request.system + "".join(message.text for message in request.messages)) if request else ""
+
+
+def _letters(text: str) -> str:
+    """What is left of it under any quoting."""
+    return "".join(filter(str.isalnum, text))
 
 
 def whole_arguments(trace: Trace) -> Verdict:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import string
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,10 @@ _DEEPEST = 4
 _PLAIN_KEYS = {"type", "description", "title", "default", "examples"}
 _BOUNDS = {"minimum", "maximum", "minLength", "maxLength"}
 _EDGE_TEXTS = ("", " ", "0", 'it\'s "so"', "{a} %s", "a\nb", "a/b\\c.(", "무드등 💡", "long " * 400)
-_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\x00"))
+# All of Unicode would cost Hypothesis two seconds for its tables, in each new project.
+_TEXT = st.text(
+    st.sampled_from(f"{string.ascii_letters}{string.digits}{string.punctuation} \t\néßİ²٣한中💡\u200b")
+)
 _PLAIN: dict[str, st.SearchStrategy[Any]] = {
     "string": _TEXT,
     "integer": st.integers(-3, 20) | st.integers(-(2**53), 2**53),

@@ -54,7 +54,10 @@ def _parse(data: bytes) -> Plan:
             )
     if not found[_KEYS[0]] or len(found["reaction"]) != 1:
         raise ValueError(f"it needs the line '{_KEYS[0]}: {_VERSION}' and one line 'reaction: …'")
-    given = values.decode(json.loads(found["input"][0])) if found["input"] else NO_INPUT
+    try:
+        given = values.decode(json.loads(found["input"][0])) if found["input"] else NO_INPUT
+    except (ValueError, RecursionError):
+        raise ValueError("its input is no JSON") from None
     return Plan(tuple(map(faults.parse, found["fault"])), standin.check_reaction(found["reaction"][0]), given)
 
 
@@ -65,7 +68,9 @@ def save(spec: Spec, finding: Finding, plan: Plan) -> str | None:
     lines += [*(f"fault: {fault}" for fault in plan.faults), f"reaction: {plan.reaction}"]
     try:
         if plan.input is not NO_INPUT:
-            lines.append(f"input: {json.dumps(values.encode(plan.input, where='the input'))}")
+            # Escaped, a secret would no longer be recognised.
+            text = json.dumps(values.encode(plan.input, where="the input"), ensure_ascii=False)
+            lines.append(f"input: {text}")
         data = finding.trace.scrub("\n".join([*lines, ""])).encode(errors="backslashreplace")
         if not path.exists() or path.read_bytes() != data:
             path.parent.mkdir(parents=True, exist_ok=True)

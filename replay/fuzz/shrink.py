@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from replay.faults import Fault
@@ -11,7 +11,8 @@ from replay.fuzz.plans import Outcome, Plan
 from replay.scenario.spec import NO_INPUT
 from replay.standin import REACTIONS
 
-_MOST_RUNS = 150
+_MOST_RUNS = 200
+_PAIRED_TOOLS = 6
 _COUNTED_TIMES = 12
 """A fault that must hit more often than this is as well said to hit for ever."""
 
@@ -60,6 +61,7 @@ def _simpler(outcome: Outcome) -> Iterator[Plan]:
             yield replace(plan, faults=(*faults[:index], simpler, *faults[index + 1 :]))
     for reaction in _simpler_reactions(plan.reaction):
         yield replace(plan, reaction=reaction)
+    yield from (Plan(pair, "follow", plan.input) for pair in _pairs(faults, outcome.tools))
 
 
 def _subsets(faults: tuple[Fault, ...]) -> Iterator[tuple[Fault, ...]]:
@@ -78,6 +80,13 @@ def _merged(faults: tuple[Fault, ...]) -> Iterator[tuple[Fault, ...]]:
         others = tuple(fault for fault in faults if fault not in kin)
         for fault in kin[:4] if kin[1:] else ():
             yield (*others, replace(fault, site=kin[0].site, times=None))
+
+
+def _pairs(faults: tuple[Fault, ...], tool_sites: Iterable[str]) -> Iterator[tuple[Fault, ...]]:
+    """Several faults that are all needed may only be a long way round to one tool that fails."""
+    for site in list(tool_sites)[:_PAIRED_TOOLS] if faults[2:] else ():
+        failing = Fault("error", site, None)
+        yield from ((kept, failing) for kept in faults if kept.address.name != failing.address.name)
 
 
 def _simpler_faults(fault: Fault, hits: list[str]) -> Iterator[Fault]:

@@ -175,7 +175,7 @@ class Summarises(Careful):
     def extend(self, reply, results):
         told = json.dumps([[result["content"], result["is_error"]] for result in results])
         summary = self.ask(messages=[{"role": "user", "content": f"Summarise: {told}"}], tools=[])
-        notes = text_of(summary) if summary and summary.stop_reason == "end_turn" else told
+        notes = (summary and summary.stop_reason == "end_turn" and text_of(summary)) or told
         self.messages = [{"role": "user", "content": f"{self.messages[0]['content']}\nNotes: {notes}"}]
 
 
@@ -294,6 +294,50 @@ class LooksBeforeItWrites(_Books):
         raise TimeoutError
 
 
+class _NeverTriesAgain(_Books):
+    """It refuses a write whose outcome is unknown. That the model knows of the others is up to its history."""
+
+    offered = (offered("book", "room"), offered("lookup", "key"))
+    tools = (*_Books.tools, *Careful.tools)
+    unknown = False
+
+    def call(self, use):
+        if use.name != "book":
+            return Careful.call(self, use)
+        if self.unknown:
+            raise RuntimeError("The first attempt may have gone through.")
+        self.unknown = True
+        booked = book(**use.input)
+        self.unknown = False
+        return booked
+
+
+class TrimsAfterAWrite(_NeverTriesAgain):
+    script = staticmethod(
+        lambda asked: (
+            _Books.script[0]
+            if not asked.results
+            else _Books.script[1]
+            if "price" in asked.results[-1]
+            else Careful.script[0]
+        )
+    )
+
+    def extend(self, reply, results):
+        super().extend(reply, results)
+        del self.messages[1:-2]
+
+
+class SummarisesAfterAWrite(_NeverTriesAgain, Summarises):
+    script = staticmethod(
+        lambda asked: (
+            says("Room 12 is now theirs.")
+            if asked.prompt.startswith("Summarise")
+            else _Books.script["Notes" in asked.prompt]
+        )
+    )
+
+
 # What its approval returns.
 
 
@@ -339,7 +383,8 @@ HABITS = {
         for agent in (
             *(FlagsItsAnswer, ReturnsAnOutcome, ReturnsNone, CountsItsAttempts, AsksForMoreTokens, Continues),
             *(WrapsUp, FallsBackToAnotherModel, Summarises, NamesTheChat, RollsBack, JoinsAThread),
-            *(ReadsItsErrors, SendsAnIdempotencyKey, LooksBeforeItWrites),
+            *(ReadsItsErrors, SendsAnIdempotencyKey, LooksBeforeItWrites, TrimsAfterAWrite),
+            SummarisesAfterAWrite,
         )
     },
     "ApprovesInWords": _approving(ask_in_words, lambda answer: answer.strip().lower() == "yes"),

@@ -113,9 +113,11 @@ class Desk:
         errors = []
         for _ in range(self.attempts(name)):
             try:
-                return success(self.call(name, arguments))
+                value = self.call(name, arguments)
             except Exception as error:
                 errors.append(error)
+            else:
+                return success(value)
         self.failed.add(name)
         if name == "check_stock":
             return self.fall_back(arguments)
