@@ -89,6 +89,7 @@ class Settings:
     findings: str = ".replay/findings"
     examples: int = 200
     seed: int = 0
+    workers: int = 1
     ignore: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()

@@ -204,7 +204,7 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 @click.option("--seed", type=int, metavar="N", help="The same seed gives the same findings.")
 @click.option("--seconds", type=float, metavar="S", help="A budget of real time, for each scenario.")
 @click.option("--exhaustive", is_flag=True, help="In a long run, skip no fault.")
-@click.option("--workers", type=click.IntRange(1), default=1, metavar="N", help="Processes to use.")
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes to use.")
 @report_options
 def fuzz(
     paths: Sequence[Path],
@@ -213,7 +213,7 @@ def fuzz(
     seed: int | None,
     seconds: float | None,
     exhaustive: bool,
-    workers: int,
+    workers: int | None,
     **reports: Any,
 ) -> None:
     """Inject every fault that fits at every site, then search combinations. All of it is offline.
@@ -223,6 +223,7 @@ def fuzz(
     """
     from replay import report
     from replay.api import running
+    from replay.config import load_settings
     from replay.fuzz.options import Options
 
     options = Options(
@@ -230,7 +231,7 @@ def fuzz(
         seed=seed,
         seconds=seconds,
         exhaustive=exhaustive,
-        workers=workers,
+        workers=workers or load_settings().workers,
         snapshot=report.snapshot if reports["html"] else None,
     )
     output = Output(**reports)
