@@ -56,7 +56,7 @@ class Line:
         if self.tokens:
             growth = f" ({self.growth:+,})" if self.growth else ""
             parts.append(f"{self.tokens[0]:,} tokens in{growth}, {self.tokens[1]:,} out")
-        if self.seconds is not None:
+        if self.seconds not in (None, float("inf")):
             parts.append(f"{self.seconds:,.2f} s")
         return ", ".join(part for part in parts if part)
 
@@ -206,7 +206,7 @@ def _line(kind: Kind, call: HttpCall | ToolCall, text: str) -> Line:
 def _model_lines(call: ModelCall, size_before: int, *, is_answer: bool) -> Iterator[Line]:
     reply = call.reply
     if reply.ending == "error":
-        note = ": ".join(filter(None, [_status_text(call), reply.error]))
+        note = ": ".join(filter(None, [_status_text(call), reply.error if call.status else None]))
     else:
         empty = "" if reply.text or reply.tool_uses else "empty reply"
         note = ", ".join(filter(None, [_ENDINGS.get(reply.ending, empty), call.failure]))
