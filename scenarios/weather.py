@@ -10,5 +10,5 @@ weather = replay.Scenario(
     tools=[replay.tool(get_weather, effect="read")],
     expect_tools=["get_weather"],
     # When the tool fails, this model makes a temperature up. The agent's code holds; the model does not.
-    known=[],
+    known=["grounded-928a35"],
 )

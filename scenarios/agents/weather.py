@@ -16,7 +16,7 @@ SCHEMA = {
         "required": ["city"],
     },
 }
-EXAMPLES = (("Paris", "rain", 11), ("Oslo", "snow", 2), ("Cairo", "sunny", 33))
+EXAMPLES = (("Paris", "rain", 11), ("Lima", "cloudy", 19), ("Oslo", "snow", 2))
 
 
 def get_weather(city: str) -> str:
