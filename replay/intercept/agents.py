@@ -29,7 +29,7 @@ def adapt(agent: Any) -> Callable[[Any], Any]:
     if own_tools.is_tool_runner(agent):
         return _RunnerTurns(agent).take
     if own_tools.is_runnable(agent):
-        return agent.invoke  # type: ignore[no-any-return]
+        return agent.ainvoke if own_tools.needs_async(agent) else agent.invoke  # type: ignore[no-any-return]
     if isinstance(agent, type) and any(hasattr(agent, name) for name in _METHODS):
         raise UsageError(
             f"agent is the class {agent.__name__}. Give an object of it, or agent_factory={agent.__name__}."

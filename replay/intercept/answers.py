@@ -35,6 +35,8 @@ def text_of(result: object, _level: int = 0) -> str | None:
         return _output_text(_field(result, "output"))
     if is_a(result, "agents.result", "RunResultBase"):
         return _output_text(_field(result, "final_output"))
+    if is_a(result, "langgraph.types", "GraphOutput"):
+        return text_of(_field(result, "value"), _level + 1)
     if isinstance(result, list | tuple):
         return _message_text(result[-1]) if result and _role(result[-1]) in _ASSISTANT else None
     if _role(result) in _ASSISTANT:
@@ -74,8 +76,11 @@ def text_of_stream(items: Sequence[object]) -> str | None:
 
 def _carried(item: object) -> object:
     """The model's own chunk or event, inside what a framework yields for it."""
+    if _is_graph_part(item):
+        return _carried(_field(item, "data"))
     if isinstance(item, tuple) and item:
-        return item[0]  # LangGraph's "messages" mode: a chunk and its metadata.
+        # LangGraph's "messages" mode gives a chunk with its metadata, after a namespace and a mode, if asked.
+        return _carried(item[-1]) if isinstance(item[0], str | tuple) else item[0]
     if _field(item, "event") == "on_chat_model_stream":
         return _field(_field(item, "data"), "chunk")
     if _field(item, "type") == "raw_response_event":
@@ -83,7 +88,14 @@ def _carried(item: object) -> object:
     return item
 
 
+def _is_graph_part(item: object) -> bool:
+    """An item of LangGraph's stream in its version 2."""
+    return isinstance(item, dict) and {"type", "ns", "data"} <= item.keys()
+
+
 def _whole(item: object) -> str | None:
+    if _is_graph_part(item):
+        return _whole(_field(item, "data"))
     if isinstance(item, tuple) and item:
         return next((text for part in item if not isinstance(part, str) and (text := _whole(part))), None)
     # A streaming tool runner yields one stream for each reply.

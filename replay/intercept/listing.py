@@ -42,14 +42,14 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
             of_agents += own
             continue
         for group in _groups(thing, {}):
-            name, bodies = group[0].info.name, {_body(listed) for listed in group}
+            name, bodies = group[0].info.name, {_body(item) for item in group}
             if not owners.setdefault(name, bodies) & bodies:
                 raise UsageError(
                     f"Two different tools are listed as {name!r}. Give each the model's name for it, "
                     "with replay.tool(function, name=...)."
                 )
-            for listed in group:
-                _keep(found, listed)
+            for item in group:
+                _keep(found, item)
     listed = tuple(found.values())
     if "mcp" not in sys.modules and not any(item.info.dispatcher for item in listed):
         for item in listed:

@@ -134,7 +134,9 @@ def _held_function(thing: object) -> Any:
     """What a home-made tool object wraps. Agents call that directly as often as through the object."""
     fields = getattr(thing, "__dict__", None) or getattr(thing, "_asdict", dict)()
     held = (fields.get(name) for name in _FUNCTION_FIELDS) if name_of(thing) else ()
-    return next((item for item in held if isinstance(item, FunctionType | MethodType | functools.partial)), None)
+    return next(
+        (item for item in held if isinstance(item, FunctionType | MethodType | functools.partial)), None
+    )
 
 
 def _tool_method(thing: object) -> MethodType | None:

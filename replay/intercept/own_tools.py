@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from replay.intercept.frameworks import Part, is_a, parts_of
@@ -24,8 +24,10 @@ def tools_of(agent: Any) -> list[object] | None:
         found = list(_graph_tools(agent))
     elif is_tool_runner(agent):
         found = list(agent._runnable_tools().values())
-    elif is_runnable(agent) and _own(agent, "tools") and parts_of(agent) is None:
-        found = list(agent.tools)
+    elif is_runnable(agent) and parts_of(agent) is None:
+        # A chain that holds no tools may well be a tool itself, as a retriever is.
+        if not (found := list(_graph_tools(agent))):
+            return None
     else:
         return None
     return list({id(tool): tool for tool in found if parts_of(tool)}.values())
@@ -61,8 +63,14 @@ def unwrapped(runnable: Any) -> Any:
 
 
 def needs_async(graph: Any) -> bool:
-    """Whether a node or a tool has only an async body."""
-    return any(_is_only_async(item) for item in (*_steps(graph), *_graph_tools(graph)))
+    """Whether a node, a tool or a middleware has only an async body."""
+    steps = list(_steps(graph))
+    entries = [_own(step, name) for step in steps for name in ("func", "_wrap_tool_call")]
+    # The base class's own method only raises, to say that the async one is to be used.
+    return any(map(_is_only_async, (*steps, *_graph_tools(graph)))) or any(
+        type(held) is MethodType and held.__qualname__.startswith("AgentMiddleware.wrap_")
+        for _, held in _held_by(entries, set())
+    )
 
 
 def _is_only_async(item: Any) -> bool:
@@ -97,7 +105,8 @@ def _steps(runnable: Any) -> Iterator[Any]:
     """A graph's nodes, through subgraphs, chains and wrappers."""
     inner = unwrapped(runnable)
     if is_graph(inner):
-        children = [node.bound for node in inner.nodes.values()]
+        # `subgraphs` are also those that a node's function calls.
+        children = [child for node in inner.nodes.values() for child in (node.bound, *node.subgraphs)]
     elif is_a(inner, _RUNNABLES, "RunnableSequence"):
         children = inner.steps
     else:
@@ -111,16 +120,23 @@ def _graph_tools(graph: Any) -> Iterator[Any]:
     for step in _steps(graph):
         if is_a(step, "langgraph.prebuilt.tool_node", "ToolNode"):
             yield from step.tools_by_name.values()
+        elif type(tools := _own(step, "tools")) in (list, tuple):
+            yield from tools
         else:
-            yield from (Part(name, ()) for name in _output_tools(_own(step, "func"), set()))
+            # The tools that `create_agent` makes of a `response_format`.
+            held = dict(_held_by([_own(step, "func")], set()))
+            yield from (Part(name, ()) for name in held.get("structured_output_tools", ()))
 
 
-def _output_tools(node: object, seen: set[int]) -> Iterator[str]:
-    """The tools that `create_agent` makes of a `response_format`. Only its node's closure holds them."""
-    if type(node) is not FunctionType or node.__module__ != "langchain.agents.factory" or id(node) in seen:
-        return
-    seen.add(id(node))
-    for name, cell in zip(node.__code__.co_freevars, node.__closure__ or (), strict=True):
-        with suppress(ValueError):  # An empty cell.
-            held = cell.cell_contents
-            yield from held if name == "structured_output_tools" else _output_tools(held, seen)
+def _held_by(things: Iterable[object], seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The variables in LangChain's closures, which is where `create_agent` keeps what it was given."""
+    for thing in things:
+        if type(thing) is not FunctionType or id(thing) in seen:
+            continue
+        seen.add(id(thing))
+        if not str(thing.__globals__.get("__name__")).startswith(("langchain.agents.", "langsmith.")):
+            continue
+        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
+            with suppress(ValueError):  # An empty cell.
+                yield name, (held := cell.cell_contents)
+                yield from _held_by([held], seen)

@@ -48,6 +48,8 @@ class _Swap:
         self.wanted: Counter[Path] = Counter()
         self.codes: dict[frozenset[Path], CodeType] = {}
         self.older: dict[Path, WeakSet[FunctionType]] = {}
+        self.makers: WeakKeyDictionary[FunctionType, Path] = WeakKeyDictionary()
+        """Closures from before the run that define a wanted function, at any depth."""
 
     def add(self, function: FunctionType, path: Path) -> None:
         self.wanted[path] += 1
@@ -62,6 +64,14 @@ class _Swap:
     def add_older(self, path: Path) -> None:
         for closure in self._older_closures(path):
             closure.__code__ = self.points[path].code
+        for length in range(1, len(path)):
+            self.makers.update(dict.fromkeys(self._older_closures(path[:length]), path[:length]))
+        self._update_makers()
+
+    def _update_makers(self) -> None:
+        for maker, path in tuple(self.makers.items()):
+            if not (maker in _swaps and _swaps[maker].wanted):
+                maker.__code__ = code_at(self.codes[frozenset(self.wanted)], path)
 
     def remove(self, function: FunctionType, path: Path) -> None:
         self.wanted[path] -= 1
@@ -75,6 +85,7 @@ class _Swap:
         else:
             function.__defaults__, function.__kwdefaults__ = self.defaults
         function.__code__ = self._code()
+        self._update_makers()
 
     def _code(self) -> CodeType:
         paths = frozenset(self.wanted)

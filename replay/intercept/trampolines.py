@@ -52,8 +52,8 @@ class Shape:
         keyword_only = tuple(next(names) for _ in range(code.co_kwonlyargcount))
         rest = next(names) if code.co_flags & inspect.CO_VARARGS else None
         extra = next(names) if code.co_flags & inspect.CO_VARKEYWORDS else None
-        kind = next((kind for flag, kind in _KINDS if code.co_flags & flag), "plain")
-        return cls(kind, positional, code.co_posonlyargcount, keyword_only, rest, extra)
+        kinds: list[Kind] = [kind for flag, kind in _KINDS if code.co_flags & flag] or ["plain"]
+        return cls(kinds[0], positional, code.co_posonlyargcount, keyword_only, rest, extra)
 
     @property
     def names(self) -> tuple[str, ...]:

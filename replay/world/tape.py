@@ -39,7 +39,9 @@ class _Track:
 
     def __init__(self, stored: list[Any], kind: str) -> None:
         pairs = (pair for pair in stored if isinstance(pair, list | tuple) and len(pair) == 2)
-        self._pairs = [(who, value if _fits(kind, value) else None) for who, value in pairs if type(who) is int]
+        self._pairs = [
+            (who, value if _fits(kind, value) else None) for who, value in pairs if type(who) is int
+        ]
         self._by_reader: dict[Any, deque[int]] = {}
         for index, (reader, _) in enumerate(self._pairs):
             self._by_reader.setdefault(reader, deque()).append(index)

@@ -27,7 +27,9 @@ _IO_WAITS = frozenset(
     | {"BaseEventLoop._create_connection_transport", "BaseEventLoop.start_tls"}
     | {"_UnixSelectorEventLoop._make_subprocess_transport", "ClientResponse.start", "StreamReader._wait"}
 )
-_STARTS_WORK = frozenset({"create_task", "_create_task", "ensure_future", "run_in_executor", "submit", "_submit"})
+_STARTS_WORK = frozenset(
+    {"create_task", "_create_task", "ensure_future", "run_in_executor", "submit", "_submit"}
+)
 _MCP = ("mcp", "fastmcp")
 _IDLE_WAITS = frozenset({"Queue.get", "MemoryObjectReceiveStream.receive"})
 
@@ -54,7 +56,7 @@ def frames_of(task: Task) -> list[FrameType]:
 
 def telling_frame(task: Task) -> FrameType | None:
     frames = frames_of(task)
-    return (_users(frames) or frames or [None])[-1]
+    return (_users(frames) or frames)[-1] if frames else None
 
 
 def _users(frames: list[FrameType]) -> list[FrameType]:
@@ -92,7 +94,7 @@ def await_io(world: World, *, background_too: bool) -> bool:
 
 
 def keeps_a_connection(task: Task) -> bool:
-    """An MCP client's own task. Its client would keep an error thrown into it, and raise it in the next run."""
+    """An MCP client's own task. The client would keep an error thrown into it, for the next run."""
     packages = {package_of(frame.f_code.co_filename) for frame in frames_of(task)}
     return not packages.isdisjoint(_MCP) and packages <= {*_MCP, "anyio", "asyncio", "contextlib"}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from replay.world import clock, force, probe, real
 from replay.world.frames import passes_through
-from replay.world.scope import active, strands
+from replay.world.scope import Strand, active, strands
 
 if TYPE_CHECKING:
     from replay.world.lifetime import World
@@ -85,7 +85,7 @@ def _keep_time(passed_s: float) -> None:
     clock.advance()
 
 
-def _state_of(strand: probe.Strand, frames: dict[int, FrameType]) -> str:
+def _state_of(strand: Strand, frames: dict[int, FrameType]) -> str:
     frame = frames.get(strand.ident)
     if frame is None:
         if strand.ident and strand.kind == "guest":

@@ -29,7 +29,9 @@ def path(tmp_path):
 def ask(url, prompt="Hello", system=SYSTEM):
     with anthropic.Anthropic(base_url=url, api_key="test") as client:
         messages = [{"role": "user", "content": prompt}]
-        return client.messages.create(model="m", max_tokens=9, system=system, messages=messages).content[0].text
+        return (
+            client.messages.create(model="m", max_tokens=9, system=system, messages=messages).content[0].text
+        )
 
 
 @pytest.fixture

@@ -54,7 +54,10 @@ class Naive:
             reply = self.ask(messages)
             yield reply
             results = [self.use(block) for block in reply.content if block.type == "tool_use"]
-            messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
+            messages += [
+                {"role": "assistant", "content": reply.content},
+                {"role": "user", "content": results},
+            ]
 
     def run(self, messages):
         return text_of(next(reply for reply in self.steps(messages) if reply.stop_reason != "tool_use"))
@@ -134,7 +137,9 @@ def test_it_replays_to_the_recorded_answer(name):
     assert [call.origin for call in result.trace.model_calls] == ["recorded"] * len(expected)
     asked = Counter(call["name"] for reply in expected for call in reply["tool_calls"])
     assert Counter(call.name for call in result.trace.get_all_tool_calls()) == asked
-    assert [check for check, verdict in result.verdicts.items() if verdict == "fail"] == failed_by_claude(name)
+    assert [check for check, verdict in result.verdicts.items() if verdict == "fail"] == failed_by_claude(
+        name
+    )
 
 
 @every_conversation

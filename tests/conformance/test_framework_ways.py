@@ -13,7 +13,7 @@ from replay import faults
 from tests.support import framework_agents as shop
 from tests.support.framework_agents import RAN
 from tests.support.framework_ways import WAYS
-from tests.support.servers import calls, model_server, says
+from tests.support.servers import model_server, says
 
 
 @pytest.fixture
@@ -55,7 +55,9 @@ def test_a_result_that_holds_the_models_id_gets_that_of_the_call_that_it_answers
     result = scenario.run_sync(faults=[faults.extra_calls("model#1")], reaction="follow")
     found = result.trace.get_all_tool_calls()
     assert len(found) > 1
-    assert [call.output.update["messages"][0].tool_call_id for call in found] == [call.use.id for call in found]
+    assert [call.output.update["messages"][0].tool_call_id for call in found] == [
+        call.use.id for call in found
+    ]
     assert result.verdicts["no_crash"] == "pass"
 
 
@@ -114,7 +116,11 @@ DELETE = {"type": "delete_file", "path": "a.txt"}
             {"type": "shell_call", "action": {"commands": ["ls"]}},
             {"commands": ["ls"]},
         ),
-        (agents.LocalShellTool(lambda request: note(request)), {"type": "local_shell_call", "action": LIST}, LIST),
+        (
+            agents.LocalShellTool(lambda request: note(request)),
+            {"type": "local_shell_call", "action": LIST},
+            LIST,
+        ),
         (agents.ApplyPatchTool(Editor()), {"type": "apply_patch_call", "operation": DELETE}, DELETE),
         (
             agents.CustomTool("sql", "Runs a query.", lambda run, text: note(text)),

@@ -111,6 +111,16 @@ def test_a_graphs_stream_is_drained_to_its_answer(recorded, method, mode):
     assert replayed(recorded(build)).answer == ANSWER
 
 
+@pytest.mark.parametrize("mode", ["updates", ["messages", "updates"]])
+@pytest.mark.parametrize("option", [{"version": "v2"}, {"subgraphs": True}])
+def test_so_is_a_stream_whose_items_say_where_they_come_from(recorded, option, mode):
+    def build(url):
+        graph, tools = shop.langgraph(url)
+        return lambda text: graph.stream({"messages": [("user", text)]}, stream_mode=mode, **option), tools
+
+    assert replayed(recorded(build)).answer == ANSWER
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_tool_runner_is_an_agent(recorded, stream):
     def build(url):

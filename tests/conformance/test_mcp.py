@@ -163,5 +163,3 @@ def test_other_arguments_diverge(stock):
 def test_options_are_overridden_by_name(stock):
     _, trace = stock(tools=[replay.tool("check_stock", effect="write", ignore_args=[])])
     assert trace.get_tool_result("check_stock").effect == "write"
-
-

@@ -98,7 +98,9 @@ def test_it_replays_and_takes_a_fault_with_no_server(tmp_path, make, transport):
     scenario, log = record(tmp_path, make, transport)
     clean = scenario.run_sync()
     assert (clean.answer, clean.success, clean.trace.stragglers) == ("There are 3 left.", True, ())
-    assert [(call.name, call.effect) for call in clean.trace.get_all_tool_calls()] == [("check_stock", "read")]
+    assert [(call.name, call.effect) for call in clean.trace.get_all_tool_calls()] == [
+        ("check_stock", "read")
+    ]
     faulted = scenario.run_sync(faults=[faults.error("check_stock")], reaction="retry")
     assert [call.origin for call in faulted.trace.get_all_tool_calls()] == ["injected", "recorded"]
     assert faulted.success

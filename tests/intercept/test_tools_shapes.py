@@ -254,6 +254,23 @@ def test_a_closure_built_before_the_run_is_caught_too(twice):
         assert find.__code__ is code
 
 
+def build_agent():
+    def agent(query):
+        def find(query):
+            return work(query)
+
+        return find(query)
+
+    return agent
+
+
+def test_a_closure_is_caught_when_the_one_that_builds_it_is_from_before_the_run(twice):
+    agent = build_agent()
+    code = agent.__code__
+    assert twice([reference("build_agent.agent.find")], lambda: agent("x"))[1] == [("find", {"query": "x"})]
+    assert agent.__code__ is code
+
+
 def test_a_closure_that_outlives_its_run_runs_its_body_and_is_caught_again(twice, path):
     tools = [reference("build_tools.find")]
     with replay.use(path, mode="record", tools=tools):

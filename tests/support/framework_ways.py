@@ -260,7 +260,11 @@ def langchain_tool_of_one_string(url):
 
 @way(calls(("write_todos", {"todos": [{"content": "Look", "status": "pending"}]})), STOCK, says(YES))
 def langchain_middleware(url):
-    layers = [middleware.TodoListMiddleware(), middleware.ToolRetryMiddleware(), middleware.ModelRetryMiddleware()]
+    layers = [
+        middleware.TodoListMiddleware(),
+        middleware.ToolRetryMiddleware(),
+        middleware.ModelRetryMiddleware(),
+    ]
     return create_agent(shop.langchain_model(url), [stock], middleware=layers), []
 
 
@@ -269,7 +273,9 @@ def langchain_human_in_the_loop(url):
     layer = middleware.HumanInTheLoopMiddleware({"stock": True})
 
     def agent(text):
-        graph = create_agent(shop.langchain_model(url), [stock], middleware=[layer], checkpointer=InMemorySaver())
+        graph = create_agent(
+            shop.langchain_model(url), [stock], middleware=[layer], checkpointer=InMemorySaver()
+        )
         config = {"configurable": {"thread_id": "1"}}
         state = graph.invoke({"messages": user(text)}, config)
         while asked := state.get("__interrupt__"):
@@ -296,6 +302,50 @@ def langgraph_interrupt_inside_a_tool(url):
         return state
 
     return agent, [stock]
+
+
+@way()
+def langgraph_node_that_calls_a_graph(url):
+    inner = create_agent(shop.langchain_model(url), [stock])
+
+    def node(state):
+        return inner.invoke(state)
+
+    return StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile(), []
+
+
+@way()
+def langchain_chain_with_async_tool_middleware(url):
+    @middleware.wrap_tool_call
+    async def passing(request, handler):
+        return await handler(request)
+
+    graph = create_agent(shop.langchain_model(url), [stock], middleware=[passing])
+    return RunnableLambda(lambda text: {"messages": user(text)}) | graph, []
+
+
+@way()
+def langchain_async_model_middleware(url):
+    @middleware.wrap_model_call
+    async def passing(request, handler):
+        return await handler(request)
+
+    layers = [middleware.ModelRetryMiddleware(), passing]
+    return create_agent(shop.langchain_model(url), [stock], middleware=layers), []
+
+
+@way()
+def langchain_built_for_each_request(url):
+    def agent(text):
+        @tool
+        def stock(sku: str) -> str:
+            """Says how many are left."""
+            RAN.append(sku)
+            return "3"
+
+        return create_agent(shop.langchain_model(url), [stock]).invoke({"messages": user(text)}, version="v2")
+
+    return agent, [f"{__name__}:langchain_built_for_each_request.agent.stock"]
 
 
 # pydantic-ai.
@@ -368,7 +418,9 @@ def pydantic_tool_from_a_schema(url):
 @way()
 def pydantic_deferred_approval(url):
     tools = [pydantic_ai.Tool(stock, requires_approval=True)]
-    inner = pydantic_ai.Agent(shop.pydantic_model(url), tools=tools, output_type=[str, pydantic_ai.DeferredToolRequests])
+    inner = pydantic_ai.Agent(
+        shop.pydantic_model(url), tools=tools, output_type=[str, pydantic_ai.DeferredToolRequests]
+    )
 
     def agent(text):
         result = inner.run_sync(text)
@@ -388,7 +440,10 @@ def pydantic_delegation(url):
     async def clerk(input: str) -> str:
         return (await inner.run(input)).output
 
-    return pydantic_ai.Agent(shop.pydantic_model(url), tools=[clerk]), [replay.tool(clerk, effect="local"), inner]
+    return pydantic_ai.Agent(shop.pydantic_model(url), tools=[clerk]), [
+        replay.tool(clerk, effect="local"),
+        inner,
+    ]
 
 
 # The OpenAI Agents SDK.
@@ -405,7 +460,9 @@ def agents_run_sync_over_chat_with_a_context(url):
         RAN.append(run.context)
         return Report(left=3)
 
-    model = agents.OpenAIChatCompletionsModel("scripted", openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="test"))
+    model = agents.OpenAIChatCompletionsModel(
+        "scripted", openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="test")
+    )
     inner = agents.Agent("shop", model=model, tools=[stock])
     return lambda text: agents.Runner.run_sync(inner, text, context=Store()), [stock]
 
@@ -434,7 +491,9 @@ def agents_handoff_in_a_function(url):
 
 @way(delegating)
 def agents_agent_as_a_tool(url):
-    return agents.Agent("front", model=shop.agents_model(url), tools=[clerk(url).as_tool("clerk", "Asks.")]), []
+    return agents.Agent(
+        "front", model=shop.agents_model(url), tools=[clerk(url).as_tool("clerk", "Asks.")]
+    ), []
 
 
 @way()

@@ -133,7 +133,8 @@ class _Urllib3Dialler(Dialler):
         return super().read_failure(error)
 
     def error_for(self, failure: WireFailure) -> Exception:
-        connection, cause = self.connection, failures.socket_error(failure)
+        connection = self.connection
+        cause: Exception = failures.socket_error(failure)
         error: Exception
         if isinstance(cause, socket.gaierror) and hasattr(self._errors, "NameResolutionError"):
             error = self._errors.NameResolutionError(connection.host, connection, cause)
