@@ -13,6 +13,7 @@ from replay import report
 from replay.api.running import guarded, judged, stale_branches, take_name
 from replay.api.scenario import runner_for
 from replay.errors import UsageError
+from replay.fuzz import baseline
 from replay.intercept import credentials
 from replay.report import Entry
 from replay.report.words import count
@@ -74,6 +75,8 @@ class Recordings:
     def branches(self, spec: Spec, on_progress: Callable[[Tally], None]) -> Entry:
         def work() -> Entry:
             runner = runner_for(spec)
+            # An agent that remembers its last run would seem to have left the recording.
+            baseline.run_again(runner, drive(runner.clean()))
             tally = branching.record_branches(runner, stale_branches(runner), self.budget, on_progress)
             headline = f"{count(len(tally.recorded), 'branch')} recorded, {tally.kept:,} already there"
             entry = report.of_skip(name, headline, action="record")

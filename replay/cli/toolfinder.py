@@ -56,6 +56,7 @@ def effect_of(name: str) -> str | None:
 def find(module: ModuleType, agent: object) -> Found:
     found = Found(own=[item.info.name for item in agents.listing(agent, ())])
     modules = _reachable(module)
+    order = [home.__name__ for home in modules]
     things: list[tuple[str, str, object]] = [
         (home.__name__, name, value) for home in modules for name, value in list(vars(home).items())
     ]
@@ -63,11 +64,13 @@ def find(module: ModuleType, agent: object) -> Found:
     offered += [name for home in modules for name in _offered_in_source(home)]
     by_name: dict[str, tuple[str, str, object]] = {}
     for home, name, value in things:
+        with suppress(UsageError):
+            offered += [item.info.name for item in agents.listing(value, ())]
         if frameworks.parts_of(value) is not None and value is not agent:
             with suppress(UsageError):
                 for item in resolve([value])[:1]:
                     offered.append(item.info.name)
-                    by_name.setdefault(item.info.name, (home, f"{home}.{name}", None))
+                    by_name[item.info.name] = (home, f"{home}.{name}", None)
         elif type(value) is FunctionType and value is not agent:
             by_name.setdefault(name, (home, f"{home}.{name}", value))
     for home, name, value in things:
@@ -76,18 +79,30 @@ def find(module: ModuleType, agent: object) -> Found:
         for key, item in entries if is_table else ():
             # With no schema in sight, as where they are generated, a table's name has to tell.
             offered += [key] if re.search("tool|func|dispatch|handler|registry", name, re.IGNORECASE) else []
-            if key not in by_name or (by_name[key][2] is not item and item.__name__ != "<lambda>"):
+            near, _, function = by_name.get(key, (home, "", item))
+            # The table says what runs, unless a module nearer to the agent has its own of that name.
+            overrules = function not in (item, None) and order.index(near) >= order.index(home)
+            if key not in by_name or (overrules and item.__name__ != "<lambda>"):
                 by_name[key] = (home, f"{home}.{name}[{key!r}]", item)
     for source in modules:
         for name, expression in _inner_functions(_tree(source), source.__name__):
             by_name.setdefault(name, (source.__name__, expression, None))
-    for name in dict.fromkeys(offered):
+    # A framework's agent knows what it offers. Schemas that lie near it are then another agent's.
+    for name in dict.fromkeys(found.own or offered):
         if name in by_name:
             home, found.tools[name], function = by_name[name]
             found.modules.add(home)
             found.misnamed |= {name} if getattr(function, "__name__", name) != name else set()
         elif name not in found.own:
             found.missing.append(name)
+    _find_helpers(found, by_name, modules)
+    return found
+
+
+def _find_helpers(
+    found: Found, by_name: dict[str, tuple[str, str, object]], modules: list[ModuleType]
+) -> None:
+    """Approvals, and a dispatcher where no tool has a function of its own."""
     for name, (home, expression, function) in by_name.items():
         if (
             name in found.tools
@@ -108,7 +123,6 @@ def find(module: ModuleType, agent: object) -> Found:
         ):
             found.dispatcher, found.missing = (expression, parameters[0]), []
             found.modules.add(home)
-    return found
 
 
 def _reachable(start: ModuleType) -> list[ModuleType]:

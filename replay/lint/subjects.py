@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from replay.calls import ToolInfo, ToolResult, ToolSpec
@@ -51,6 +52,18 @@ class Subject:
     """None if it is not a scenario."""
     scrub: Callable[[str], str] = str
 
+    def __post_init__(self) -> None:
+        """macOS may spell Korean letter by letter, and the rules know only whole syllables."""
+        offers = tuple(
+            tuple(
+                replace(tool, description=_whole(tool.description), schema=_whole(tool.schema))
+                for tool in offer
+            )
+            for offer in self.offers
+        )
+        told = tuple(Told(tool, replace(result, text=_whole(result.text))) for tool, result in self.told)
+        vars(self).update(offers=offers, told=told, prompts=tuple(map(_whole, self.prompts)))
+
     @property
     def tools(self) -> list[ToolSpec]:
         return list({as_json(tool): tool for offer in self.offers for tool in offer}.values())
@@ -58,6 +71,12 @@ class Subject:
     @property
     def empty(self) -> bool:
         return not (any(self.offers) or self.told or self.listed)
+
+
+def _whole(value: Any, depth: int = 20) -> Any:
+    if isinstance(value, dict) and depth:
+        return {key: _whole(item, depth - 1) for key, item in value.items()}
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
 def from_tools(data: object, name: str) -> Subject:

@@ -123,4 +123,7 @@ def _phase(item: pytest.Item, *, is_body: bool) -> Generator[None, object, None]
             raise
         error = raised
     if MARKED in item.stash:
+        # A unittest case raises nothing here: pytest keeps its failures on the item.
+        if error is None and (kept := getattr(item, "_excinfo", None)):
+            error = kept.pop(0).value
         item.stash[MARKED].phase_ended(error, is_body=is_body)

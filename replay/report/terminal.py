@@ -27,7 +27,7 @@ class Terminal:
         self._stream = stream or sys.stdout
         self._width, self._color = min(width_of(self._stream), 140), wants_color(self._stream)
         self._verbose, self._full = verbose, full
-        self._last = ""
+        self._last, self._after_block = "", False
 
     def show(self, entry: Entry) -> None:
         self._block(text(entry, width=self._width, color=self._color, verbose=self._verbose, full=self._full))
@@ -36,12 +36,13 @@ class Terminal:
         self._block(summary_text(entries, width=self._width, color=self._color), apart=True)
 
     def say(self, text: str) -> None:
-        self._last = shown(text)
-        emit(self._stream, self._last + "\n")
+        gap = "\n" if self._after_block and "\n" in self._last else ""
+        self._last, self._after_block = shown(text), False
+        emit(self._stream, f"{gap}{self._last}\n")
 
     def _block(self, block: str, *, apart: bool = False) -> None:
         gap = "\n" if self._last and (apart or "\n" in block or "\n" in self._last) else ""
-        self._last = block
+        self._last, self._after_block = block, True
         emit(self._stream, f"{gap}{block}\n")
 
 

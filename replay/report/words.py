@@ -76,8 +76,6 @@ def notices(entry: Entry) -> list[str]:
     found = list(entry["stale"])
     if fuzz := entry["fuzz"]:
         found += [f"The known finding {id} no longer occurs. Take it out of known=." for id in fuzz["fixed"]]
-        if fuzz["interrupted"]:
-            found.append("Interrupted: this is what was found until then.")
     return found + entry["notes"]
 
 

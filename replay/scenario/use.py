@@ -11,7 +11,7 @@ from types import TracebackType
 
 from replay import standin
 from replay.config import announce, load_settings, resolve_mode
-from replay.errors import DivergenceError, LimitError, UsageError
+from replay.errors import DivergenceError, LimitError, ReplayError, UsageError
 from replay.faults import Fault
 from replay.intercept.declare import resolve
 from replay.matching.ignore import Ignore
@@ -72,13 +72,22 @@ class use:
 
     def __enter__(self) -> Trace:
         __tracebackhide__ = True
-        return self._stack.enter_context(self._run())
+        try:
+            return self._stack.enter_context(self._run())
+        except ReplayError as ours:
+            raise ours.with_traceback(None) from None
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
-        self._stack.__exit__(kind, error, traceback)
+        try:
+            self._stack.__exit__(kind, error, traceback)
+        except (ReplayError, DivergenceError) as ours:
+            if ours is error:
+                raise
+            # The message says it all, and the frames are contextlib's and ours.
+            raise ours.with_traceback(None) from None
 
     async def __aenter__(self) -> Trace:
         __tracebackhide__ = True

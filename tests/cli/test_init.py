@@ -65,6 +65,29 @@ def test_a_tool_that_is_built_for_each_request(project):
     assert project.ran == ["check_stock"]
 
 
+FRAMEWORK = """
+import agent as other
+from pydantic_ai import Agent
+
+bot = Agent("anthropic:lamp")
+
+@bot.tool_plain
+def check_stock(sku: str) -> dict:
+    return other.check_stock(sku)
+
+async def ask(question):
+    return (await bot.run(question)).output
+"""
+
+
+@pytest.mark.parametrize("target", ["framed:bot", "framed:ask"])
+def test_a_frameworks_agent_bare_or_inside_a_function(project, target):
+    project.write("framed.py", FRAMEWORK)
+    source = written(project, target)
+    assert 'replay.tool(framed.check_stock, effect="read")' in source
+    assert target.endswith("ask") or "create_ticket" not in source
+
+
 def test_a_dispatcher_and_a_tool_with_no_function(project):
     schemas = "TOOLS = [{'name': 'look', 'input_schema': {}}]\ndef run(client, question): ...\n"
     project.write("bare.py", schemas)

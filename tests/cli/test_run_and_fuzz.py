@@ -110,6 +110,23 @@ def test_an_agent_that_is_not_deterministic_is_not_judged(project):
     project.edit("scenarios/shop.py", "agent.run_agent", "agent.Chat()")
     project.record()
     assert "agent_factory=" in project.replay("fuzz", status=3)
+    assert "agent_factory=" in project.record("--branches", status=3)
+    assert project.asked == []
+
+
+def test_an_input_that_is_drawn_borrows_another_scenarios_cassette(project):
+    drawn = """
+from hypothesis import strategies as st
+any_text = replay.Scenario(
+    name="drawn", agent=agent.run_agent, input=st.text("ab", min_size=1), tools=TOOLS,
+    cassette="cassettes/stock.cassette",
+)
+"""
+    project.write("scenarios/shop.py", SCENARIOS + drawn)
+    for options in ([], ["--all"]):
+        project.record(*options)
+        assert [asked.prompt for asked in project.asked] == ["Any L1 left?"] * 2
+    assert "2 passed" in project.replay("run")
 
 
 def test_ctrl_c_keeps_what_was_found(project):

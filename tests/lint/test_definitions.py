@@ -1,5 +1,6 @@
 """The rules that need only the tools' definitions and the prompt: each fires, and each stays silent."""
 
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,7 @@ def cases(fires, silent):
         "Gets the weather for a city.",
         "상품을 검색합니다.",
         "주문 조회",
+        unicodedata.normalize("NFD", "주문을 조회한다"),
         "Product search.",
     ],
     [

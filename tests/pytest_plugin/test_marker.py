@@ -86,13 +86,35 @@ def test_leaving_the_recording_fails_the_test_once_and_no_other(tests, suite, re
     assert not re.search(r"replay/\w+/\w+\.py|site-packages", said), "only the user's frames are shown"
 
 
-def test_a_failed_recording_leaves_the_old_cassette(project, tests, record):
+UNITTEST = """
+import unittest
+
+@pytest.mark.replay(tools=TOOLS)
+class TestShop(unittest.TestCase):
+    def test_stock(self):
+        assert agent.run_agent("Any L1 left?") == "There are 4 left."
+"""
+
+
+@pytest.mark.parametrize("source", [STOCK, UNITTEST], ids=["function", "unittest"])
+def test_a_failed_recording_leaves_the_old_cassette(project, tests, record, source):
+    tests(source)
+    record()
+    (cassette,) = project.root.rglob("*.cassette")
+    before = cassette.read_bytes()
+    tests(source.replace("4 left", "5 left"))
+    assert "1 failed in" in record(status=1)
+    assert cassette.read_bytes() == before
+
+
+@pytest.mark.parametrize("path", [CASSETTE, "gone.cassette"])
+def test_an_error_of_use_shows_only_the_users_frames(tests, suite, record, path):
     tests(STOCK)
     record()
-    before = (project.root / CASSETTE).read_bytes()
-    tests(STOCK, "    assert False\n")
-    record(status=1)
-    assert (project.root / CASSETTE).read_bytes() == before
+    tests(f"import replay\ndef test_it():\n    with replay.use({path!r}):\n        agent.run_agent('Other')")
+    said = suite(status=1)
+    assert "--replay-mode=record" in said
+    assert set(re.findall(r"\w+\.py(?=:\d)", said)) == {"test_shop.py"}
 
 
 FAULTED = f"""

@@ -12,6 +12,8 @@ from replay import faults
 from tests.scenario.shop import recorded, scenario
 from tests.support.lamp_agent import Chat, run_agent
 from tests.support.projects import ANSWER
+from tests.support.servers import STALL, says
+from tests.support.weather_agent import WeatherAgent
 
 
 async def _async(question):
@@ -157,3 +159,25 @@ def test_an_agent_that_cannot_take_the_input_is_misuse_and_no_crash(project, age
     recorded(project)
     with pytest.raises(replay.UsageError, match="one argument"):
         scenario(agent=agent).run_sync()
+
+
+async def test_scenarios_run_side_by_side(project):
+    def greeting(text):
+        return scenario(name=text, agent_factory=WeatherAgent, input=text, tools=[])
+
+    project.script["agent"] = lambda asked: says(asked.prompt.upper())
+    both = [greeting("hello"), greeting("bye")]
+    with project.live():
+        await asyncio.gather(*(each.run(mode="record") for each in both))
+    results = await asyncio.gather(*(each.run() for each in both))
+    assert [(result.answer, len(result.trace.model_calls)) for result in results] == [
+        ("HELLO", 1),
+        ("BYE", 1),
+    ]
+
+
+async def test_the_callers_own_timeout_cancels_a_run(project):
+    project.script["agent"] = lambda asked: STALL
+    with project.live(), pytest.raises(TimeoutError):
+        await asyncio.wait_for(scenario(agent_factory=WeatherAgent).run(mode="record"), 0.2)
+    assert not (project.root / "cassettes/stock.cassette").exists()

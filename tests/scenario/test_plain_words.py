@@ -1,12 +1,15 @@
 """The simulated user and the judge. A scripted server speaks for both."""
 
+import uuid
+from datetime import datetime
+
 import anthropic
 import pytest
 
 import replay
 from replay import faults
 from tests.scenario.shop import recorded, scenario
-from tests.support.lamp_agent import Chat
+from tests.support.lamp_agent import Chat, run_agent
 from tests.support.projects import ANSWER, ruling
 from tests.support.servers import calls, fails, model_server, says
 
@@ -141,3 +144,15 @@ async def test_models_and_clients_can_be_chosen(project, kind):
     assert [request.json["model"] for request in court.requests] == ["strict"]
     assert {asked.body["model"] for asked in project.asked} == {"chatty", "lamp"}
     assert (await lamp.run()).success
+
+
+def test_a_conversation_with_secrets_and_the_time_in_it_keeps_its_rulings(project):
+    def agent(message):
+        return f"{run_agent(message)} Asked at {datetime.now()} as {uuid.uuid4()}."
+
+    project.script["user"] = lambda asked: says(
+        "[DONE]" if ANSWER in asked.prompt else "L1, I am hunter2secret"
+    )
+    options = {"description": "You are hunter2secret.", "redact": ["hunter2secret"], "cassette": "a.jsonl"}
+    assert recorded(project, agent=agent, success_criteria=[LOOKS_UP], **options).run_sync()
+    assert "hunter2secret" not in project.read("a.jsonl")
