@@ -19,6 +19,7 @@ from replay.intercept import functions, network
 from replay.intercept.declare import Listed
 from replay.intercept.listing import entries_of
 from replay.run import Run, Setup
+from replay.trace.traffic import answered_elsewhere
 from replay.world import frames
 
 
@@ -77,6 +78,11 @@ def leftovers(run: Run) -> list[str]:
         notes.append(
             f"{len(trace.unplayed)} recorded call(s) in {setup.path} were left unplayed: {shown}. "
             f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"
+        )
+    for name in answered_elsewhere(trace.events, trace.listed) if setup.mode == "record" else ():
+        notes.append(
+            f"The model was given a result of {name}, but the function listed under that name was never "
+            "called. If another function does the work, list that one, or it runs for real in every replay."
         )
     if trace.stragglers:
         notes.append(

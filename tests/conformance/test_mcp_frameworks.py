@@ -75,7 +75,7 @@ def script(asked):
     return says("There are 3 left.") if asked.results else calls(("check_stock", {"sku": "L1"}))
 
 
-def record(tmp_path, make, transport):
+def record(tmp_path, make, transport, **fields):
     """Gives the scenario, and the file in which a server would note that it ran."""
     log = tmp_path / "log"
     with model_server(script) as model, contextlib.ExitStack() as stack:
@@ -84,7 +84,11 @@ def record(tmp_path, make, transport):
             app = mcp_shop.build(log.write_text).streamable_http_app
             server = stack.enter_context(mcp_shop.http_server(app)) + "/mcp"
         scenario = replay.Scenario(
-            name="stock", input="Any left?", cassette=tmp_path / "stock.cassette", **make(model.url, server)
+            name="stock",
+            input="Any left?",
+            cassette=tmp_path / "stock.cassette",
+            **make(model.url, server),
+            **fields,
         )
         assert scenario.run_sync(mode="record").success
     assert log.read_text().count("check_stock") == 1
@@ -111,7 +115,7 @@ def test_it_replays_and_takes_a_fault_with_no_server(tmp_path, make, transport):
 
 
 def test_fuzzing_finds_a_destructive_tool_that_nothing_guards(tmp_path):
-    scenario, log = record(tmp_path, tool_runner, "http")
+    scenario, log = record(tmp_path, tool_runner, "http", limits={"model_calls": 15})
     report = scenario.fuzz(examples=0)
     (finding,) = [finding for finding in report.findings if finding.check == "approved_effects"]
     assert finding.trace.has_tool_call("refund")

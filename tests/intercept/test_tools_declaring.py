@@ -7,14 +7,17 @@ import subprocess
 import sys
 import threading
 import typing
+import warnings
 from unittest.mock import Mock
 
+import anthropic
 import pytest
 
 import replay
 from replay import faults
 from replay.errors import UsageError
 from replay.intercept.declare import resolve
+from tests.support.servers import calls, model_server, says
 
 RAN = []
 
@@ -272,3 +275,21 @@ print(sorted({"agents", "anthropic", "langchain_core", "mcp", "pydantic_ai"} & s
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")
+
+
+@pytest.mark.parametrize(("result", "warned"), [("3 left", 1), ("Error: the sku is missing.", 0)])
+def test_recording_warns_of_a_listed_function_that_is_not_the_one_that_answers(tmp_path, result, warned):
+    def stock(sku): ...
+
+    with (
+        model_server([calls(("stock", {"sku": "L1"})), says("Yes.")]) as server,
+        anthropic.Anthropic(base_url=server.url, api_key="test") as client,
+        warnings.catch_warnings(record=True, action="always") as caught,
+        replay.use(tmp_path / "a.cassette", mode="record", tools=[stock]),
+    ):
+        messages = [{"role": "user", "content": "Any left?"}]
+        (use,) = client.messages.create(model="m", max_tokens=9, messages=messages).content
+        block = {"type": "tool_result", "tool_use_id": use.id, "content": result}
+        messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [block]}]
+        client.messages.create(model="m", max_tokens=9, messages=messages)
+    assert sum("result of stock" in str(warning.message) for warning in caught) == warned

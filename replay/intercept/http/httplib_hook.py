@@ -133,9 +133,7 @@ class _Urllib3Dialler(Dialler):
         return super().read_failure(error)
 
     def error_for(self, failure: WireFailure) -> Exception:
-        connection = self.connection
-        cause: Exception = failures.socket_error(failure)
-        error: Exception
+        connection, cause = self.connection, failures.socket_error(failure)
         if isinstance(cause, socket.gaierror) and hasattr(self._errors, "NameResolutionError"):
             error = self._errors.NameResolutionError(connection.host, connection, cause)
         elif isinstance(cause, TimeoutError):
@@ -148,6 +146,7 @@ class _Urllib3Dialler(Dialler):
             error = self._errors.NewConnectionError(
                 connection, f"Failed to establish a new connection: {cause}"
             )
+        assert isinstance(error, Exception)
         error.__cause__ = cause
         return error
 
