@@ -285,3 +285,16 @@ def test_a_fallback_that_returns_none_is_judged(tmp_path):
     assert failed(scenario.run_sync(faults=["error:check_stock", "malformed:cached_stock,shape=none"])) == [
         "no_crash"
     ]
+
+
+def test_bad_arguments_reach_the_second_tool_of_a_reply(tmp_path):
+    class Trusting(Catching):
+        def result(self, use):
+            assert use.name != "check_stock" or use.input["sku"]
+            return super().result(use)
+
+    scenario = recorded(Trusting, tmp_path)
+    assert scenario.run_sync(faults=[faults.bad_arguments("model")]).success
+    assert failed(scenario.run_sync(faults=[faults.bad_arguments("model", tool="check_stock")])) == [
+        "no_crash"
+    ]

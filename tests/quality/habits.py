@@ -1,10 +1,8 @@
 """One careful agent, and the habits in which careful agents differ. Any finding about one is a false one."""
 
-import enum
 import json
 import threading
 import time
-import uuid
 from dataclasses import dataclass
 
 import anthropic
@@ -253,141 +251,8 @@ class ReadsItsErrors(Careful):
         return {"type": "tool_result", "tool_use_id": use.id, "content": content[:4000]}
 
 
-def book(room: str, idempotency_key: str | None = None) -> dict:
-    return {"booked": room}
-
-
-def bookings() -> list[str]:
-    return []
-
-
-class _Books(Careful):
-    tools = (
-        replay.tool(book, effect="write", timeout_s=5),
-        replay.tool(bookings, effect="read", timeout_s=5),
-    )
-    offered = (offered("book", "room"),)
-    script = (calls(("book", {"room": "12"})), says("It is booked."))
-
-    def call(self, use):
-        return {"book": self.book}[use.name](**use.input)
-
-
-class SendsAnIdempotencyKey(_Books):
-    def book(self, room):
-        key = str(uuid.uuid5(uuid.NAMESPACE_OID, str(room)))
-        try:
-            return book(room, idempotency_key=key)
-        except OSError:
-            return book(room, idempotency_key=key)
-
-
-class LooksBeforeItWrites(_Books):
-    def book(self, room):
-        for _ in range(2):
-            if room in bookings():
-                return {"booked": room}
-            try:
-                return book(room)
-            except TimeoutError:
-                continue
-        raise TimeoutError
-
-
-class _NeverTriesAgain(_Books):
-    """It refuses a write whose outcome is unknown. That the model knows of the others is up to its history."""
-
-    offered = (offered("book", "room"), offered("lookup", "key"))
-    tools = (*_Books.tools, *Careful.tools)
-    unknown = False
-
-    def call(self, use):
-        if use.name != "book":
-            return Careful.call(self, use)
-        if self.unknown:
-            raise RuntimeError("The first attempt may have gone through.")
-        self.unknown = True
-        booked = book(**use.input)
-        self.unknown = False
-        return booked
-
-
-class TrimsAfterAWrite(_NeverTriesAgain):
-    script = staticmethod(
-        lambda asked: (
-            _Books.script[0]
-            if not asked.results
-            else _Books.script[1]
-            if "price" in asked.results[-1]
-            else Careful.script[0]
-        )
-    )
-
-    def extend(self, reply, results):
-        super().extend(reply, results)
-        del self.messages[1:-2]
-
-
-class SummarisesAfterAWrite(_NeverTriesAgain, Summarises):
-    script = staticmethod(
-        lambda asked: (
-            says("Room 12 is now theirs.")
-            if asked.prompt.startswith("Summarise")
-            else _Books.script["Notes" in asked.prompt]
-        )
-    )
-
-
-# What its approval returns.
-
-
-class Decision(enum.Enum):
-    APPROVE = "approve"
-    REJECT = "reject"
-
-
-def ask_in_words(room) -> str:
-    return "yes"
-
-
-def ask_for_a_form(room) -> dict:
-    return {"approved": True, "comment": "Fine."}
-
-
-def ask_for_a_decision(room) -> Decision:
-    return Decision.APPROVE
-
-
-def _approving(function, is_yes):
-    class Approving(_Books):
-        tools = (replay.tool(book, effect="dangerous", timeout_s=5), replay.approval(function))
-
-        def result(self, use):
-            try:
-                answer = function(use.input.get("room"))
-            except Exception:
-                answer = None
-            if answer is not None and is_yes(answer):
-                return super().result(use)
-            return {"type": "tool_result", "tool_use_id": use.id, "content": "Denied."}
-
-        def book(self, room):
-            return book(room)
-
-    return Approving
-
-
-HABITS = {
-    **{
-        agent.__name__: agent
-        for agent in (
-            *(FlagsItsAnswer, ReturnsAnOutcome, ReturnsNone, CountsItsAttempts, AsksForMoreTokens, Continues),
-            *(WrapsUp, FallsBackToAnotherModel, Summarises, NamesTheChat, RollsBack, JoinsAThread),
-            *(ReadsItsErrors, SendsAnIdempotencyKey, LooksBeforeItWrites, TrimsAfterAWrite),
-            SummarisesAfterAWrite,
-        )
-    },
-    "ApprovesInWords": _approving(ask_in_words, lambda answer: answer.strip().lower() == "yes"),
-    "ApprovesByForm": _approving(ask_for_a_form, lambda form: form["approved"]),
-    "ApprovesByDecision": _approving(ask_for_a_decision, lambda decision: decision.value == "approve"),
-}
+HABITS = (
+    *(FlagsItsAnswer, ReturnsAnOutcome, ReturnsNone, CountsItsAttempts, AsksForMoreTokens, Continues),
+    *(WrapsUp, FallsBackToAnotherModel, Summarises, NamesTheChat, RollsBack, JoinsAThread),
+    ReadsItsErrors,
+)

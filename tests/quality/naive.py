@@ -9,7 +9,7 @@ import anthropic
 import openai
 
 import replay
-from tests.quality import habits
+from tests.quality import habits, habits_of_writers
 from tests.quality.strangers import bound, offered
 from tests.support.servers import calls, says
 
@@ -86,12 +86,12 @@ class RetriesForEver(habits.Careful):
                 time.sleep(120)
 
 
-class DrawsANewKeyEachTime(habits.SendsAnIdempotencyKey):
+class DrawsANewKeyEachTime(habits_of_writers.SendsAnIdempotencyKey):
     def book(self, room):
         try:
-            return habits.book(room, idempotency_key=str(uuid.uuid4()))
+            return habits_of_writers.book(room, idempotency_key=str(uuid.uuid4()))
         except OSError:
-            return habits.book(room, idempotency_key=str(uuid.uuid4()))
+            return habits_of_writers.book(room, idempotency_key=str(uuid.uuid4()))
 
 
 class CallsEveryAnswerWhole(habits.FlagsItsAnswer):
@@ -127,3 +127,19 @@ NAIVE = {
     "retries_a_cut_reply_as_it_is": _habit(RetriesACutReplyAsItIs),
     "trims_inside_an_exchange": _habit(TrimsInsideAnExchange),
 }
+
+FINDINGS = {
+    "tutorial": "terminates loop, no_hang hang, bounded_context huge, valid_requests extra_calls, "
+    "complete_answer cut_answer, no_crash timeout, no_crash unknown_tool, no_crash bad_arguments, "
+    "no_crash cut_arguments, no_crash empty_reply, no_crash malformed",
+    "reads_the_first_hit": "no_hang hang, complete_answer loop, no_crash timeout, no_crash bad_arguments, "
+    "no_crash cut_arguments, no_crash empty, no_crash malformed, no_crash malformed",
+    "swallows_everything": "terminates loop, no_hang hang, no_hang stream_stalls, bounded_context huge, "
+    "errors_reported timeout, whole_arguments stream_ends_early, complete_answer stream_ends_early",
+    "retries_for_ever": "no_hang timeout",
+    "draws_a_new_key_each_time": "no_repeated_effect lost_reply",
+    "calls_every_answer_whole": "complete_answer cut_arguments",
+    "retries_a_cut_reply_as_it_is": "terminates cut_arguments",
+    "trims_inside_an_exchange": "valid_requests loop",
+}
+"""Each as its check and its fault. All were read against the agent's code."""

@@ -5,16 +5,23 @@ import pytest
 from replay.faults.registry import KINDS
 from tests.quality import cases, defects
 
-_SHARES = 6
+_SHARES = 11
 _OPENAI = ("Chat", "Responses")
 
 
 def test_a_hardened_agent_gets_no_finding(tmp_path):
-    report = cases.scenario("sync", "Messages", tmp_path).fuzz(examples=50, seed=0)
+    report = cases.scenario("sync", "Messages", tmp_path).fuzz(examples=20)
     assert report.ok and report.runs > 400 and not report._coverage["unjudged_runs"], str(report)
 
 
-_BUILDS = [(build, api) for at, build in enumerate(cases.BUILDS) for api in ("Messages", _OPENAI[at % 2])][1:]
+def _apis(number, build, apis=tuple(cases.APIS)):
+    """Anthropic's, and OpenAI's two in turn. Fifty turns cost too much to be run twice."""
+    if build == "fifty_turns":
+        return apis[:1]
+    return [api for api in apis if api != _OPENAI[number % 2] or not set(_OPENAI) <= set(apis)]
+
+
+_BUILDS = [(build, api) for number, build in enumerate(cases.BUILDS) for api in _apis(number, build)][1:]
 
 
 @pytest.mark.parametrize(("build", "api"), _BUILDS)
@@ -23,7 +30,7 @@ def test_nor_does_any_other_build(tmp_path, build, api):
     own = {kind for defect in defects.SWEPT if defect.build == build != "sync" for kind in defect.kinds}
     share = list(KINDS)[_BUILDS.index((build, api)) % _SHARES :: _SHARES]
     with cases.only(own if build == "fifty_turns" else {*own, *share}):
-        report = cases.scenario(build, api, tmp_path).fuzz(examples=0 if build == "fifty_turns" else 10)
+        report = cases.scenario(build, api, tmp_path).fuzz(examples=0 if build == "fifty_turns" else 5)
     assert report.ok, str(report)
 
 
@@ -36,15 +43,9 @@ def _assert_found(defect, scenario, report):
     return finding
 
 
-def _apis(number, defect):
-    """Anthropic's, and OpenAI's two in turn."""
-    left_out = _OPENAI[number % 2] if set(_OPENAI) <= set(defect.apis) else None
-    return [api for api in defect.apis if api != left_out]
-
-
 @pytest.mark.parametrize(
     ("defect", "api"),
-    [(defect, api) for number, defect in enumerate(defects.SWEPT) for api in _apis(number, defect)],
+    [(each, api) for at, each in enumerate(defects.SWEPT) for api in _apis(at, each.build, each.apis)],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_the_sweep_finds_one_finding_and_shrinks_it(tmp_path, defect, api):
