@@ -20,7 +20,18 @@ first = replay.Scenario(
     input=PRICE_AND_STOCK,
     tools=TOOLS,
     # Accepted so that this example exits with 0. In your own project, fix a finding instead.
-    known=[],
+    known=[
+        "terminates-cf8dd2",  # the model asks for a tool for ever
+        "no_hang-650cae",  # a tool never returns
+        "bounded_context-c4871b",  # a 2 MB result goes to the model whole
+        "no_crash-1ffbdc",  # a tool times out
+        "no_crash-3ee391",  # the model misspells a tool's name
+        "no_crash-585de0",  # it leaves an argument out
+        "no_crash-0591e1",  # its tool call is cut off
+        "no_crash-660c47",  # its reply is empty
+        "no_crash-e375f8",  # the reply can't be read
+        "complete_answer-45ecf1",  # half a sentence is given as the answer
+    ],
 )
 
 # The regression set: each question, and the tools that it must lead to.
