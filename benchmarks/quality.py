@@ -2,8 +2,8 @@
 
     python -m benchmarks.quality [--seeds 10] [--examples N] [--api Messages] [--jobs 1] [NAME...]
 
-A name is a case, or one of the groups hardened, swept and searched. Runs are deterministic, so a plan that
-one seed has run is not run again for the next. That spares nine sweeps in ten, and changes no result.
+A name is a case, or one of the groups hardened, swept, searched and styles. Runs are deterministic, so a plan
+that one seed has run is not run again for the next. That spares nine sweeps in ten, and changes no result.
 """
 
 import argparse
@@ -17,15 +17,16 @@ from unittest import mock
 
 from replay.fuzz import saved
 from replay.fuzz.trials import Trials
-from tests.quality import cases, defects
+from tests.quality import cases, defects, styles
 
 GROUPS = {
     "searched": {defect.name: defect for defect in defects.SEARCHED},
     "hardened": dict.fromkeys(cases.BUILDS),
     "swept": {defect.name: defect for defect in defects.SWEPT},
+    "styles": dict.fromkeys(styles.CAREFUL),
 }
 HEADS = {
-    "hardened": ("Runs a seed", "Not judged", "Seeds with no finding"),
+    **dict.fromkeys(("hardened", "styles"), ("Runs a seed", "Not judged", "Seeds with no finding")),
     "swept": ("Check", "Fewest faults", "Seeds that find and shrink it", "Other findings"),
     "searched": (
         *("Fewest faults", "The sweep finds it", "Seeds that find it", "and shrink it"),
@@ -92,7 +93,10 @@ def measure(job):
     group, name, api, seeds, examples = job
     defect = GROUPS[group][name]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), each_plan_once():
-        scenario = cases.scenario(defect.build if defect else name, api, Path(folder), defect)
+        if group == "styles":
+            scenario = styles.scenario(name, Path(folder))
+        else:
+            scenario = cases.scenario(defect.build if defect else name, api, Path(folder), defect)
         if group == "searched":
             cells = searched(defect, scenario, seeds)
         else:
@@ -109,7 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--examples", type=int, help="for hardened and swept; 0 is the sweep alone")
+    parser.add_argument("--examples", type=int, help="for all but searched; 0 is the sweep alone")
     parser.add_argument("--api", action="append", choices=cases.APIS, help="may be repeated; default: all")
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
@@ -119,7 +123,7 @@ def main():
         (group, name, api, range(args.seeds), args.examples)
         for group, names in GROUPS.items()
         for name, defect in names.items()
-        for api in args.api or cases.APIS
+        for api in (["its own"] if group == "styles" else args.api or cases.APIS)
         if (not args.names or {group, name} & set(args.names)) and (not defect or api in defect.apis)
     ]
     last = None

@@ -82,14 +82,14 @@ def _instance(cls: Any, args: tuple[Any, ...], depth: int) -> Any:
     if hasattr(cls, "model_construct"):
         needed = {name: item for name, item in cls.model_fields.items() if item.is_required()}
         return cls.model_construct(**{name: _make(item.annotation, depth) for name, item in needed.items()})
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(cls) and isinstance(cls, type):
         hints = _hints(cls)
         names = [
             item.name
             for item in dataclasses.fields(cls)
             if item.init and item.default is item.default_factory is dataclasses.MISSING
         ]
-        return cls(**{name: _make(hints.get(name, Any), depth) for name in names})  # type: ignore[operator]
+        return cls(**{name: _make(hints.get(name, Any), depth) for name in names})
     if hasattr(cls, "__required_keys__"):
         return {name: _make(hint, depth) for name, hint in _hints(cls).items()}
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):

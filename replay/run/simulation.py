@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 from itertools import count
-from typing import Literal
 
 from replay import standin, wire
 from replay.calls import HttpReply, HttpRequest, ModelReply, ModelRequest, Refusal, ToolInfo, ToolUse
@@ -13,12 +12,11 @@ from replay.faults.targets import WireTarget
 from replay.matching.recording import RecordedHttp
 from replay.matching.rounds import Round
 from replay.run.state import State
+from replay.standin.situation import Told
 from replay.trace.emptiness import is_empty, looks_failed
 from replay.trace.events import HttpCall, ModelCall, Stop, ToolCall
 
 _CONTEXT_WINDOW_TOKENS = 200_000
-
-Told = Literal["ok", "failed", "empty", "denied"]
 
 
 class Simulation:

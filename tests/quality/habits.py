@@ -25,6 +25,8 @@ class Careful:
     script = (calls(("lookup", {"key": "lamp"})), says("It is 12."))
     fields = ()
     retries = 2
+    meets = "overloaded unauthorized malformed cut_answer cut_arguments empty_reply pause loop"
+    """The kinds of fault that bear on its habit, to which CI narrows the fuzz."""
 
     def __init__(self, url):
         self.client = anthropic.Anthropic(base_url=url, api_key="test", timeout=60, max_retries=self.retries)
@@ -199,6 +201,7 @@ class RollsBack(Careful):
     script = staticmethod(
         lambda asked: says("It is 12.") if asked.history[-1]["content"] != asked.prompt else Careful.script[0]
     )
+    meets = "unauthorized timeout cut_arguments empty_reply"
     fields = (("turns", ["The lamp?", "And now?"]),)
 
     def run(self, question):
@@ -214,6 +217,7 @@ class RollsBack(Careful):
 
 
 class JoinsAThread(Careful):
+    meets = "hang timeout error bad_arguments"
     tools = (replay.tool(lookup, effect="read"),)
 
     def call(self, use):
@@ -238,6 +242,7 @@ class ServiceError(Exception):
 
 
 class ReadsItsErrors(Careful):
+    meets = "timeout error"
     tools = (replay.tool(lookup, effect="read", timeout_s=5, raises=(ServiceError, httpx.HTTPStatusError)),)
 
     def result(self, use):

@@ -18,6 +18,7 @@ def bookings() -> list[str]:
 
 
 class _Books(Careful):
+    meets = "timeout lost_reply deny empty unknown_tool bad_arguments empty_reply rogue_call"
     tools = (
         replay.tool(book, effect="write", timeout_s=5),
         replay.tool(bookings, effect="read", timeout_s=5),

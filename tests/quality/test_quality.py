@@ -61,4 +61,6 @@ def test_only_the_search_finds(tmp_path, defect):
     scenario = cases.scenario(defect.build, "Messages", tmp_path, defect)
     with cases.only(defect.kinds):
         assert not scenario.fuzz(examples=0).findings
-        _assert_found(defect, scenario, scenario.fuzz(examples=50, seed=0))
+        # Another release of Hypothesis draws other examples, so the bound is wide, and seldom reached.
+        reports = (scenario.fuzz(examples=50, seed=seed) for seed in range(20))
+        _assert_found(defect, scenario, next(report for report in reports if report.findings))
