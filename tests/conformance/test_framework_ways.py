@@ -15,6 +15,8 @@ from tests.support.framework_agents import RAN
 from tests.support.framework_ways import WAYS
 from tests.support.servers import model_server, says
 
+pytestmark = pytest.mark.filterwarnings("ignore:Tool '.*' not found", "ignore:The 'config' parameter")
+
 
 @pytest.fixture
 def recorded(tmp_path):

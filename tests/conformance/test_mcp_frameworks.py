@@ -15,7 +15,6 @@ import mcp
 from anthropic.lib.tools.mcp import async_mcp_tool
 from fastmcp.client.transports import StdioTransport
 from langchain.agents import create_agent
-from langchain.mcp import MCPAdapter
 from pydantic_ai import Agent
 from pydantic_ai.mcp import MCPToolset
 
@@ -25,7 +24,7 @@ from tests.support import framework_agents as shop
 from tests.support import mcp_shop
 from tests.support.servers import calls, model_server, says
 
-pytestmark = pytest.mark.filterwarnings("ignore:Tool '.*' not found in tool runner")
+pytestmark = pytest.mark.filterwarnings("ignore:Tool '.*' not found", "ignore:`langchain.mcp` is in beta")
 
 
 def fastmcp_target(server):
@@ -45,6 +44,8 @@ def tool_runner(url, server):
 
 
 def langchain(url, server):
+    from langchain.mcp import MCPAdapter
+
     @contextlib.asynccontextmanager
     async def connected():
         async with MCPAdapter(fastmcp_target(server)) as adapter:
