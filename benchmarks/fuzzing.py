@@ -111,5 +111,5 @@ def _command_s(examples: int, workers: int) -> tuple[float, list[object]]:
     started_s = time.monotonic()
     subprocess.run([sys.executable, *command.split()], capture_output=True)
     took_s = time.monotonic() - started_s
-    findings = json.loads(Path("out.json").read_bytes())["scenarios"][0]["findings"]
+    findings = json.loads(Path("out.json").read_bytes())["entries"][0]["fuzz"]["findings"]
     return took_s, [(finding["id"], finding["faults"]) for finding in findings]

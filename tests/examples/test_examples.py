@@ -28,13 +28,13 @@ def command(root, *arguments):
 
 def test_the_fuzz_shows_the_known_findings_and_none_for_the_hardened_agents(copy):
     printed = command(copy, "fuzz", "scenarios", "--json", "out.json")
-    scenarios = json.loads((copy / "out.json").read_bytes())["scenarios"]
-    found = {item["name"]: item["findings"] for item in scenarios}
+    scenarios = json.loads((copy / "out.json").read_bytes())["entries"]
+    found = {item["name"]: item["fuzz"]["findings"] for item in scenarios}
     first, weather = found.pop("shop-first"), found.pop("weather")
     assert list(found.values()) == [[]] * 5
     assert {"no_crash", "terminates", "bounded_context"} <= {finding["check"] for finding in first}
     assert {len(finding["faults"]) for finding in first} == {1}
-    assert [item["fixed"] for item in scenarios] == [[]] * 7
+    assert [item["fuzz"]["fixed"] for item in scenarios] == [[]] * 7
     assert [(f["check"], f["faults"], f["real"]) for f in weather] == [
         ("grounded", ["timeout:get_weather#1"], True)
     ]
