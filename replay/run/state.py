@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -69,6 +70,7 @@ class State:
         self.problem: ReplayError | None = None
         self.ended = False
         self._calls_after_halt = 0
+        self._outer_alarm = _alarm_is_set()
         self._budget = {
             "model": len(recording.clean_http) + setup.limits.model_calls,
             "tool": len(recording.clean_tools) + setup.limits.tool_calls,
@@ -198,6 +200,9 @@ class State:
         if stuck.reason == "no_deadline" and not (self.off_script or self.waits_for_ever or self.halt):
             # The recorded run got past this wait, so something outside the run will end it.
             return None
+        if _alarm_is_set() and not self._outer_alarm:
+            message = "The agent's deadline is a signal.alarm, which the virtual clock can't ring."
+            return self._stopped(Stop("watchdog", message, place=place))
         calls = [event for event in self.trace.events if isinstance(event, Call)]
         call = next((event for event in reversed(calls) if event.duration_s == math.inf), None)
         what = f"on {call.site}" if call else f"after {calls[-1].site}" if calls else "before any call"
@@ -209,6 +214,10 @@ class State:
         if call is None:
             return self._stopped(Stop("hang", message, "other", place))
         return self._stopped(Stop("hang", message, "model" if isinstance(call, ModelCall) else "tool", place))
+
+
+def _alarm_is_set() -> bool:
+    return hasattr(signal, "getitimer") and signal.getitimer(signal.ITIMER_REAL)[0] > 0
 
 
 def _place(stacks: Sequence[object]) -> Place | None:
