@@ -13,7 +13,7 @@ from replay.checks.reading import by_turn, nothing_wrong, quoted
 from replay.checks.verdict import Verdict
 from replay.errors import Halt
 from replay.trace.data import error_text
-from replay.trace.events import Call, Place, ToolCall
+from replay.trace.events import Call, ModelCall, Place, ToolCall
 from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def _crash(
         )
     else:
         fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
-    # An unreadable reply fails in the SDK, or wherever it is first used.
+    # The model's unreadable reply fails in the SDK, or wherever it is first used.
     cause = f"{kind} in {place.function}" if place and kind != "unreadable_reply" else kind
     return Verdict("fail", message, cause, place, fix)
 
@@ -100,7 +100,7 @@ def _kind(error: BaseException, calls: list[Call]) -> str:
         if any(call.fault_name == "malformed" for call in latest):
             return "malformed_result"
         if calls and calls[-1].fault_name == "malformed":
-            return "unreadable_reply"
+            return "unreadable_reply" if isinstance(calls[-1], ModelCall) else "unreadable_response"
     return type(error).__name__
 
 

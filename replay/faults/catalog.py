@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from replay.calls import MODEL
 from replay.faults.fault import Fault
 from replay.faults.inject import injector_of, on_tool, on_wire
 from replay.faults.registry import KINDS, kind_named
@@ -27,8 +28,10 @@ def for_wire(target: WireTarget) -> list[Fault]:
 def _fitting(target: Any, place: str, inject: Callable[[Fault, Any], object]) -> Iterator[Fault]:
     for kind in list(KINDS.values()):
         injector = injector_of(kind, place)
+        if injector is None or (injector.speech and target.site.name != MODEL):
+            continue
         with suppress(Unfit):
-            for options in injector.variants(target) if injector else ():
+            for options in injector.variants(target):
                 fault = Fault(kind.name, str(target.site), 1, options)
                 with suppress(Unfit):
                     if not _changes_nothing(fault, target, inject(_cheap(fault), target)):

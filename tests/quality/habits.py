@@ -1,6 +1,7 @@
 """One careful agent, and the habits in which careful agents differ. Any finding about one is a false one."""
 
 import json
+import signal
 import threading
 import time
 from dataclasses import dataclass
@@ -62,10 +63,13 @@ class Careful:
 
     def result(self, use):
         try:
-            content, failed = json.dumps(self.call(use))[:4000], False
+            content, failed = self.shortened(json.dumps(self.call(use))), False
         except Exception as error:
             content, failed = repr(error)[:500], True
         return {"type": "tool_result", "tool_use_id": use.id, "content": content, "is_error": failed}
+
+    def shortened(self, text):
+        return text[:4000]
 
     def call(self, use):
         return {"lookup": lookup}[use.name](**use.input)
@@ -213,7 +217,39 @@ class RollsBack(Careful):
         return answer
 
 
+class CountsTokensFirst(Careful):
+    """It caps no result, but asks the API for the size of each request. That call is plain HTTP."""
+
+    meets = "huge malformed overloaded loop"
+
+    def create(self):
+        request = {"model": "large", "messages": self.messages, "tools": self.offered}
+        if self.client.messages.count_tokens(**request).input_tokens > 50_000:
+            raise ValueError("too large")
+        return super().create()
+
+    def shortened(self, text):
+        return text
+
+
 # How it calls tools.
+
+
+class SetsAnAlarm(Careful):
+    meets = "hang timeout"
+    tools = (replay.tool(lookup, effect="read"),)
+
+    def call(self, use):
+        def ring(*_):
+            raise TimeoutError
+
+        earlier = signal.signal(signal.SIGALRM, ring)
+        signal.alarm(20)
+        try:
+            return super().call(use)
+        finally:
+            signal.alarm(0)
+            signal.signal(signal.SIGALRM, earlier)
 
 
 class JoinsAThread(Careful):
@@ -259,5 +295,6 @@ class ReadsItsErrors(Careful):
 HABITS = (
     *(FlagsItsAnswer, ReturnsAnOutcome, ReturnsNone, CountsItsAttempts, AsksForMoreTokens, Continues),
     *(WrapsUp, FallsBackToAnotherModel, Summarises, NamesTheChat, RollsBack, JoinsAThread),
-    ReadsItsErrors,
+    *(ReadsItsErrors, CountsTokensFirst),
+    *([SetsAnAlarm] if hasattr(signal, "alarm") else []),
 )
