@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import math
 import string
+import warnings
 from functools import lru_cache
 from typing import Any
 
 from hypothesis import strategies as st
-from hypothesis.errors import HypothesisException
 
 from replay.calls import schemas
 
@@ -77,15 +77,16 @@ def _edges(kind: str, schema: dict[str, Any]) -> list[Any]:
 
 def _from_schema(schema: dict[str, Any], root: dict[str, Any]) -> st.SearchStrategy[Any]:
     from hypothesis_jsonschema import from_schema
-    from jsonschema.exceptions import SchemaError
 
     try:
-        strategy = from_schema(
-            {**schema, **{key: root[key] for key in ("$defs", "definitions") if key in root}}
-        )
-        if not strategy.is_empty:
-            return strategy
-    except (HypothesisException, SchemaError, LookupError, ValueError, TypeError, RecursionError):
+        with warnings.catch_warnings(action="ignore"):
+            strategy = from_schema(
+                {**schema, **{key: root[key] for key in ("$defs", "definitions") if key in root}}
+            )
+            if not strategy.is_empty:
+                return strategy
+    except Exception:
         # Providers accept schemas that no generator can serve. One plain value is better than no search.
         pass
-    return st.just(schemas.example(schema, "example", root))
+    sound = {key: value for key, value in schema.items() if key not in _BOUNDS or type(value) in (int, float)}
+    return st.just(schemas.example(sound, "example", root))

@@ -38,8 +38,8 @@ def shrink(failing: Outcome, id: str, attempt: Callable[[Plan], Outcome]) -> Out
 
 def _only_fired(outcome: Outcome) -> Outcome:
     fired = tuple(dict.fromkeys(fault for fault in outcome.plan.faults if str(fault) in outcome.record.fired))
-    reaction = outcome.plan.reaction if outcome.asked_stand_in else REACTIONS[0]
-    return replace(outcome, plan=replace(outcome.plan, faults=fired, reaction=reaction))
+    # The reaction stays even if the stand-in never spoke: injected replies are shaped from what it would say.
+    return replace(outcome, plan=replace(outcome.plan, faults=fired))
 
 
 def _simpler(outcome: Outcome) -> Iterator[Plan]:

@@ -3,6 +3,7 @@
 import runpy
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import strategies as st
@@ -117,3 +118,23 @@ def test_a_bug_in_replay_is_no_finding(record, monkeypatch):
     with cases.only({"empty"}):
         report = scenario.fuzz(examples=0)
     assert not report.findings and not report.ok
+
+
+def test_a_reaction_that_only_shapes_injected_replies_is_kept(record):
+    def fewer_than_three_calls_at_once(trace):
+        return all(len(call.tool_calls) < 3 for call in trace.model_calls[1:])
+
+    scenario = record(Careful, checks=[fewer_than_three_calls_at_once])
+    Path(".replay/findings/shop").mkdir(parents=True)
+    Path(".replay/findings/shop/saved.txt").write_text(
+        "replay finding: 1\nfault: rate_limited:model\nfault: error:lookup,times=all\n"
+        "fault: extra_calls:model#2,times=all\nreaction: retry\n"
+    )
+    (finding,) = scenario.fuzz(examples=0).findings
+    assert [fault.name for fault in finding.faults] == ["error", "extra_calls"]
+
+
+def test_extra_calls_do_not_pile_up_under_retries(record):
+    broken = [faults.error("lookup", times=None), faults.extra_calls("model", count=4, times=None)]
+    trace = record(Careful).run_sync(faults=broken, reaction="retry").trace
+    assert [len(call.tool_calls) for call in trace.model_calls] == [5, 5, 5]

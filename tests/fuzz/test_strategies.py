@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay import faults, strategies
+from replay.fuzz.engine import simplest
 from tests.fuzz.small import Careful, Fragile
 
 quickly = settings(max_examples=30, derandomize=True, database=None, deadline=None)
@@ -98,3 +99,11 @@ def test_an_input_is_shrunk_and_travels_with_the_faults(record):
 def test_a_strategy_that_gives_nothing(record):
     with pytest.raises(replay.UsageError, match="No value can be drawn"):
         replace(record(Careful), input=st.nothing()).fuzz()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "part", [{"type": "number", "minimum": "1"}, {"type": "string", "pattern": r"\p{L}"}]
+)
+def test_a_schema_that_no_generator_serves_still_gives_a_value(part):
+    assert "a" in simplest(strategies.tool_arguments({"properties": {"a": part}, "required": ["a"]}))
