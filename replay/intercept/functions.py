@@ -147,7 +147,7 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
         info = table.dispatched(info, name)
         for key in table.by_name[name].ignored if name in table.by_name else ():
             arguments.pop(key, None)
-    exchange = run.begin_tool(info, name, arguments)
+    exchange = run.begin_tool(info, name, arguments, values)
     delivery = Delivery(run, exchange, partial(body, *args, **kwargs))
     return delivery.carry_out(point.shape.kind, awaitable=listed.awaitable)
 

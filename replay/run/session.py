@@ -73,10 +73,13 @@ class Run:
             except UsageError as error:  # from a user's own fault or reaction
                 self.state.fail(error)
 
-    def begin_tool(self, info: ToolInfo, name: str, arguments: dict[str, object]) -> ToolExchange:
+    def begin_tool(
+        self, info: ToolInfo, name: str, arguments: dict[str, object], passed: tuple[object, ...] = ()
+    ) -> ToolExchange:
+        """`passed` is all that the function was given, contexts too."""
         with self.state.lock:
             try:
-                return self._tools.begin(info, name, arguments)
+                return self._tools.begin(info, name, arguments, passed)
             except UsageError as error:
                 self.state.fail(error)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,11 +62,15 @@ class Asks:
     def arrived(self, call: ModelCall) -> None:
         self._unread[call] = None
 
-    def claim_exact(self, name: str, arguments: dict[str, Any]) -> Ask | None:
-        """The latest reply's first request with these very arguments."""
+    def claim_exact(self, name: str, arguments: dict[str, Any], passed: Iterable[object] = ()) -> Ask | None:
+        """The latest reply's request with these arguments: the one that `passed` names, else the first."""
         self._catch_up()
         fitting = [ask for ask in self._open.get(name, ()) if _agreement(ask, arguments) == 1]
-        return self._claim(next((ask for ask in fitting if ask.by is fitting[-1].by), None))
+        latest = [ask for ask in fitting if ask.by is fitting[-1].by]
+        if len(latest) > 1:
+            ids = set(_ids_in(passed))
+            latest.sort(key=lambda ask: ask.use.id not in ids)
+        return self._claim(latest[0] if latest else None)
 
     def claim_nearest(self, name: str, arguments: dict[str, Any], by: ModelCall | None) -> Ask | None:
         """For an agent that converts or completes the arguments on the way."""
@@ -96,6 +100,14 @@ class Asks:
             self._read[call] = len(uses)
             if so_far is None:
                 del self._unread[call]
+
+
+def _ids_in(passed: Iterable[object]) -> Iterator[str]:
+    """A tool may be told the id of the model's request: as it is, or in a context or the request itself."""
+    for value in passed:
+        fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        found = (value, *(fields.get(name) for name in ("tool_call_id", "call_id", "id")))
+        yield from (item for item in found if isinstance(item, str))
 
 
 def _agreement(ask: Ask, arguments: dict[str, Any]) -> float:

@@ -44,7 +44,9 @@ class ToolCalls:
             if not info.by_name:
                 trace.listed.add(info.name)
 
-    def begin(self, info: ToolInfo, name: str, given: dict[str, object]) -> ToolExchange:
+    def begin(
+        self, info: ToolInfo, name: str, given: dict[str, object], passed: tuple[object, ...]
+    ) -> ToolExchange:
         state = self._state
         plumbing = name.startswith(PLUMBING)
         state.admit("plumbing" if plumbing else "tool")
@@ -53,15 +55,15 @@ class ToolCalls:
         self.declare(info)
         try:
             arguments = state.redactor.data(values.encode_arguments(given, where=name))
-            exchange = self._plumb(info, arguments) if plumbing else self._decide(info, arguments)
+            exchange = self._plumb(info, arguments) if plumbing else self._decide(info, arguments, passed)
         except CassetteError as error:
             state.fail(error)
         exchange.awaited = name in state.recording.awaited
         return exchange
 
-    def _decide(self, info: ToolInfo, arguments: Value) -> ToolExchange:
+    def _decide(self, info: ToolInfo, arguments: Value, passed: tuple[object, ...]) -> ToolExchange:
         state = self._state
-        site, ask = self._place(info, arguments)
+        site, ask = self._place(info, arguments, passed)
         matches = self._matches(info, arguments, ask)
         match = state.choose(matches, site)
         runs_anyway = info.effect == "local"
@@ -94,13 +96,15 @@ class ToolCalls:
             return self._reuse(info, event, arguments, ask) or run_body(state, info, event, arguments, ask)
         return self._simulate(info, event, arguments)
 
-    def _place(self, info: ToolInfo, arguments: Value) -> tuple[Site | None, Ask | None]:
+    def _place(
+        self, info: ToolInfo, arguments: Value, passed: tuple[object, ...]
+    ) -> tuple[Site | None, Ask | None]:
         """What the model asked for has its site already, and a retry keeps its own."""
         state = self._state
         if self._since is not state.last_reply:
             self._since, self._recent = state.last_reply, []
         asked = info.kind == "tool"
-        ask = state.asks.claim_exact(info.name, arguments) if asked else None
+        ask = state.asks.claim_exact(info.name, arguments, passed) if asked else None
         if ask is None:
             for event, earlier, earlier_ask in reversed(self._recent):
                 if event.name == info.name and earlier == arguments:

@@ -14,7 +14,7 @@ import replay
 from replay.cassette import store
 from replay.cassette.requests import body_of
 from tests.support.projects import project
-from tests.support.servers import model_server, says
+from tests.support.servers import calls, model_server, says
 
 __all__ = ["project"]
 
@@ -124,3 +124,17 @@ def test_pruning_a_branch_redacts_what_the_cassette_held(project):
     assert "4 left" in before
     assert "Dropped branch" in project.replay("prune", "--delete", "--scenario=stock", "scenarios")
     assert "4 left" not in project.read("stock.jsonl")
+
+
+def test_equal_calls_in_one_reply_each_get_the_result_with_their_own_id(path):
+    def run_tool(use):
+        return {"type": "tool_result", "tool_use_id": use.id, "content": "4"}
+
+    tools = [replay.tool(run_tool, name=lambda use: use.name)]
+    with model_server([calls(("roll", {}), ("roll", {}))]) as server:
+        client = anthropic.Anthropic(base_url=server.url, api_key="test")
+        for mode, order in (("record", 1), ("replay", -1)):
+            with replay.use(path, mode=mode, tools=tools):
+                messages = [{"role": "user", "content": "Roll two dice."}]
+                uses = client.messages.create(model="m", max_tokens=9, messages=messages).content[::order]
+                assert [run_tool(use)["tool_use_id"] for use in uses] == [use.id for use in uses]
