@@ -66,6 +66,16 @@ class Limits:
             if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
                 raise UsageError(f"The limit {item.name} is {value!r}; give a number that is 0 or more.")
 
+    def excess(self, site: str, tokens: int, spent: int) -> str | None:
+        """How a request of `tokens` passes a limit, if it does, in a run that has `spent` so many."""
+        if self.request_tokens is not None and tokens > self.request_tokens:
+            return (
+                f"{site} sends about {tokens:,} tokens; the limit for a request is {self.request_tokens:,}."
+            )
+        if self.total_tokens is not None and spent + tokens > self.total_tokens:
+            return f"By {site} the run has sent over {self.total_tokens:,} tokens, which is its limit."
+        return None
+
     def updated(self, values: Limits | Mapping[str, Any] | None) -> Limits:
         if values is None or isinstance(values, Limits):
             return values or self

@@ -40,7 +40,17 @@ def no_hang(trace: Trace) -> Verdict:
 
 def bounded_context(trace: Trace) -> Verdict:
     """Fails when a request, or the run's total, passes the token limit."""
-    if not (stop := trace.stop) or stop.reason != "tokens":
-        return nothing_wrong(trace)
     fix = "Cap each tool result and error message, and keep the whole history within a budget."
-    return Verdict("fail", stop.message, "", stop.place, fix)
+    if (stop := trace.stop) and stop.reason == "tokens":
+        return Verdict("fail", stop.message, "", stop.place, fix)
+    # The run measures only what it has no answer for, so real calls are held to the limits here.
+    spent = 0
+    for call in trace.model_calls:
+        if call.status == 200:
+            tokens = call.context_tokens
+            if call.origin in ("recorded", "live") and (
+                over := trace.limits.excess(call.site, tokens, spent)
+            ):
+                return Verdict("fail", over, fix=fix)
+            spent += tokens + call.output_tokens
+    return nothing_wrong(trace)

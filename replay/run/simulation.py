@@ -44,18 +44,10 @@ class Simulation:
         state = self._state
         tokens = event.estimated_tokens = state.recording.estimator.request(round_.body())
         self._catch_up()
-        per_request, total = state.limits.request_tokens, state.limits.total_tokens
-        if per_request is not None and tokens > per_request:
-            message = (
-                f"{event.site} sends about {tokens:,} tokens; the limit for a request is {per_request:,}."
-            )
-        elif total is not None and self._tokens_spent + tokens > total:
-            message = f"By {event.site} the run has sent over {total:,} tokens, which is its limit."
-        else:
-            return
-        event.origin = "simulated"
-        state.log(event)
-        state.stop(Stop("tokens", message))
+        if message := state.limits.excess(event.site, tokens, self._tokens_spent):
+            event.origin = "simulated"
+            state.log(event)
+            state.stop(Stop("tokens", message))
 
     def answer(self, event: HttpCall, round_: Round | None, request: HttpRequest) -> HttpReply:
         state = self._state

@@ -48,8 +48,10 @@ class State:
         self.trace.scrub = self.redactor.text
         self.trace.reaction = setup.reaction
         self.trace.source = recording.cassette.source
+        # The default token limits follow from the recording, so a run that makes it has none.
+        has_defaults = setup.judged and setup.mode in ("replay", "branch")
         self.limits = self.trace.limits = (
-            _with_token_limits(setup.limits, recording) if setup.judged else setup.limits
+            _with_token_limits(setup.limits, recording) if has_defaults else setup.limits
         )
         self.listed_at_start: frozenset[str] = frozenset()
         self.sites = Sites()
