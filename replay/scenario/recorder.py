@@ -24,10 +24,10 @@ from replay.world import real
 def open_recording(path: Path, record_command: str) -> Recording:
     if not os.path.lexists(path):
         partial = Path(f"{path}.partial").exists()
-        kept = " An unfinished recording lies beside it; mode 'extend' picks its calls up." if partial else ""
-        raise CassetteError(
-            f"There is no cassette at {path}. Record it: {record_command}{kept and chr(10)}{kept}"
+        kept = (
+            "\nAn unfinished recording lies beside it; mode 'extend' picks its calls up." if partial else ""
         )
+        raise CassetteError(f"There is no cassette at {path}. Record it: {record_command}{kept}")
     return Recording(store.load(path))
 
 

@@ -63,22 +63,24 @@ def raise_stored(run: Run) -> None:
         raise DivergenceError(*run.state.halt.args) from None
 
 
-def raise_unfired(run: Run) -> None:
+def raise_unfired(run: Run, error: BaseException | None = None) -> None:
+    """`error` is what ended the run, which may be why it never got to a fault."""
     __tracebackhide__ = True
     if run.trace.stop is None and (reasons := run.state.schedule.unfired(run.state.sites.attempts)):
-        raise UsageError("\n".join(reasons))
+        if error := error or _crash(run):
+            said = "".join(traceback.format_exception_only(error)).strip()[:400]
+            reasons.append(f"The run ended with {run.trace.scrub(said)}")
+        raise UsageError("\n".join(reasons)) from error
+
+
+def _crash(run: Run) -> BaseException | None:
+    return next((turn.error for turn in run.trace.turns if turn.error), None)
 
 
 def leftovers(run: Run) -> list[str]:
     """What a run left behind that fails nothing but should be seen."""
     trace, setup = run.trace, run.state.setup
-    notes = []
-    if trace.unplayed:
-        shown = ", ".join(trace.unplayed[:10]) + (", …" if trace.unplayed[10:] else "")
-        notes.append(
-            f"{len(trace.unplayed)} recorded call(s) in {setup.path} were left unplayed: {shown}. "
-            f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"
-        )
+    notes = [_unplayed(run)] if trace.unplayed and not trace.stop and not _crash(run) else []
     for name in answered_elsewhere(trace.events, trace.listed) if setup.mode == "record" else ():
         notes.append(
             f"The model was given a result of {name}, but the function listed under that name was never "
@@ -90,6 +92,17 @@ def leftovers(run: Run) -> list[str]:
             "Their calls are refused from now on. Have the agent wait for them."
         )
     return notes
+
+
+def _unplayed(run: Run) -> str:
+    trace, setup = run.trace, run.state.setup
+    shown = ", ".join(trace.unplayed[:10]) + (", …" if trace.unplayed[10:] else "")
+    names = dict.fromkeys(site.rpartition("#")[0] for site in trace.unplayed)
+    if unlisted := [name for name in names if name in setup.recording.tools and name not in trace.tools]:
+        advice = f"tools= does not list {', '.join(unlisted)}, and what is not listed runs for real."
+    else:
+        advice = f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"
+    return f"{len(trace.unplayed)} recorded call(s) in {setup.path} were left unplayed: {shown}. {advice}"
 
 
 def warn(notes: Iterable[str]) -> None:
@@ -135,7 +148,7 @@ def as_faults(given: Iterable[Fault | str] | Fault | str | None, mode: str) -> t
 def how_to_record(mode_given: bool) -> str:
     """The command that records the running program again."""
     if mode_given:
-        return 'run it once with mode="record"'
+        return 'use mode="record" for one run'
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
         return f"pytest {shlex.quote(test.rpartition(' (')[0])} --replay-mode=record"
     program = shlex.join(sys.orig_argv[1:]) if "-c" not in sys.orig_argv else "…"

@@ -87,7 +87,7 @@ class use:
             if ours is error:
                 raise
             # The message says it all, and the frames are contextlib's and ours.
-            raise ours.with_traceback(None) from None
+            raise ours.with_traceback(None) from ours.__cause__
 
     async def __aenter__(self) -> Trace:
         __tracebackhide__ = True
@@ -143,7 +143,7 @@ def raise_verdict(run: Run, error: BaseException | None, drawn: bool = False) ->
             kind = DivergenceError if stop.reason == "unanswerable" else LimitError
             raise kind(f"{stop.message}{where}\n{run.trace.render(200, fold=True)}") from None
         if not drawn and (error is None or isinstance(error, Exception)):
-            session.raise_unfired(run)
+            session.raise_unfired(run, error)
 
 
 def _conclude(run: Run, error: BaseException | None, notes: list[str], drawn: bool) -> None:

@@ -33,7 +33,9 @@ def swept_reactions() -> tuple[str, ...]:
 
 
 def check_reaction(reaction: object) -> str:
-    """The reaction's text form: a name, or several with commas between them."""
+    """The reaction's text form: a name, or several with commas between them. None is the default."""
+    if reaction is None:
+        return REACTIONS[0]
     names = reaction.split(",") if isinstance(reaction, str) else reaction
     if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
         raise UsageError(f"reaction is {reaction!r}; give one of {', '.join(MOVES)}, or a list of them.")

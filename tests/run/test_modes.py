@@ -79,3 +79,27 @@ def test_a_tool_that_is_not_listed_runs_and_is_still_in_the_trace(path, server):
             agent(server.url)
     assert ran == ["A", "B", "A", "B"]
     assert trace.get_tool_result("stock").output == {"sku": "B", "count": 3}
+
+
+def test_a_tool_that_was_recorded_but_is_not_listed_is_named_as_running_for_real(path, server):
+    record(path, server)
+    with pytest.warns(replay.ReplayWarning, match="tools= does not list stock, and"), replay.use(path):
+        agent(server.url)
+    assert ran == ["A", "B", "A", "B"]
+
+
+def test_an_error_that_keeps_the_run_from_its_fault_is_not_hidden(path, server):
+    record(path, server)
+    with (
+        pytest.raises(replay.UsageError, match="never fired(.|\n)*ended with KeyError: 'url'") as raised,
+        replay.use(path, tools=[stock], faults=[faults.timeout("stock")]),
+    ):
+        agent({}["url"])
+    assert isinstance(raised.value.__cause__, KeyError)
+
+
+def test_none_stands_for_each_option_left_out(path, server):
+    record(path, server)
+    options = dict.fromkeys(["mode", "faults", "reaction", "ignore", "redact", "allow"])
+    with replay.use(path, tools=[stock], **options):
+        assert agent(server.url) == "Both are in stock."

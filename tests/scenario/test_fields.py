@@ -145,3 +145,29 @@ def test_two_scenarios_that_share_a_cassette_by_accident(project):
             second.run_sync(mode="record")
     assert (project.root / "cassettes/same.cassette").read_bytes() == before
     assert replay.Scenario(name="same", agent=run_agent, input="Hello.").run_sync().success
+
+
+@pytest.mark.parametrize("limit", ["request_tokens", "total_tokens"])
+def test_a_token_limit_holds_for_live_and_recorded_requests_too(project, limit):
+    tight = scenario(limits={limit: 10})
+    with project.live():
+        assert tight.run_sync(mode="record").verdicts["bounded_context"] == "fail"
+    assert "model#1" in tight.run_sync().reasons["bounded_context"]
+    assert scenario(limits={limit: 10_000}).run_sync().success
+
+
+def test_a_large_request_is_within_the_default_limit_while_it_is_recorded(project):
+    large = scenario(input="Any L1 left? " + "word " * 100_000)
+    with project.live():
+        result = large.run_sync(mode="record")
+    assert result.trace.model_calls[0].input_tokens > 100_000
+    assert result.verdicts["bounded_context"] == large.run_sync().verdicts["bounded_context"] == "pass"
+
+
+def test_a_crash_before_any_call_is_named_and_the_cassette_is_not_blamed(project):
+    recorded(project)
+    broken = scenario(agent=lambda text: {}["key"])
+    result = broken.run_sync()
+    assert (result.verdicts["no_crash"], result.notes) == ("fail", ())
+    with pytest.raises(replay.UsageError, match="The run ended with KeyError: 'key'"):
+        broken.run_sync(faults=[faults.timeout("check_stock")])
