@@ -74,3 +74,8 @@ __all__ = [
     "unknown_tool",
     "wrong_value",
 ]
+
+
+def __dir__() -> list[str]:
+    """The modules of this package are private."""
+    return __all__

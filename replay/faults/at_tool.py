@@ -156,14 +156,27 @@ def _changed(target: ToolTarget, change: Callable[[Any], Any], *, done: bool = T
     return ToolEffect(outcome, took_effect=done, made_up=made_up)
 
 
+def _emptied(target: ToolTarget, data: Any) -> Any:
+    try:
+        return damage.emptied(data)
+    except Unfit:
+        if target.info.returns is not Any and allows_none(target.info.returns) and data is not None:
+            return None
+        raise
+
+
+def if_it_can_find_nothing(target: ToolTarget) -> Iterator[Options]:
+    """Raises `Unfit` otherwise. A zero or a blank record is for use by hand: the tool may never give one."""
+    _emptied(target, _usual(target)[0].data)
+    yield {}
+
+
 def empty(target: ToolTarget) -> ToolEffect:
     def change(data: Any) -> Any:
         try:
-            return damage.emptied(data)
+            return _emptied(target, data)
         except Unfit:
-            if target.info.returns is not Any and allows_none(target.info.returns) and data is not None:
-                return None
-            raise
+            return damage.blanked(data)
 
     effect = _changed(target, change)
     # An empty list is the same whatever the tool usually gives.

@@ -82,7 +82,7 @@ BUILT_IN = (
         tool=Injector(at_tool.error, at_tool.error_variants),
         approval=Injector(at_tool.error, at_tool.error_variants),
     ),
-    Kind("empty", tool=Injector(at_tool.empty)),
+    Kind("empty", tool=Injector(at_tool.empty, at_tool.if_it_can_find_nothing)),
     Kind("reset", wire=Injector(at_wire.reset)),
     Kind(
         "rate_limited",

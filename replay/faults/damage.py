@@ -46,6 +46,14 @@ def emptied(data: Any) -> Any:
     return result
 
 
+def blanked(data: Any) -> Any:
+    """For data that can't be `emptied`: its numbers are zero and its texts empty."""
+    if type(data) in (str, bool, int, float, Decimal):
+        return type(data)()
+    parts = parts_of(data)
+    return with_parts(data, {key: blanked(part) for key, part in parts.items()}) if parts else data
+
+
 def _without_items(record: Any) -> Any:
     """The record itself if it holds no collection."""
     fields = fields_of(record) or {}

@@ -9,6 +9,9 @@ import pytest
 
 import replay
 from replay import faults
+from replay.calls import Returned, Site, ToolInfo
+from replay.faults import catalog
+from replay.faults.targets import ToolTarget
 from tests.quality import plain, shop
 from tests.support.servers import calls, says
 
@@ -68,8 +71,23 @@ def test_empty_keeps_the_shape(under, value, expected):
 
 
 def test_a_fault_that_cannot_happen_says_why(under):
-    with pytest.raises(replay.ReplayError, match="int can't be empty"):
-        under(4, faults.empty("lookup"))
+    with pytest.raises(replay.ReplayError, match=r"can't happen at lookup#1: .*int"):
+        under(4, faults.huge("lookup"))
+
+
+@dataclass
+class Weather:
+    sky: str
+    degrees: float
+
+
+@pytest.mark.parametrize(("value", "blank"), [(4, 0), (True, False), (Weather("sun", 2.5), Weather("", 0.0))])
+def test_what_holds_no_items_is_blanked_by_hand_but_never_in_a_fuzz(under, value, blank):
+    assert under(value, faults.empty("lookup")) == blank
+    target = ToolTarget(info=ToolInfo(name="lookup"), site=Site("lookup", 1), recorded=Returned(value))
+    names = {fault.name for fault in catalog.for_tool(target)}
+    assert "timeout" in names
+    assert "empty" not in names
 
 
 @pytest.mark.parametrize(
