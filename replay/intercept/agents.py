@@ -39,8 +39,8 @@ def adapt(agent: Any) -> Callable[[Any], Any]:
     if take is None:
         hint = " Compile the graph first." if hasattr(agent, "compile") else ""
         raise UsageError(
-            f"agent is of type {type(agent).__name__}, which can't be run. Give a function, a framework's agent, "
-            f"or an object with a method named run, invoke or chat.{hint}"
+            f"agent is of type {type(agent).__name__}, which can't be run. Give a function, "
+            f"a framework's agent, or an object with a method named run, invoke or chat.{hint}"
         )
     return take
 

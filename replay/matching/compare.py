@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
@@ -55,12 +55,26 @@ def _is_lone_block(value: Any) -> bool:
     return isinstance(block, dict) and len(block) > 2 and {"type", "text"} <= block.keys()
 
 
+def _wrapped_again(recorded: str, live: str) -> bool:
+    """The agent puts words around a result, and the recorded text has them already."""
+    before, found, after = live.partition(recorded) if recorded else ("", "", "")
+    return (
+        bool(found)
+        and len(live) < 2 * len(recorded)
+        and recorded.startswith(before)
+        and recorded.endswith(after)
+        and not (before + after).isdecimal()
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class Comparison:
     ignore: Ignore
     volatile: Volatile
-    respelled: bool = False
-    """Tool results were read back from text, so the agent may spell the same data another way."""
+    is_result: Callable[[str], bool]
+    """True for a tool's result that is known only as text, which the agent may spell another way."""
+    retold: Container[str]
+    """Those of them that a listed tool has given back in this run."""
 
     def same(self, recorded: Any, live: Any, path: Path = ()) -> bool:
         return next(self.differences(recorded, live, path), None) is None
@@ -96,8 +110,10 @@ class Comparison:
             return False
         if self._same_text(recorded, live):
             return True
-        if not self.respelled or len(live) > 8 * len(recorded) + 8:
+        if len(live) > 8 * len(recorded) + 8 or not self.is_result(recorded):
             return False
+        if recorded in self.retold and _wrapped_again(recorded, live):
+            return True
         then, now = literal(recorded), literal(live)
         return bool(then == live or now == recorded or (then is not ABSENT and then == now))
 

@@ -195,6 +195,14 @@ class Recording:
                 waiting[use.id] = RecordedTool(Site(use.name, counts[use.name]), None, arguments, use.id)
         return {name: sorted(items, key=lambda item: item.site) for name, items in found.items()}
 
+    def is_result(self, text: str) -> bool:
+        """It is a tool's result in the traffic, and the cassette holds no tool's own values."""
+        return not self.tools and text in self._result_texts
+
+    @cached_property
+    def _result_texts(self) -> frozenset[str]:
+        return frozenset(i.result.text for items in self.traffic_tools.values() for i in items if i.result)
+
     @cached_property
     def self_listed(self) -> frozenset[str]:
         """Tools that made themselves known while they were recorded."""

@@ -214,8 +214,7 @@ class HttpCalls:
         state.diverge(
             f"{headline} The nearest is {nearest[0].site}, which differs at:",
             explain(nearest[1], state.redactor.text),
-            advice=f"If the change is meant, record it again: {state.setup.record_command}\n"
-            "If that part varies from run to run, name it in ignore=.",
+            advice=f"{state.if_meant}\nIf that part varies from run to run, name it in ignore=.",
         )
 
 

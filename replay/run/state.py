@@ -58,6 +58,8 @@ class State:
         self.asks = Asks(self.sites, recording)
         self.schedule = Schedule(setup.faults)
         self.played: set[RecordedHttp | RecordedTool] = set()
+        self.retold: set[str] = set()
+        """The texts from the model's traffic that listed tools were answered with."""
         self.targets: dict[Site, ToolTarget | WireTarget] = {}
         self.open: dict[Call, Callable[[], None]] = {}
         """Live calls under way, each with what cuts it short."""
@@ -103,7 +105,7 @@ class State:
             self.recording.is_data,
             self.redactor.text,
         )
-        return Comparison(self.setup.ignore, volatile, respelled=not self.recording.tools)
+        return Comparison(self.setup.ignore, volatile, self.recording.is_result, self.retold)
 
     @cached_property
     def _real_start_s(self) -> float:
@@ -164,9 +166,14 @@ class State:
             self.is_live = True
             self.world.go_live()
 
+    @property
+    def if_meant(self) -> str:
+        if self.recording.cassette.layout != "replay":
+            return "If the change is meant, record to a new path: another recorder's cassette is read-only."
+        return f"If the change is meant, record it again: {self.setup.record_command}"
+
     def diverge(self, headline: str, details: Sequence[str] = (), advice: str = "") -> NoReturn:
-        command = self.setup.record_command
-        advice = advice or f"If the change is meant, record it again: {command}"
+        advice = advice or self.if_meant
         message = "\n".join([headline, *details, f"Cassette: {self.setup.path}", advice])
         divergence = Divergence(self.redactor.text(message))
         self.halt = self.halt or divergence

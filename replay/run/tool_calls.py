@@ -182,6 +182,8 @@ class ToolCalls:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.
         read = partial(self._outcome, info, item, event)
         event.read_outcome = cache(read)
+        if item.result:
+            self._state.retold.add(item.result.text)
         return self._deliver(event, read(), item.entry.duration_s if item.entry else 0.0)
 
     def _deliver(self, event: ToolCall, outcome: Outcome, wait_s: float) -> ToolExchange:

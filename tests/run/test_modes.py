@@ -91,7 +91,7 @@ def test_a_tool_that_was_recorded_but_is_not_listed_is_named_as_running_for_real
 def test_an_error_that_keeps_the_run_from_its_fault_is_not_hidden(path, server):
     record(path, server)
     with (
-        pytest.raises(replay.UsageError, match="never fired(.|\n)*ended with KeyError: 'url'") as raised,
+        pytest.raises(replay.UsageError, match=r"never fired(.|\n)*ended with KeyError: 'url'") as raised,
         replay.use(path, tools=[stock], faults=[faults.timeout("stock")]),
     ):
         agent({}["url"])
