@@ -59,14 +59,18 @@ def _down_to_the_error(error: BaseException) -> list[BaseException]:
 
 
 def _tool_that_raised(error: BaseException, calls: list[Call]) -> ToolCall | None:
-    links = list(causes(error))
+    """The trace may hold a copy of the error. Once the agent has gone on, an equal one is another."""
+    links, went_on = list(causes(error)), False
     for call in reversed(calls):
-        raised = call.error if isinstance(call, ToolCall) else None
-        if raised is not None and any(
-            type(link) is type(raised) and str(link) == str(raised) for link in links
-        ):
-            return call if isinstance(call, ToolCall) else None
+        if not isinstance(call, ToolCall):
+            went_on = True
+        elif any(link is call.error or (not went_on and _is_like(link, call.error)) for link in links):
+            return call
     return None
+
+
+def _is_like(one: BaseException, other: BaseException | None) -> bool:
+    return type(one) is type(other) and str(one) == str(other)
 
 
 def _crash(

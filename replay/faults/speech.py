@@ -243,8 +243,7 @@ def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:
 def extra_calls(target: WireTarget, *, count: int, arguments: dict[str, Any] | None) -> HttpReply:
     if not _model(target)[2].parallel_tools:
         raise Unfit("the request turns parallel calls off")
-    # The stand-in may be retrying the last extra calls, and the replies would then grow without a bound.
-    uses = _usual_uses(target)[: len(target.last_uses) or 1]
+    uses = _usual_uses(target)
     known = [use for use in _known_uses(target) if not target.callable[use.name].by_name]
     if not known:
         raise Unfit("the only tools on offer are listed by name and may end the run")

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from hypothesis import strategies as st
+from hypothesis.errors import UnsatisfiedAssumption
 
 from replay.calls import schemas
 
@@ -76,17 +77,25 @@ def _edges(kind: str, schema: dict[str, Any]) -> list[Any]:
 
 
 def _from_schema(schema: dict[str, Any], root: dict[str, Any]) -> st.SearchStrategy[Any]:
+    """Providers accept schemas that no generator can serve. One plain value is better than no search."""
     from hypothesis_jsonschema import from_schema
 
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            strategy = from_schema(
-                {**schema, **{key: root[key] for key in ("$defs", "definitions") if key in root}}
-            )
-            if not strategy.is_empty:
-                return strategy
-    except Exception:
-        # Providers accept schemas that no generator can serve. One plain value is better than no search.
-        pass
     sound = {key: value for key, value in schema.items() if key not in _BOUNDS or type(value) in (int, float)}
-    return st.just(schemas.example(sound, "example", root))
+    with warnings.catch_warnings(action="ignore"):
+        strategy = from_schema(
+            {**sound, **{key: root[key] for key in ("$defs", "definitions") if key in root}}
+        )
+
+    @st.composite
+    def values(draw: st.DrawFn) -> Any:
+        # What is wrong with a schema is raised only at the first draw.
+        try:
+            if not strategy.is_empty:
+                return draw(strategy)
+        except UnsatisfiedAssumption:
+            raise
+        except Exception:
+            pass
+        return schemas.example(sound, "example", root)
+
+    return values()

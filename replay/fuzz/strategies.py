@@ -22,6 +22,8 @@ T = TypeVar("T")
 _COUNTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 _TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
 _LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
+_MOST_EXTRA_TIMES = 5
+"""Four more calls on every turn would take a fair agent past the limit on tool calls."""
 _SIZE_STEPS = 96
 _SMALLEST_SIZE = 500
 _SEED = st.binary(min_size=6, max_size=6)
@@ -91,6 +93,8 @@ def _fault(dice: Dice, spot: Spot, among: Sequence[Fault], counts: Sequence[int 
     name = dice.pick(names + ["huge"] * ("huge" in names))
     fault = dice.pick([fault for fault in among if fault.name == name])
     options = {key: dice.pick(values) for key, values in catalog.option_space(name).items()}
+    if name == "extra_calls":
+        times = times or _MOST_EXTRA_TIMES
     if name == "huge" and dice.chance(1, 2):
         step = dice.below(_SIZE_STEPS) / _SIZE_STEPS
         options["size"] = round(HUGE_CHARS * (_SMALLEST_SIZE / HUGE_CHARS) ** step)

@@ -32,7 +32,9 @@ def _disappointments(situation: Situation) -> tuple[ToolUse, ...]:
             # A model takes a denial for an answer, the second time at the latest.
             again = ("failed", "empty", "denied") if situation.move == 0 else ("failed", "empty")
             uses = [use for use in message.tool_uses if _told(use, results.get(use.id), situation) in again]
-            return allowed_uses(uses, situation)
+            # With extra calls retried on every turn, an agent that is bounded would still pass the limits.
+            widest = max((len(reply.tool_uses) for reply in situation.script), default=0)
+            return allowed_uses(uses, situation)[: widest or None]
         results.update((result.id, result) for result in message.tool_results)
     return ()
 

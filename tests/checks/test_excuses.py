@@ -6,7 +6,7 @@ import requests
 
 import replay
 from tests.quality import shop
-from tests.quality.plain import Plain, failed, recorded
+from tests.quality.plain import Catching, Plain, failed, recorded
 
 
 class FallingBack(Plain):
@@ -63,3 +63,14 @@ def test_a_handler_reads_the_declared_error(tmp_path, declared, read, verdict):
     tools = [replay.tool(shop.check_stock, raises=(declared,)), shop.search_products]
     scenario = recorded(Reading, tmp_path, [shop.LOOK, shop.SCRIPT[-1]], tools=tools)
     assert scenario.run_sync(faults=["error:check_stock"]).verdicts["no_crash"] == verdict
+
+
+def test_a_tool_is_not_blamed_for_an_equal_error_that_comes_later(tmp_path):
+    class Late(Catching):
+        def answer(self, reply):
+            if any("ConnectionError" in str(message) for message in self.messages):
+                raise ConnectionError
+            return super().answer(reply)
+
+    result = recorded(Late, tmp_path).run_sync(faults=["error:check_stock,message=empty"])
+    assert result.reasons["no_crash"] == "The agent crashed with ConnectionError"

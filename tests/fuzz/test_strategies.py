@@ -103,7 +103,7 @@ def test_a_strategy_that_gives_nothing(record):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "part", [{"type": "number", "minimum": "1"}, {"type": "string", "pattern": r"\p{L}"}]
+    "part", [{"type": "number", "minimum": "1"}, {"type": "string", "pattern": r"\p{L}"}, {"type": "text"}]
 )
 def test_a_schema_that_no_generator_serves_still_gives_a_value(part):
     assert "a" in simplest(strategies.tool_arguments({"properties": {"a": part}, "required": ["a"]}))

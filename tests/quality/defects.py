@@ -33,9 +33,10 @@ class Defect:
         return None if "n" in counts else [None if count == "all" else int(count) for count in counts]
 
     def finding_in(self, report):
+        """A missing `except` may also have a second finding, for another class of exception."""
         return min(
             (finding for finding in report.findings if finding.check == self.check),
-            key=lambda finding: len(finding.faults),
+            key=lambda finding: abs(len(finding.faults) - self.fewest),
             default=None,
         )
 
