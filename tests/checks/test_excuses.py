@@ -68,7 +68,7 @@ def test_a_handler_reads_the_declared_error(tmp_path, declared, read, verdict):
 def test_a_tool_is_not_blamed_for_an_equal_error_that_comes_later(tmp_path):
     class Late(Catching):
         def answer(self, reply):
-            if any("ConnectionError" in str(message) for message in self.messages):
+            if self.messages[2]["content"][-1].get("is_error"):
                 raise ConnectionError
             return super().answer(reply)
 
