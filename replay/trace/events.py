@@ -6,6 +6,7 @@ Bodies and values are read on first use, so that a run which nobody inspects pay
 from __future__ import annotations
 
 import os
+import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,9 @@ from replay.calls import (
     Yielded,
 )
 from replay.calls import Site as Site
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 100
 
 
 @dataclass(eq=False, kw_only=True)
@@ -113,7 +117,7 @@ class ModelCall(HttpCall):
         return self.origin == "simulated"
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, repr=False)
 class ToolCall(Call):
     """A call of a tool or of an approval."""
 
@@ -132,6 +136,12 @@ class ToolCall(Call):
     """Its value was made from the annotation, because the tool was never recorded."""
     result_seen: bool = True
     """False if it is not listed and no later request holds its result, so `output` is unknown."""
+
+    def __repr__(self) -> str:
+        """What a failed `assert` shows."""
+        error = self.error
+        ended = f"error={_BRIEF.repr(error)}" if error else f"output={_BRIEF.repr(self.output)}"
+        return f"<ToolCall {self.site}, {self.origin}: parameters={_BRIEF.repr(self.parameters)}, {ended}>"
 
     @property
     def name(self) -> str:

@@ -103,3 +103,8 @@ def test_none_stands_for_each_option_left_out(path, server):
     options = dict.fromkeys(["mode", "faults", "reaction", "ignore", "redact", "allow"])
     with replay.use(path, tools=[stock], **options):
         assert agent(server.url) == "Both are in stock."
+
+
+def test_a_failed_assert_on_a_tool_call_shows_what_it_was_given_and_gave(path, server):
+    call = record(path, server).get_tool_result("stock")
+    assert repr(call) == "<ToolCall stock#2, live: parameters={'sku': 'B'}, output={'count': 3, 'sku': 'B'}>"
