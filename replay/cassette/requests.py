@@ -7,7 +7,6 @@ import json
 import re
 from typing import Any
 
-from replay.calls import HttpRequest
 from replay.cassette import exact_json
 from replay.cassette.entries import StoredRequest
 
@@ -64,21 +63,6 @@ def history_length(body: Any) -> int:
             if isinstance(body.get(key), list):
                 return len(body[key])
     return 0
-
-
-def stored_request(request: HttpRequest, *, exact: bool = False) -> StoredRequest:
-    """One that shares nothing with others. `exact` says that these are the bytes that were sent."""
-    parsed = parse_json(request.body)
-    return StoredRequest(
-        request.method,
-        request.url,
-        request.headers,
-        body=request.body if parsed is None else b"",
-        load_json=None if parsed is None else lambda: parsed,
-        digest=body_digest(request.body) if exact else b"",
-        length=history_length(parsed),
-        size_bytes=len(request.body),
-    )
 
 
 def body_of(stored: StoredRequest) -> bytes:

@@ -10,7 +10,7 @@ from replay.calls import HttpRequest, ToolInfo
 from replay.cassette.entries import AideEntry
 from replay.errors import Divergence, UsageError
 from replay.matching.probe import host_of
-from replay.matching.recording import PLUMBING
+from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool
 from replay.run.http_calls import HttpCalls
 from replay.run.http_exchange import HttpExchange
 from replay.run.setup import Setup
@@ -124,7 +124,10 @@ class Run:
             state.ended = True
         self.trace.faults = tuple(map(str, state.schedule.fired))
         if state.setup.mode == "replay" and not state.off_script:
-            recorded = (*state.recording.clean_http, *state.recording.clean_tools)
+            recorded: tuple[RecordedHttp | RecordedTool, ...] = (
+                *state.recording.clean_http,
+                *state.recording.clean_tools,
+            )
             sites = (item.site for item in recorded if item not in state.played)
             self.trace.unplayed = tuple(
                 dict.fromkeys(str(site) for site in sites if not site.name.startswith(PLUMBING))

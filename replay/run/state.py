@@ -25,7 +25,7 @@ from replay.run.schedule import Schedule
 from replay.run.setup import Setup
 from replay.run.sites import Asks, Sites
 from replay.trace import Trace
-from replay.trace.events import Call, ModelCall, Place, Stop
+from replay.trace.events import Call, HttpCall, ModelCall, Place, Stop, ToolCall
 from replay.world import Stuck, World, frames, real
 
 Recorded = TypeVar("Recorded", RecordedHttp, RecordedTool)
@@ -149,7 +149,7 @@ class State:
             self.branch = item.branch
             self.trace.on_branch = True
 
-    def log(self, event: Call) -> None:
+    def log(self, event: HttpCall | ToolCall) -> None:
         event.attempt = self.sites.attempt(event.address)
         event.started_s = self.world.elapsed_s()
         self.trace.events.append(event)

@@ -6,8 +6,8 @@ import json
 import math
 
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
-from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, ToolEntry
-from replay.cassette.requests import body_of
+from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, StoredRequest, ToolEntry
+from replay.cassette.requests import body_digest, body_of, history_length, parse_json
 from replay.cassette.sharing import Pool
 
 URL = "http://model.test/v1/messages"
@@ -85,4 +85,19 @@ def every_record():
         source="records built in code, with no server and no model",
         scenario="lamp",
         metadata={"suite": "shop"},
+    )
+
+
+def stored_request(request, *, exact=False):
+    """One that shares nothing with others. `exact` says that these are the bytes that were sent."""
+    parsed = parse_json(request.body)
+    return StoredRequest(
+        request.method,
+        request.url,
+        request.headers,
+        body=request.body if parsed is None else b"",
+        load_json=None if parsed is None else lambda: parsed,
+        digest=body_digest(request.body) if exact else b"",
+        length=history_length(parsed),
+        size_bytes=len(request.body),
     )

@@ -15,7 +15,8 @@ from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
 from replay.cassette import values
 from replay.cassette.entries import Cassette, HttpEntry
 from replay.cassette.redaction import Redactor
-from replay.cassette.requests import body_of, stored_request
+from replay.cassette.requests import body_of
+from tests.cassette.samples import stored_request
 
 # In pieces, so that secret scanners don't stop at this file.
 RANDOM = "Zq81mXv0Tb7Lk2Wd9Hs4" + "Yc6Nf3Ra5Pe0Ug8Jx1Vo"

@@ -20,10 +20,10 @@ from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
 from replay.cassette import binary, jsonl, limits, store, values
 from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, ToolEntry
 from replay.cassette.from_records import cassette_of
-from replay.cassette.requests import Digests, body_digest, body_of, stored_request
+from replay.cassette.requests import Digests, body_digest, body_of
 from replay.cassette.sharing import Pool
 from replay.cassette.to_records import records_of
-from tests.cassette.samples import contents, conversation, every_record
+from tests.cassette.samples import contents, conversation, every_record, stored_request
 
 quick = settings(
     derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)

@@ -5,6 +5,8 @@ Plain JSON data stands for itself. Anything else is a dict whose `$replay` key n
 
 from __future__ import annotations
 
+from typing import Any
+
 from replay.calls import Hangs, Outcome, Raised, Returned, Yielded
 from replay.cassette.entries import Value
 from replay.cassette.values.codecs import register_codec
@@ -36,7 +38,7 @@ def decode(value: Value) -> object:
     return Decoder(loose=False).whole(value)
 
 
-def decode_loosely(value: Value) -> object:
+def decode_loosely(value: Value) -> Any:
     """For showing a value: what can't be rebuilt is given as plain data."""
     return Decoder(loose=True).whole(value)
 
