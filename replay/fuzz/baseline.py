@@ -26,13 +26,13 @@ def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> 
     """Refuses, before the agent starts if it can, if the recording calls a tool that would run for real."""
     if not any(item.info.dispatcher for item in runner.listed):
         listed = {item.info.name for item in runner.listed}
-        _refuse_unlisted(runner, listed | runner.recording.self_listed)
+        refuse_unlisted(runner, listed | runner.recording.self_listed)
     clean = drive(runner.clean(observe=True, on_start=on_start))
-    _refuse_unlisted(runner, clean.run.trace.tools)
+    refuse_unlisted(runner, clean.run.trace.tools)
     return clean
 
 
-def _refuse_unlisted(runner: Runner, listed: Iterable[str]) -> None:
+def refuse_unlisted(runner: Runner, listed: Iterable[str], what: str = "be fuzzed") -> None:
     known, missing = set(listed), dict[str, None]()
     for item in runner.recording.http:
         if item.round and (asked := {use.name for use in item.round.reply().tool_uses} - known):
@@ -42,7 +42,7 @@ def _refuse_unlisted(runner: Runner, listed: Iterable[str]) -> None:
     if missing:
         names = list(missing)
         raise UsageError(
-            f"Scenario {runner.spec.name!r} can't be fuzzed: its recording calls {', '.join(names)}, which "
+            f"Scenario {runner.spec.name!r} can't {what}: its recording calls {', '.join(names)}, which "
             "tools= does not list, so every run would run it for real.\nAdd the function to tools=. If it "
             "only changes the agent's own state, accept it by name: "
             f'replay.tool("{names[0]}", effect="local")'

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from replay import faults
 from replay.errors import Divergence, UsageError
+from replay.fuzz.baseline import refuse_unlisted
 from replay.fuzz.plans import Plan
 from replay.run import Run
 from replay.scenario.driver import drive
@@ -50,8 +51,14 @@ def staleness(runner: Runner, index: int, played: Played | Run | None) -> str | 
 def stale_branches(runner: Runner) -> dict[int, str]:
     """By index, for a front end that does not fuzz."""
     count = len(runner.recording.cassette.branches)
-    if count and runner.recording.self_listed:
-        runner.learn(drive(runner.clean()))
+    if not count:
+        return {}
+    listed = {item.info.name for item in runner.listed}
+    if runner.recording.self_listed or any(item.info.dispatcher for item in runner.listed):
+        clean = drive(runner.clean())
+        runner.learn(clean)
+        listed.update(clean.run.trace.tools, runner.recording.self_listed)
+    refuse_unlisted(runner, listed, "have its branches replayed")
     stale = {}
     for index in range(count):
         played: Played | Run | None = None

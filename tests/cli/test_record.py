@@ -193,3 +193,13 @@ def test_a_stale_branch_fails_until_it_is_recorded_again_or_pruned(project):
     assert branches(project) == ["timeout:check_stock#1"]
     project.replay("run")
     assert "These branches will be lost: timeout:check_stock#1" in project.record("--all")
+
+
+def test_looking_for_stale_branches_never_runs_a_tool_that_is_no_longer_listed(project):
+    catch_errors(project)
+    project.record()
+    project.record("--branches", "--max-calls", 3)
+    project.edit("scenarios/shop.py", 'replay.tool(agent.check_stock, effect="read"), ', "")
+    before = len(project.ran)
+    assert "calls check_stock, which tools= does not list" in project.replay("run", status=2)
+    assert project.ran[before:] == ["check_stock"]
