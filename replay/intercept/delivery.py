@@ -121,12 +121,11 @@ class Delivery:
         return self._settle(result)
 
     def _settle(self, result: Any) -> Any:
-        if inspect.isgenerator(result):
-            return self._follow(result)
         if type(result).__module__ in ("builtins", "itertools") and isinstance(result, Iterator):
-            return self._follow(item for item in result)
+            self.exchange.unread = True
+            return self._follow(result if inspect.isgenerator(result) else (item for item in result))
         if inspect.isasyncgen(result):
-            self.exchange.awaited = True
+            self.exchange.awaited = self.exchange.unread = True
             return self._follow_async(result)
         self.exchange.finish(Returned(result))
         return result
@@ -134,6 +133,7 @@ class Delivery:
     def _follow(self, items: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         resume: Callable[[Any], Any] = items.send
         sent: Any = None
+        self.exchange.unread = False
         while True:
             # Step by step, because between two items it is the agent's code that runs.
             try:
@@ -156,6 +156,7 @@ class Delivery:
     async def _follow_async(self, items: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
         resume: Callable[[Any], Awaitable[Any]] = items.asend
         sent: Any = None
+        self.exchange.unread = False
         while True:
             try:
                 with self._inside():

@@ -25,6 +25,8 @@ class ToolExchange:
     on_finish: Callable[[Outcome], None] | None = None
     snapshot: Callable[[Any], Any] = lambda value: value
     """A generator's consumer may change an item before the generator ends."""
+    unread: bool = False
+    """The body handed back a generator, and the agent has not asked it for anything yet."""
     _items: list[Any] = field(default_factory=list)
 
     def item(self, value: Any) -> None:
@@ -34,7 +36,7 @@ class ToolExchange:
         on_finish, self.on_finish = self.on_finish, None
         if on_finish is None:
             return
-        if self._items:
+        if self._items or self.unread:
             ended = outcome if isinstance(outcome, Yielded) else Yielded((), closed_early=True)
             outcome = replace(ended, items=tuple(self._items))
         on_finish(outcome)
