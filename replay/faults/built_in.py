@@ -131,7 +131,7 @@ BUILT_IN = (
         wire=Injector(at_wire.stream_ends_early, at_wire.stream_ends_early_variants),
     ),
     Kind("stream_stalls", _after(1), wire=Injector(at_wire.stream_stalls)),
-    Kind("unknown_tool", wire=_says(speech.unknown_tool)),
+    Kind("unknown_tool", wire=_says(speech.unknown_tool, speech.if_a_tool_is_listed)),
     Kind(
         "bad_arguments",
         {

@@ -135,14 +135,25 @@ def _to_spoil(target: WireTarget) -> tuple[str, list[ToolUse]]:
 
 def unknown_tool(target: WireTarget) -> HttpReply:
     request = _model(target)[2]
-    text, uses = _to_spoil(target)
     if request.forced_tool:
         raise Unfit("the request names the one tool that the model must call")
+    if request.tools and request.tool_choice != "none" and not target.callable:
+        # A misspelt name calls nothing that is offered, so it needs no tool to be listed.
+        usual = target.reply.tool_uses if target.reply else ()
+        text, uses = "", [usual[0] if usual else ToolUse("", request.tools[0].name, {})]
+    else:
+        text, uses = _to_spoil(target)
     real = {tool.name for tool in request.tools} | set(target.callable)
     name = uses[0].name
     slips = [name[:-2] + name[-2:][::-1], name[:-1], *(name[:50] + "s" * count for count in range(1, 9))]
     wrong = next(slip for slip in slips if slip and slip not in real)
     return _say(target, "tools", text, [replace(uses[0], name=wrong), *uses[1:]])
+
+
+def if_a_tool_is_listed(target: WireTarget) -> Iterator[Options]:
+    """An agent may take any name for its one tool, which would then run for real in a fuzz."""
+    if target.callable:
+        yield {}
 
 
 def bad_arguments(

@@ -108,3 +108,22 @@ def test_none_stands_for_each_option_left_out(path, server):
 def test_a_failed_assert_on_a_tool_call_shows_what_it_was_given_and_gave(path, server):
     call = record(path, server).get_tool_result("stock")
     assert repr(call) == "<ToolCall stock#2, live: parameters={'sku': 'B'}, output={'count': 3, 'sku': 'B'}>"
+
+
+def test_an_iterator_that_the_agent_never_reads_is_not_recorded_as_a_hang(path):
+    def pages():
+        return iter(["one", "two"])
+
+    for mode in ("record", "replay"):
+        with replay.use(path, mode=mode, tools=[pages]) as trace:
+            pages()
+        assert trace.get_tool_result("pages").output == []
+    with pytest.raises(replay.Divergence, match="read more"), replay.use(path, tools=[pages]):
+        next(pages())
+
+
+def test_an_unknown_tool_can_be_asked_for_with_no_tool_listed(path, server):
+    record(path, server)
+    with replay.use(path, faults=[faults.unknown_tool("model")]) as trace:
+        agent(server.url)
+    assert [use.name for use in trace.model_calls[0].tool_calls] == ["stokc"]
