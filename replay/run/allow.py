@@ -20,22 +20,25 @@ class Allow:
     def of(cls, items: Iterable[str]) -> Allow:
         return cls(tuple(_parse(item) for item in items))
 
-    def __call__(self, host: str, port: int | None) -> bool:
-        """With no port given, as in a name lookup, any entry for the host will do."""
+    def __call__(self, host: str, port: int | None, *, is_model: bool = False) -> bool:
+        """With no port given, as in a name lookup, any entry for the host will do.
+
+        The names of this machine stand for one another. But a whole host that is allowed for a collector's
+        sake, under one name, does not send a local model's calls live under another.
+        """
         if not self.hosts:
             return False
         host = _canonical(host)
         return any(
-            fnmatchcase(host, pattern) and (port is None or allowed in (None, port))
+            fnmatchcase(host, pattern)
+            or (host in _LOCALHOST and pattern in _LOCALHOST and (allowed is not None or not is_model))
             for pattern, allowed in self.hosts
+            if port is None or allowed in (None, port)
         )
 
 
 def _canonical(host: str) -> str:
-    if host.startswith("/"):
-        return host
-    host = host.lower().strip("[]").removesuffix(".")
-    return "localhost" if host in _LOCALHOST else host
+    return host if host.startswith("/") else host.lower().strip("[]").removesuffix(".")
 
 
 def _parse(item: str) -> tuple[str, int | None]:

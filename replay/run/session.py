@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
-from replay import world
+from replay import wire, world
 from replay.calls import HttpRequest, ToolInfo
 from replay.cassette.entries import AideEntry
 from replay.errors import Divergence, UsageError
@@ -65,8 +65,10 @@ class Run:
         self._tools.declare(info)
 
     def begin_http(self, request: HttpRequest) -> HttpExchange | None:
-        if self.allows.hosts and self.allows(*host_of(request.url)):
-            return None
+        if self.allows.hosts:
+            is_model = wire.dialect_for(request.method, request.url) is not None
+            if self.allows(*host_of(request.url), is_model=is_model):
+                return None
         with self.state.lock:
             try:
                 return self._http.begin(request)

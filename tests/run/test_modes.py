@@ -1,8 +1,10 @@
+import httpx2
 import pytest
 
 import replay
 from replay import faults
 from tests.run.shop import agent, ran, stock
+from tests.support.servers import Server
 
 
 def origins(trace):
@@ -127,3 +129,11 @@ def test_an_unknown_tool_can_be_asked_for_with_no_tool_listed(path, server):
     with replay.use(path, faults=[faults.unknown_tool("model")]) as trace:
         agent(server.url)
     assert [use.name for use in trace.model_calls[0].tool_calls] == ["stokc"]
+
+
+def test_allowing_localhost_for_a_collector_does_not_send_a_model_at_127_0_0_1_live(path, server):
+    record(path, server)
+    with Server(lambda request: {}) as collector, replay.use(path, tools=[stock], allow=["localhost"]):
+        agent(server.url)
+        httpx2.post(collector.url)
+    assert (len(server.requests), len(collector.requests)) == (2, 1)
