@@ -1,7 +1,9 @@
 """Files that the real vcrpy and cassetter write are read, and the real vcrpy replays what we write."""
 
 import codecs
+import gc
 import gzip
+import http.client
 import io
 import json
 import zlib
@@ -248,6 +250,7 @@ def test_the_persister_reads_a_suites_old_files_and_converts_one_when_it_grows(t
 def test_the_persister_never_records_over_a_damaged_file_or_a_cassette_with_tools(tmp_path):
     (tmp_path / "empty.yaml").touch()
     store.save(tmp_path / "tools.yaml", every_record())
+    unpatched = http.client.HTTPConnection
     for name, cause in (("empty.yaml", "is empty"), ("tools.yaml", "would lose")):
         before = (tmp_path / name).read_bytes()
         with (
@@ -257,6 +260,9 @@ def test_the_persister_never_records_over_a_damaged_file_or_a_cassette_with_tool
         ):
             secret_call(server.url)
         assert (tmp_path / name).read_bytes() == before
+    # After a failed save vcrpy unpatches only when it is collected, which would be during some later test.
+    gc.collect()
+    assert http.client.HTTPConnection is unpatched
 
 
 def test_the_persister_under_pytest_recording(pytester, monkeypatch):
