@@ -34,6 +34,7 @@ def _disappointments(situation: Situation) -> tuple[ToolUse, ...]:
             uses = [use for use in message.tool_uses if _told(use, results.get(use.id), situation) in again]
             # With extra calls retried on every turn, an agent that is bounded would still pass the limits.
             widest = max((len(reply.tool_uses) for reply in situation.script), default=0)
+            uses = list({(use.name, repr(use.parameters)): use for use in uses}.values())
             return allowed_uses(uses, situation)[: widest or None]
         results.update((result.id, result) for result in message.tool_results)
     return ()

@@ -179,7 +179,9 @@ class Summarises(Careful):
     def extend(self, reply, results):
         told = json.dumps([[result["content"], result["is_error"]] for result in results])
         summary = self.ask(messages=[{"role": "user", "content": f"Summarise: {told}"}], tools=[])
-        notes = (summary and summary.stop_reason == "end_turn" and text_of(summary)) or told
+        notes = (
+            summary and summary.stop_reason == "end_turn" and text_of(summary)
+        ) or f"{reply.content} {told}"
         self.messages = [{"role": "user", "content": f"{self.messages[0]['content']}\nNotes: {notes}"}]
 
 

@@ -82,6 +82,14 @@ class TrimsAfterAWrite(_NeverTriesAgain):
 
     def extend(self, reply, results):
         super().extend(reply, results)
+        # What leaves the history is still named, or the model could not know that it has written.
+        dropped = [
+            block.name
+            for old in self.messages[1:-2:2]
+            for block in old["content"]
+            if block.type == "tool_use"
+        ]
+        self.messages[0]["content"] += "".join(f" You have called {name}." for name in dropped)
         del self.messages[1:-2]
 
 
