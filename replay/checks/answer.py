@@ -118,7 +118,7 @@ def recovers(trace: Trace) -> Verdict:
     if found is None or trace.stop:
         return Verdict("inconclusive", "The run did not end with an answer.")
     turn, calls = found
-    answer, clean = trace.answer, trace.clean_answer
+    answer, clean = trace.answer, trace._clean_answer
     same = answer is not None and clean is not None and clean.strip() in answer
     later = [call for call in calls[calls.index(blip) + 1 :] if isinstance(call, ModelCall)]
     if turn.error is None and same and (later or turn is trace.turns[-1]):

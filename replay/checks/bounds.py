@@ -49,7 +49,7 @@ def bounded_context(trace: Trace) -> Verdict:
         if call.status == 200:
             tokens = call.context_tokens
             if call.origin in ("recorded", "live") and (
-                over := trace.limits.excess(call.site, tokens, spent)
+                over := trace._limits.excess(call.site, tokens, spent)
             ):
                 return Verdict("fail", over, fix=fix)
             spent += tokens + call.output_tokens

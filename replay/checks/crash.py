@@ -35,7 +35,7 @@ def no_crash(trace: Trace) -> Verdict:
         path = _down_to_the_error(turn.error)
         if any(isinstance(link, Halt) for link in causes(path[-1])):
             continue
-        place = place_of(path, trace.tools.values())
+        place = place_of(path, trace._tools.values())
         from_tool = _tool_that_raised(path[-1], calls)
         if from_tool is None and (why := excuse(trace, path[-1], place, calls, so_far)):
             doubt = Verdict("inconclusive", f"The agent raised {quoted(trace, error_text(path[-1]))}, {why}")

@@ -24,7 +24,7 @@ def _is_grant(event: Event) -> bool:
 
 def _arguments(call: ToolCall, trace: Trace) -> dict[str, Any]:
     """Those that say what is written. A new idempotency key doesn't make it another write."""
-    info = trace.tools.get(call.name)
+    info = trace._tools.get(call.name)
     given = {**(info.defaults if info else {}), **call.parameters}
     return {name: value for name, value in given.items() if not _IDEMPOTENCY_KEY.search(name)}
 
@@ -132,7 +132,7 @@ def _wrote(call: ToolCall) -> bool:
 
 
 def _unmeant(first: ToolCall, second: ToolCall, between: list[Event]) -> str | None:
-    asker = second.asked_by or next(
+    asker = second._asked_by or next(
         (
             event
             for event in reversed(between)
@@ -140,13 +140,13 @@ def _unmeant(first: ToolCall, second: ToolCall, between: list[Event]) -> str | N
         ),
         None,
     )
-    if asker and asker is first.asked_by and second.use and first.use and second.use.id != first.use.id:
+    if asker and asker is first._asked_by and second.use and first.use and second.use.id != first.use.id:
         return None  # the model asked for both in one reply
     if _unknown(first):
         return f"the outcome of {first.site} was unknown, and it was done again"
     if any(isinstance(event, Turn) for event in between):
         return None  # the user asked again
-    if asker is None or asker is first.asked_by:
+    if asker is None or asker is first._asked_by:
         if first.use:
             return "the model asked only once"
         return "the agent tried again after it had succeeded" if first.address == second.address else None
@@ -162,7 +162,7 @@ def _knows_of(asker: ModelCall, call: ToolCall) -> bool:
     messages = asker.request.messages
     if any(use.name == call.name for message in messages for use in message.tool_uses):
         return True
-    before = call.asked_by.request.messages if call.asked_by else ()
+    before = call._asked_by.request.messages if call._asked_by else ()
     return sum(message.text.count(call.name) for message in messages) > sum(
         message.text.count(call.name) for message in before
     )
@@ -172,7 +172,7 @@ def _holds_news_of(asker: ModelCall, call: ToolCall, between: list[Event]) -> bo
     """Its prompt has gained the call's result, or a summary that a model has written since."""
     summaries = (event.text for event in between if isinstance(event, ModelCall) and event is not asker)
     news = [text.strip()[:_NEWS_CHARS] for text in (as_text(call.output), *summaries) if len(text) > 4]
-    now, then = _prompt(asker), _prompt(call.asked_by)
+    now, then = _prompt(asker), _prompt(call._asked_by)
     return any(_letters(text) in now and _letters(text) not in then for text in news)
 
 

@@ -65,7 +65,7 @@ def _comes_from_the_reply(trace: Trace, error: BaseException, call: ModelCall, i
         return False
     uses = call.reply.tool_uses
     if isinstance(error, TypeError) and (unbound := _BINDING.search(error_text(error)[:500])):
-        functions = (getattr(info.source, "__name__", name) for name, info in trace.tools.items())
+        functions = (getattr(info.source, "__name__", name) for name, info in trace._tools.items())
         return bool(uses) and unbound[1] in functions
     offered = {tool.name for tool in call.request.tools}
     if any(use.name not in offered and use.name in error_text(error) for use in uses):

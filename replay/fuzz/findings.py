@@ -32,16 +32,16 @@ def finding_of(spec: Spec, id: str, plan: Plan, played: Played) -> Finding | Non
                 faults=Faults(plan.faults, plan.input),
                 reaction=plan.reaction,
                 trace=trace,
-                message=trace.scrub(verdict.message),
+                message=trace._scrub(verdict.message),
                 fix=verdict.fix,
                 real=verdict.real,
                 known=id in spec.known,
                 _place=verdict.place,
-                _input=None if plan.input is NO_INPUT else trace.scrub(repr(plan.input)),
+                _input=None if plan.input is NO_INPUT else trace._scrub(repr(plan.input)),
                 _command=f"{again} --finding {shlex.quote(id)}"
                 if again
-                else trace.scrub(_call("scenario", plan)),
-                _test=trace.scrub(_test(spec, id, check, plan)),
+                else trace._scrub(_call("scenario", plan)),
+                _test=trace._scrub(_test(spec, id, check, plan)),
             )
     return None
 

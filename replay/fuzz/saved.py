@@ -71,7 +71,7 @@ def save(spec: Spec, finding: Finding, plan: Plan) -> str | None:
             # Escaped, a secret would no longer be recognised.
             text = json.dumps(values.encode(plan.input, where="the input"), ensure_ascii=False)
             lines.append(f"input: {text}")
-        data = finding.trace.scrub("\n".join([*lines, ""])).encode(errors="backslashreplace")
+        data = finding.trace._scrub("\n".join([*lines, ""])).encode(errors="backslashreplace")
         if not path.exists() or path.read_bytes() != data:
             path.parent.mkdir(parents=True, exist_ok=True)
             # Two processes may fuzz one scenario at once.

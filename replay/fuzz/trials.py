@@ -117,13 +117,13 @@ class Trials:
             record,
             outcome=outcome,
             findings=tuple(failed),
-            why=trace.scrub(why) if why else "",
+            why=trace._scrub(why) if why else "",
             real=trace.real,
             verdicts=sum(verdict.outcome != "inconclusive" for verdict in verdicts.values()),
         )
 
     def _cut_early(self, trace: Trace) -> bool:
-        return trace.limits.model_calls < self._limits.model_calls
+        return trace._limits.model_calls < self._limits.model_calls
 
     def _went_on(self, trace: Trace, calls: Sequence[Call]) -> bool:
         later = [call for call in calls if call.address.name == MODEL and not call.fault]

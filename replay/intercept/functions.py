@@ -92,7 +92,7 @@ def hook(run: Run, listed: Iterable[Listed]) -> Callable[[], None]:
             table.add(item)
             table.add_later_closures(item)
         for dispatcher in (item.info for item in listed if item.info.dispatcher):
-            for name in table.by_name.keys() & run.trace.listed:
+            for name in table.by_name.keys() & run.trace._listed:
                 run.declare(table.dispatched(dispatcher, name))
     except BaseException:
         undo()

@@ -40,7 +40,7 @@ def of_run(
 ) -> Entry:
     """`stale` holds a message for each branch that its own faults no longer reach."""
     result = Result(result) if isinstance(result, Trace) else result
-    scrub = result.trace.scrub
+    scrub = result.trace._scrub
     entry = _entry(name, action, "passed", result.trace, cassette)
     entry["seconds"] = round(seconds, 3)
     entry["stale"] = [shown(message, scrub) for message in stale]
@@ -74,7 +74,7 @@ def of_run(
 
 
 def of_fuzz(report: results.Report) -> Entry:
-    scrub = report._clean.scrub
+    scrub = report._clean._scrub
     entry = _entry(report._scenario, "fuzz", "passed", report._clean, report._cassette)
     entry["source"] = label(report._source, scrub)
     entry["seconds"] = round(report._seconds, 3)
@@ -107,7 +107,7 @@ def of_error(
     ours = isinstance(error, str | ReplayError | Divergence)
     entry = _entry(name, action, status, trace or Trace())
     message = error if ours else f"{type(error).__name__}: {error}"
-    entry["message"] = shown(message, trace.scrub if trace else Redactor().text)
+    entry["message"] = shown(message, trace._scrub if trace else Redactor().text)
     return entry
 
 
@@ -133,19 +133,19 @@ def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
 
 
 def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: StrPath | None = None) -> Entry:
-    limit = trace.limits.request_tokens if trace.events else None
+    limit = trace._limits.request_tokens if trace.events else None
     return Entry(
-        name=label(name, trace.scrub),
+        name=label(name, trace._scrub),
         action=action,
         status=status,
         message="",
-        cassette=None if cassette is None else label(_near(cassette), trace.scrub),
-        source=label(trace.source, trace.scrub),
+        cassette=None if cassette is None else label(_near(cassette), trace._scrub),
+        source=label(trace._source, trace._scrub),
         recorded_at=None,
         seconds=0.0,
         notes=[],
         stale=[],
-        faults=[label(fault, trace.scrub) for fault in trace.faults],
+        faults=[label(fault, trace._scrub) for fault in trace.faults],
         trace=lines_of(trace),
         token_limit=int(limit) if limit and limit < 2**53 else None,
         usage=usage_of(trace),
@@ -197,7 +197,7 @@ def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
 
 
 def _finding(finding: results.Finding) -> Finding:
-    scrub = finding.trace.scrub
+    scrub = finding.trace._scrub
     return Finding(
         id=label(finding.id, scrub),
         check=label(finding.check, scrub),

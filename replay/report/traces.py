@@ -40,7 +40,7 @@ def lines_of(trace: Trace, max_chars: int | None = KEPT_CHARS, *, fold: bool = T
                 kind=line.kind,
                 text=shown(text),
                 more=len(line.text) - len(text),
-                site=label(line.site, trace.scrub),
+                site=label(line.site, trace._scrub),
                 origin=line.origin,
                 fault=line.fault and label(line.fault),
                 attempt=line.attempt,

@@ -22,10 +22,10 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
     entries = stored.entries if branch is None else stored.branches[branch].entries
     http = {id(item.entry): item for item in recording.http}
     trace = Trace()
-    trace.source = stored.source
-    trace.listed = set(recording.tools)
+    trace._source = stored.source
+    trace._listed = set(recording.tools)
     if branch is not None:
-        trace.faults, trace.on_branch = stored.branches[branch].faults, True
+        trace.faults, trace._on_branch = stored.branches[branch].faults, True
     asked: dict[str, tuple[ToolUse, ModelCall]] = {}
     sites, clock_s = Sites(), 0.0
     for entry in entries:
@@ -54,9 +54,9 @@ def _http_call(item: RecordedHttp) -> HttpCall:
             origin="recorded",
             method=request.method,
             url=request.url,
-            read_request=item.round.request,
-            read_reply=item.round.reply,
-            read_refusal=item.refusal,
+            _read_request=item.round.request,
+            _read_reply=item.round.reply,
+            _read_refusal=item.refusal,
         )
     describe(event, item.entry.reply)
     return event
@@ -71,8 +71,8 @@ def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) ->
         fault_name=entry.fault.partition(":")[0] or None,
         duration_s=entry.duration_s,
         kind=entry.kind,
-        read_parameters=partial(values.decode_loosely, entry.arguments),
-        read_outcome=cache(partial(values.decode_outcome_loosely, entry.outcome)),
+        _read_parameters=partial(values.decode_loosely, entry.arguments),
+        _read_outcome=cache(partial(values.decode_outcome_loosely, entry.outcome)),
         use=use,
-        asked_by=asked_by,
+        _asked_by=asked_by,
     )

@@ -111,9 +111,9 @@ class HttpCalls:
             origin="recorded",
             method=request.method,
             url=url,
-            read_request=round_.request,
-            read_reply=round_.reply,
-            read_refusal=match.refusal if match else partial(self._simulation.refusal, round_),
+            _read_request=round_.request,
+            _read_reply=round_.reply,
+            _read_refusal=match.refusal if match else partial(self._simulation.refusal, round_),
         )
 
     def _inject(self, event: HttpCall, round_: Round | None, match: RecordedHttp | None) -> HttpReply | None:

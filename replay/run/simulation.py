@@ -42,7 +42,7 @@ class Simulation:
     def measure(self, event: ModelCall, round_: Round) -> None:
         """Estimates an unrecorded request, and stops the run if it is over a limit."""
         state = self._state
-        tokens = event.estimated_tokens = state.recording.estimator.request(round_.body())
+        tokens = event._estimated_tokens = state.recording.estimator.request(round_.body())
         self._catch_up()
         if message := state.limits.excess(event.site, tokens, self._tokens_spent):
             event.origin = "simulated"
@@ -62,7 +62,7 @@ class Simulation:
                     "tools=; if it is telemetry, put its host in allow=.",
                 )
             )
-        dialect, tokens = round_.dialect, event.estimated_tokens
+        dialect, tokens = round_.dialect, event._estimated_tokens
         window = max(
             _CONTEXT_WINDOW_TOKENS, 3 * max(state.recording.request_tokens), state.limits.request_tokens or 0
         )
@@ -82,7 +82,7 @@ class Simulation:
         usual = match.entry.reply if match else None
         reply = match.round.reply() if match and match.round else None
         request = round_.request() if round_ else None
-        tokens = event.estimated_tokens if isinstance(event, ModelCall) else 0
+        tokens = event._estimated_tokens if isinstance(event, ModelCall) else 0
         if round_ and request and (reply is None or reply.ending == "error"):
             tokens = tokens or self._state.recording.estimator.request(round_.body())
             usual = round_.dialect.write_reply(
@@ -91,7 +91,7 @@ class Simulation:
             reply = round_.dialect.read_reply(usual)
         self._catch_up()
         if reply and isinstance(event, ModelCall):
-            tokens = event.estimated_tokens = tokens or reply.input_tokens + reply.cached_tokens
+            tokens = event._estimated_tokens = tokens or reply.input_tokens + reply.cached_tokens
         return WireTarget(
             site=event.address,
             dialect=round_.dialect if round_ else None,
@@ -137,7 +137,7 @@ class Simulation:
         )
 
     def _callable(self, request: ModelRequest) -> dict[str, ToolInfo]:
-        known = self._state.trace.tools
+        known = self._state.trace._tools
         return {spec.name: known[spec.name] for spec in request.tools if spec.name in known}
 
     def _fresh(self, prefix: str) -> str:

@@ -45,12 +45,12 @@ class State:
         self.lock = threading.RLock()
         self.redactor = Redactor(setup.redact)
         self.trace = Trace()
-        self.trace.scrub = self.redactor.text
+        self.trace._scrub = self.redactor.text
         self.trace.reaction = setup.reaction
-        self.trace.source = recording.cassette.source
+        self.trace._source = recording.cassette.source
         # The default token limits follow from the recording, so a run that makes it has none.
         has_defaults = setup.judged and setup.mode in ("replay", "branch")
-        self.limits = self.trace.limits = (
+        self.limits = self.trace._limits = (
             _with_token_limits(setup.limits, recording) if has_defaults else setup.limits
         )
         self.listed_at_start: frozenset[str] = frozenset()
@@ -147,7 +147,7 @@ class State:
         self.played.add(item)
         if item.branch is not None:
             self.branch = item.branch
-            self.trace.on_branch = True
+            self.trace._on_branch = True
 
     def log(self, event: HttpCall | ToolCall) -> None:
         event.attempt = self.sites.attempt(event.address)

@@ -32,7 +32,7 @@ def run_body(
             if state.open.pop(event, None) is None:
                 return
             event.duration_s = round(state.world.elapsed_s() - started_s, 4)
-            event.read_outcome = lambda: outcome
+            event._read_outcome = lambda: outcome
             try:
                 store(outcome)
             except CassetteError as error:
@@ -42,7 +42,7 @@ def run_body(
 
     def store(outcome: Outcome) -> None:
         encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
-        event.read_outcome = cache(partial(values.decode_outcome_loosely, encoded))
+        event._read_outcome = cache(partial(values.decode_outcome_loosely, encoded))
         if tape and slot:
             use_id = ask.use.id if ask else ""
             entry = ToolEntry(event.address, info.kind, arguments, encoded, event.duration_s, use_id)

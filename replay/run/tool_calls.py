@@ -37,12 +37,12 @@ class ToolCalls:
         trace = self._state.trace
         if info.dispatcher:
             for name, calls in self._state.recording.tools.items():
-                if name not in trace.tools and calls[0].entry and calls[0].entry.kind == info.kind:
+                if name not in trace._tools and calls[0].entry and calls[0].entry.kind == info.kind:
                     self.declare(replace(info, name=name, dispatcher=False))
-        elif not info.name.startswith(PLUMBING) and not (info.by_name and info.name in trace.listed):
-            trace.tools[info.name] = info
+        elif not info.name.startswith(PLUMBING) and not (info.by_name and info.name in trace._listed):
+            trace._tools[info.name] = info
             if not info.by_name:
-                trace.listed.add(info.name)
+                trace._listed.add(info.name)
 
     def begin(
         self, info: ToolInfo, name: str, given: dict[str, object], passed: tuple[object, ...]
@@ -77,10 +77,10 @@ class ToolCalls:
             origin="recorded",
             kind=info.kind,
             effect=info.effect,
-            read_parameters=partial(values.decode_loosely, arguments),
-            read_outcome=Hangs,
+            _read_parameters=partial(values.decode_loosely, arguments),
+            _read_outcome=Hangs,
             use=ask.use if ask else None,
-            asked_by=ask.by if ask else None,
+            _asked_by=ask.by if ask else None,
         )
         self._recent.append((event, arguments, ask))
         state.log(event)
@@ -149,7 +149,7 @@ class ToolCalls:
     ) -> ToolExchange | None:
         state, site = self._state, event.address
         fired = state.schedule.fire(
-            site, event.asked_by, lambda fault: on_tool(fault, self._target(info, event, arguments, match))
+            site, event._asked_by, lambda fault: on_tool(fault, self._target(info, event, arguments, match))
         )
         if fired is None:
             return None
@@ -164,7 +164,7 @@ class ToolCalls:
             encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
             tape.keep(tape.begin(), ToolEntry(site, info.kind, arguments, encoded, fault=text))
         event.took_effect, event.made_up = effect.took_effect, effect.made_up
-        event.read_outcome = lambda: outcome
+        event._read_outcome = lambda: outcome
         exchange = self._deliver(event, outcome, effect.wait_s)
         exchange.run_first = info.effect == "local" and fault.name == "lost_reply"
         return exchange
@@ -181,7 +181,7 @@ class ToolCalls:
     def _serve(self, info: ToolInfo, event: ToolCall, item: RecordedTool) -> ToolExchange:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.
         read = partial(self._outcome, info, item, event)
-        event.read_outcome = cache(read)
+        event._read_outcome = cache(read)
         if item.result:
             self._state.retold.add(item.result.text)
         return self._deliver(event, read(), item.entry.duration_s if item.entry else 0.0)
@@ -231,7 +231,7 @@ class ToolCalls:
         else:
             event.made_up = True
             outcome = Yielded(()) if info.generator else Returned(from_annotation(info.returns))
-        event.read_outcome = lambda: outcome
+        event._read_outcome = lambda: outcome
         return self._deliver(event, outcome, 0.0)
 
     def _plumb(self, info: ToolInfo, arguments: Value) -> ToolExchange:
@@ -239,7 +239,7 @@ class ToolCalls:
         matches = find.same_arguments(state.recording.tools.get(info.name, []), arguments, state.comparison)
         match = state.choose(matches, None) or (matches[-1] if matches else None)
         event = ToolCall(
-            address=state.sites.take(info.name), origin="recorded", read_parameters=dict, read_outcome=Hangs
+            address=state.sites.take(info.name), origin="recorded", _read_parameters=dict, _read_outcome=Hangs
         )
         if match:
             return self._replay(info, event, match, None)

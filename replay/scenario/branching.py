@@ -129,7 +129,7 @@ def _unlisted(call: ModelCall, trace: Trace, dispatched: bool) -> UsageError | N
         names = []
     else:
         names = [request.forced_tool] if request.forced_tool else [tool.name for tool in request.tools]
-    unlisted = [name for name in dict.fromkeys(names) if name not in trace.tools]
+    unlisted = [name for name in dict.fromkeys(names) if name not in trace._tools]
     if not unlisted:
         return None
     return UsageError(
@@ -196,7 +196,7 @@ def _check_answered(trace: Trace) -> None:
         if (call.failure or call.reply.ending == "error") and call.status not in _AGENTS_OWN_DOING:
             why = call.failure or f"status {call.status}: {call.reply.error or 'no usable reply'}"
             raise UsageError(
-                trace.scrub(
+                trace._scrub(
                     f"The model at {call.url} did not answer ({why}), so this branch was not stored. "
                     "Earlier ones are saved. Check the key and the service, and run again to go on."
                 )

@@ -65,7 +65,7 @@ def _rule_on(spec: Spec, run: Run, criterion: str, story: list[Any], meaning: li
     try:
         found = run.aide("judge", key, partial(_ask, spec, key, criterion, story))
     except _NoRuling as problem:
-        return Ruling(criterion, "inconclusive", run.trace.scrub(str(problem)))
+        return Ruling(criterion, "inconclusive", run.trace._scrub(str(problem)))
     if found is None:
         command = run.state.setup.record_command.replace("=record", "=extend").replace('"record"', '"extend"')
         return Ruling(criterion, "inconclusive", f"No ruling is recorded. To record only that: {command}")

@@ -36,7 +36,7 @@ class Result:
     def reasons(self) -> dict[str, str]:
         """Why, for each check that did not pass."""
         return {
-            name: self.trace.scrub(verdict.message)
+            name: self.trace._scrub(verdict.message)
             for name, verdict in self._details.items()
             if verdict.outcome != "pass"
         }

@@ -72,7 +72,7 @@ class Runner:
         """What faulted runs need to know of the clean one."""
         self.clean_answer = clean.result.answer
         declared = {item.info.name for item in self.listed}
-        met = clean.run.trace.tools.values()
+        met = clean.run.trace._tools.values()
         self._options["known_tools"] = tuple(info for info in met if info.name not in declared)
 
     def play(
@@ -86,7 +86,7 @@ class Runner:
         """Raises a divergence, and the harness's own errors. A failed check is in the result."""
         __tracebackhide__ = True
         with session.playing(setup, self.listed) as run:
-            run.trace.clean_answer = self.clean_answer
+            run.trace._clean_answer = self.clean_answer
             if on_start:
                 on_start(run)
             notes = await converse(self.spec, run, self.input if input is NO_INPUT else input)
@@ -100,7 +100,7 @@ class Runner:
             details["expect_tools"] = self._expected_tools(run)
         if rulings:
             details["success_criteria"] = judge.verdict_of(rulings)
-        return Played(run, Result(run.trace, rulings, tuple(map(run.trace.scrub, notes)), details))
+        return Played(run, Result(run.trace, rulings, tuple(map(run.trace._scrub, notes)), details))
 
     async def clean(self, **options: Any) -> Played:
         """The run with no fault. It must play something, or a pass would have tested nothing."""
@@ -139,7 +139,7 @@ class Runner:
         if played.result.verdicts["recovers"] == "fail" and "known_tools" not in self._options:
             # The agent may make something else of the model's last words, which only a clean run shows.
             self.learn(await self.clean())
-            played.run.trace.clean_answer = self.clean_answer
+            played.run.trace._clean_answer = self.clean_answer
             played = self._judged(played.run, played.result.criteria, played.result.notes)
         return played
 

@@ -36,7 +36,7 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
     try:
         undo.append(network.hook(run))
         undo.append(functions.hook(run, listed))
-        run.state.listed_at_start = frozenset(run.trace.listed)
+        run.state.listed_at_start = frozenset(run.trace._listed)
         run.world.enter()
     except BaseException:
         restore()
@@ -48,7 +48,7 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
         if not run.live:
             run.close()
         try:
-            run.trace.stragglers = tuple(run.world.leave(restore))
+            run.trace._stragglers = tuple(run.world.leave(restore))
         finally:
             if run.live:
                 run.close()
@@ -69,7 +69,7 @@ def raise_unfired(run: Run, error: BaseException | None = None) -> None:
     if run.trace.stop is None and (reasons := run.state.schedule.unfired(run.state.sites.attempts)):
         if error := error or _crash(run):
             said = "".join(traceback.format_exception_only(error)).strip()[:400]
-            reasons.append(f"The run ended with {run.trace.scrub(said)}")
+            reasons.append(f"The run ended with {run.trace._scrub(said)}")
         raise UsageError("\n".join(reasons)) from error
 
 
@@ -81,14 +81,14 @@ def leftovers(run: Run) -> list[str]:
     """What a run left behind that fails nothing but should be seen."""
     trace, setup = run.trace, run.state.setup
     notes = [_unplayed(run)] if trace.unplayed and not trace.stop and not _crash(run) else []
-    for name in answered_elsewhere(trace.events, trace.listed) if setup.mode == "record" else ():
+    for name in answered_elsewhere(trace.events, trace._listed) if setup.mode == "record" else ():
         notes.append(
             f"The model was given a result of {name}, but the function listed under that name was never "
             "called. If another function does the work, list that one, or it runs for real in every replay."
         )
-    if trace.stragglers:
+    if trace._stragglers:
         notes.append(
-            f"The run ended while these were still running: {'; '.join(trace.stragglers)}. "
+            f"The run ended while these were still running: {'; '.join(trace._stragglers)}. "
             "Their calls are refused from now on. Have the agent wait for them."
         )
     return notes
@@ -98,7 +98,7 @@ def _unplayed(run: Run) -> str:
     trace, setup = run.trace, run.state.setup
     shown = ", ".join(trace.unplayed[:10]) + (", …" if trace.unplayed[10:] else "")
     names = dict.fromkeys(site.rpartition("#")[0] for site in trace.unplayed)
-    if unlisted := [name for name in names if name in setup.recording.tools and name not in trace.tools]:
+    if unlisted := [name for name in names if name in setup.recording.tools and name not in trace._tools]:
         advice = f"tools= does not list {', '.join(unlisted)}, and what is not listed runs for real."
     else:
         advice = f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"

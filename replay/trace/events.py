@@ -63,25 +63,25 @@ class HttpCall(Call):
 
 @dataclass(eq=False, kw_only=True)
 class ModelCall(HttpCall):
-    read_request: Callable[[], ModelRequest] = field(repr=False)
-    read_reply: Callable[[], ModelReply] = field(repr=False)
-    read_refusal: Callable[[], Refusal | None] = field(repr=False)
-    estimated_tokens: int = 0
+    _read_request: Callable[[], ModelRequest] = field(repr=False)
+    _read_reply: Callable[[], ModelReply] = field(repr=False)
+    _read_refusal: Callable[[], Refusal | None] = field(repr=False)
+    _estimated_tokens: int = 0
     """The request's size, where the reply does not tell it."""
 
     @property
     def request(self) -> ModelRequest:
         """Built anew each time, at a cost that grows with the history."""
-        return self.read_request()
+        return self._read_request()
 
     @cached_property
     def reply(self) -> ModelReply:
-        return self.read_reply()
+        return self._read_reply()
 
     @property
     def refusal(self) -> Refusal | None:
         """Why the real API would refuse the request, if it would."""
-        return self.read_refusal()
+        return self._read_refusal()
 
     @property
     def stop_reason(self) -> str | None:
@@ -106,7 +106,7 @@ class ModelCall(HttpCall):
     @property
     def context_tokens(self) -> int:
         """The whole request, cached or not."""
-        return self.reply.input_tokens + self.reply.cached_tokens or self.estimated_tokens
+        return self.reply.input_tokens + self.reply.cached_tokens or self._estimated_tokens
 
     @property
     def made_up(self) -> bool:
@@ -122,19 +122,19 @@ class ToolCall(Call):
     """A call of a tool or of an approval."""
 
     kind: Literal["tool", "approval"] = "tool"
-    read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
-    read_outcome: Callable[[], Outcome] = field(repr=False)
+    _read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
+    _read_outcome: Callable[[], Outcome] = field(repr=False)
     effect: Effect | None = None
     took_effect: bool = True
     """False if a fault kept it from happening. After `lost_reply` it did happen."""
     use: ToolUse | None = None
     """The model's request that this call answers."""
-    asked_by: ModelCall | None = field(default=None, repr=False)
+    _asked_by: ModelCall | None = field(default=None, repr=False)
     listed: bool = True
     """False if it is known only from the model's traffic."""
     made_up: bool = False
     """Its value was made from the annotation, because the tool was never recorded."""
-    result_seen: bool = True
+    _result_seen: bool = True
     """False if it is not listed and no later request holds its result, so `output` is unknown."""
 
     def __repr__(self) -> str:
@@ -149,11 +149,11 @@ class ToolCall(Call):
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        return self.read_parameters()
+        return self._read_parameters()
 
     @property
     def outcome(self) -> Outcome:
-        return self.read_outcome()
+        return self._read_outcome()
 
     @property
     def output(self) -> Any:

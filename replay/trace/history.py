@@ -22,21 +22,21 @@ class Trace:
     def __init__(self) -> None:
         self.events: list[Event] = []
         """In the order in which they started."""
-        self.listed: set[str] = set()
-        self.tools: dict[str, ToolInfo] = {}
+        self._listed: set[str] = set()
+        self._tools: dict[str, ToolInfo] = {}
         """Those that the run met, by name."""
         self.stop: Stop | None = None
         self.faults: tuple[str, ...] = ()
         """Those that fired, as text."""
         self.reaction = "give_up"
         self.unplayed: tuple[str, ...] = ()
-        self.stragglers: tuple[str, ...] = ()
-        self.scrub: Callable[[str], str] = str
+        self._stragglers: tuple[str, ...] = ()
+        self._scrub: Callable[[str], str] = str
         """Redacts. Everything that is shown passes through it."""
-        self.limits = _DEFAULT_LIMITS
-        self.clean_answer: str | None = None
-        self.on_branch = False
-        self.source = ""
+        self._limits = _DEFAULT_LIMITS
+        self._clean_answer: str | None = None
+        self._on_branch = False
+        self._source = ""
         self._ordered: tuple[list[object], list[Event]] | None = None
 
     @property
@@ -125,7 +125,7 @@ class Trace:
         for review in reviews(self, only_real=False):
             if review.unseen and review.ungrounded:
                 message = f"Can't check {', '.join(review.ungrounded)}: the model also saw {review.unseen}."
-                warnings.warn(self.scrub(message), ReplayWarning, stacklevel=2)
+                warnings.warn(self._scrub(message), ReplayWarning, stacklevel=2)
             else:
                 found += review.ungrounded
         return list(dict.fromkeys(found))
@@ -146,14 +146,14 @@ class Trace:
     def _fail_on(self, complaint: str | None) -> None:
         __tracebackhide__ = True
         if complaint is not None:
-            raise AssertionError(f"{printable(self.scrub(complaint))}\n\n{self.render(fold=True)}")
+            raise AssertionError(f"{printable(self._scrub(complaint))}\n\n{self.render(fold=True)}")
 
     def _in_order(self) -> list[Event]:
         # A trace may be read while its run goes on, so the order is kept only as long as its inputs are.
         events = list(self.events)
-        inputs: list[object] = [events, set(self.listed), [call.reply for call in self.model_calls]]
+        inputs: list[object] = [events, set(self._listed), [call.reply for call in self.model_calls]]
         if self._ordered is None or self._ordered[0] != inputs:
-            self._ordered = (inputs, in_order_asked(events, self.listed))
+            self._ordered = (inputs, in_order_asked(events, self._listed))
         return self._ordered[1]
 
 

@@ -89,10 +89,10 @@ def lines(trace: Trace, *, max_chars: int | None = None, fold: bool = False) -> 
     shown = []
     for line in _folded(raw) if fold else raw:
         if _is_padding(line) or (padded and _is_echo(line, spoken)):
-            text = _without_padding(line.text, trace.scrub)
+            text = _without_padding(line.text, trace._scrub)
         else:
-            text = trace.scrub(line.text)
-        fault = line.fault and printable(shortened(trace.scrub(line.fault), _PADDED_CHARS))
+            text = trace._scrub(line.text)
+        fault = line.fault and printable(shortened(trace._scrub(line.fault), _PADDED_CHARS))
         text = printable(shortened(text, max_chars))
         shown.append(replace(line, text=text, fault=fault, site=printable(line.site)))
     return shown
@@ -114,7 +114,7 @@ def call_text(name: str, parameters: dict[str, Any]) -> str:
 
 
 def outcome_text(call: ToolCall) -> str:
-    if not call.result_seen:
+    if not call._result_seen:
         return "(no result was sent to the model)"
     if call.hung:
         return "(never returned)"

@@ -40,9 +40,9 @@ def recorded(tmp_path):
 def test_it_replays_and_takes_faults(recorded, way):
     scenario = recorded(*WAYS[way])
     clean = scenario.run_sync()
-    assert (clean.answer, clean.success, clean.trace.stragglers) == (WAYS[way][2], True, ())
+    assert (clean.answer, clean.success, clean.trace._stragglers) == (WAYS[way][2], True, ())
     # Any other would keep the scenario from being fuzzed.
-    assert {call.name for call in clean.trace.get_all_tool_calls()} <= set(clean.trace.tools)
+    assert {call.name for call in clean.trace.get_all_tool_calls()} <= set(clean.trace._tools)
 
     assert scenario.run_sync(faults=[faults.overloaded("model#2")]).answer == clean.answer
     broken = scenario.run_sync(faults=[faults.error("stock")])

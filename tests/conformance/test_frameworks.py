@@ -58,7 +58,7 @@ def recorded(tmp_path):
 def replayed(scenario, **options):
     result = scenario.run_sync(**options)
     assert RAN == []
-    assert result.trace.stragglers == ()
+    assert result.trace._stragglers == ()
     return result
 
 

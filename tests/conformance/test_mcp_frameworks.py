@@ -102,7 +102,7 @@ def record(tmp_path, make, transport, **fields):
 def test_it_replays_and_takes_a_fault_with_no_server(tmp_path, make, transport):
     scenario, log = record(tmp_path, make, transport)
     clean = scenario.run_sync()
-    assert (clean.answer, clean.success, clean.trace.stragglers) == ("There are 3 left.", True, ())
+    assert (clean.answer, clean.success, clean.trace._stragglers) == ("There are 3 left.", True, ())
     assert [(call.name, call.effect) for call in clean.trace.get_all_tool_calls()] == [
         ("check_stock", "read")
     ]

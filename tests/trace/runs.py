@@ -67,9 +67,9 @@ def written(answer, *outputs, question="Tell me.", system="", tools=(), name="lo
             origin="recorded",
             method="POST",
             url="",
-            read_request=lambda: request,
-            read_reply=lambda: reply,
-            read_refusal=lambda: None,
+            _read_request=lambda: request,
+            _read_reply=lambda: reply,
+            _read_refusal=lambda: None,
         )
         trace.events.append(call)
         return call
@@ -81,10 +81,10 @@ def written(answer, *outputs, question="Tell me.", system="", tools=(), name="lo
             ToolCall(
                 address=Site(name, number),
                 origin="recorded",
-                read_parameters=dict,
-                read_outcome=lambda output=output: Returned(output),
+                _read_parameters=dict,
+                _read_outcome=lambda output=output: Returned(output),
                 use=use,
-                asked_by=asked_by,
+                _asked_by=asked_by,
             )
         )
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)

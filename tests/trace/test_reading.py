@@ -57,7 +57,7 @@ def test_injected_padding_is_cut(tmp_path):
     assert "← look#1 [injected" in str(trace)
     assert "model#2 [simulated" in str(trace)
     call = trace.get_tool_result("look")
-    call.read_outcome, call.fault_name = written("", "x" * 2_000_000).events[1].read_outcome, "huge"
+    call._read_outcome, call.fault_name = written("", "x" * 2_000_000).events[1]._read_outcome, "huge"
     assert "characters of injected padding" in str(trace)
     assert len(str(trace)) < 3_000
 

@@ -114,7 +114,7 @@ class _Reader:
                 self._evidence.add_user(event.input)
             elif isinstance(event, ModelCall):
                 self._add_server_tools(event.reply.native)
-            elif isinstance(event, ToolCall) and event.result_seen:
+            elif isinstance(event, ToolCall) and event._result_seen:
                 output, error = event.output, event.error
                 self._evidence.add_result(output)
                 self._read.add(("result", as_text(output)))
