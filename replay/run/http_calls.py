@@ -48,7 +48,8 @@ class HttpCalls:
 
     def begin(self, request: HttpRequest) -> HttpExchange:
         state = self._state
-        state.admit("model")
+        state.admit()
+        state.count_http()
         dialect = wire.dialect_for(request.method, request.url, request.body)
         is_object = request.body.lstrip()[:1] == b"{"
         probe = Probe(request, dialect if is_object else None, self._digests.of(request.body))

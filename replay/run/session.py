@@ -87,7 +87,7 @@ class Run:
 
     def refuse_connection(self, host: str, port: int | None) -> NoReturn:
         address = f"{host}:{port}" if port else host
-        self.state.admit("socket")
+        self.state.admit()
         self.state.diverge(
             f"The agent tried to connect to {address} through a client that replay does not record. "
             "The connection was refused.",

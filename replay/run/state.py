@@ -75,10 +75,7 @@ class State:
         self.ended = False
         self._calls_after_halt = 0
         self._outer_alarm = _alarm_is_set()
-        self._budget = {
-            "model": len(recording.clean_http) + setup.limits.model_calls,
-            "tool": len(recording.clean_tools) + setup.limits.tool_calls,
-        }
+        self._http_attempts = self._tool_sites = 0
         self.world = self._make_world(owner)
 
     def _make_world(self, owner: object) -> World:
@@ -111,18 +108,28 @@ class State:
     def _real_start_s(self) -> float:
         return real.time()
 
-    def admit(self, kind: str) -> None:
+    def admit(self) -> None:
         """Every call passes here first."""
         if self.halt is not None:
             self._calls_after_halt += 1
             if self._calls_after_halt == _SWALLOWED_HALTS:
                 self.world.stop_by_force(self.halt)
             raise type(self.halt)(*self.halt.args)
-        if kind in self._budget and self.setup.mode in ("replay", "branch"):
-            self._budget[kind] -= 1
-            if self._budget[kind] < 0:
-                limit = self.limits.model_calls if kind == "model" else self.limits.tool_calls
-                self.stop(Stop("calls", f"The agent went on past {limit} {kind} calls beyond the recording."))
+
+    def count_http(self) -> None:
+        self._http_attempts += 1
+        self._limit("model", self._http_attempts - len(self.recording.clean_http), self.limits.model_calls)
+
+    def count_tool(self, site: Site) -> None:
+        """A retry is the same call, or a few for each would put a bounded agent past the limit."""
+        attempts = self.sites.attempts[site] + 1
+        self._tool_sites += attempts == 1
+        most = max(self._tool_sites, attempts)
+        self._limit("tool", most - len(self.recording.clean_tools), self.limits.tool_calls)
+
+    def _limit(self, kind: str, beyond: int, limit: int) -> None:
+        if beyond > limit and self.setup.mode in ("replay", "branch"):
+            self.stop(Stop("calls", f"The agent went on past {limit} {kind} calls beyond the recording."))
 
     def choose(self, matches: Sequence[Recorded], site: Site | None) -> Recorded | None:
         """The one to play. Until a fault fires each is played once, and branches are out of reach."""

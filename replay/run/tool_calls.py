@@ -49,7 +49,7 @@ class ToolCalls:
     ) -> ToolExchange:
         state = self._state
         plumbing = name.startswith(PLUMBING)
-        state.admit("plumbing" if plumbing else "tool")
+        state.admit()
         if info.dispatcher:
             info = replace(info, name=name, dispatcher=False)
         self.declare(info)
@@ -72,6 +72,7 @@ class ToolCalls:
         ):
             self._diverge(info, arguments, matches)
         site = site or state.sites.take(info.name, [match.site] if match else ())
+        state.count_tool(site)
         event = ToolCall(
             address=site,
             origin="recorded",

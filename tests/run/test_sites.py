@@ -79,3 +79,26 @@ async def test_tasks_each_keep_to_their_own_cassette(tmp_path, server):
         played = await asyncio.gather(*(play(question, mode) for question in ("one", "two", "three")))
         assert played == [[(origin, True)] * 2] * 3
     assert len(server.requests) == len(ran) == 6
+
+
+@pytest.mark.parametrize(("tries", "verdict"), [(4, "pass"), (1_000, "fail")])
+def test_retries_of_a_tool_count_apart_from_its_calls(recorded, server, tries, verdict):
+    def retrying(function, uses):
+        for use in uses:
+            results = (function(use) for _ in range(tries))
+            yield next((result for result in results if "timed out" not in result["content"]), None) or {
+                "type": "tool_result",
+                "tool_use_id": use.id,
+                "content": "It kept timing out.",
+            }
+
+    scenario = replay.Scenario(
+        name="retries",
+        agent=lambda question: agent(server.url, question, run_all=retrying),
+        input="A and B?",
+        tools=[stock],
+        cassette=recorded,
+        limits={"tool_calls": 3},
+    )
+    result = scenario.run_sync(faults=[faults.timeout(f"stock#{n}", times=None) for n in (1, 2)])
+    assert result.verdicts["terminates"] == verdict
