@@ -114,16 +114,20 @@ class Settings:
 
 def load_settings(start: Path | None = None) -> Settings:
     """From the nearest `pyproject.toml` at or above `start`; with none, the root is the working folder."""
-    here = Path.cwd()
-    folder = here / start if start else here
-    for root in (folder, *folder.parents):
-        file = root / "pyproject.toml"
+    here = os.getcwd()
+    for file in _places(here, start):
         try:
             stat = file.stat()
         except OSError:
             continue
         return _read_settings(file, stat.st_mtime_ns, stat.st_size)
-    return Settings(root=here)
+    return Settings(root=Path(here))
+
+
+@lru_cache(maxsize=32)
+def _places(here: str, start: Path | None) -> tuple[Path, ...]:
+    folder = Path(here, start or "")
+    return tuple(root / "pyproject.toml" for root in (folder, *folder.parents))
 
 
 @lru_cache(maxsize=32)

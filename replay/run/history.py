@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache, partial
+from functools import partial
 
 from replay.calls import ToolUse
 from replay.cassette import values
@@ -72,7 +72,7 @@ def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) ->
         duration_s=entry.duration_s,
         kind=entry.kind,
         _read_parameters=partial(values.decode_loosely, entry.arguments),
-        _read_outcome=cache(partial(values.decode_outcome_loosely, entry.outcome)),
+        _read_outcome=partial(values.decode_outcome_loosely, entry.outcome),
         use=use,
         _asked_by=asked_by,
     )

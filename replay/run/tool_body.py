@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from replay.calls import Hangs, Outcome, ToolInfo
@@ -42,7 +42,7 @@ def run_body(
 
     def store(outcome: Outcome) -> None:
         encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
-        event._read_outcome = cache(partial(values.decode_outcome_loosely, encoded))
+        event._read_outcome = partial(values.decode_outcome_loosely, encoded)
         if tape and slot:
             use_id = ask.use.id if ask else ""
             entry = ToolEntry(event.address, info.kind, arguments, encoded, event.duration_s, use_id)

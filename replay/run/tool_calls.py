@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NoReturn
 
 from replay.calls import Hangs, Outcome, Returned, Site, ToolInfo, Yielded
@@ -181,8 +181,7 @@ class ToolCalls:
 
     def _serve(self, info: ToolInfo, event: ToolCall, item: RecordedTool) -> ToolExchange:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.
-        read = partial(self._outcome, info, item, event)
-        event._read_outcome = cache(read)
+        event._read_outcome = read = partial(self._outcome, info, item, event)
         if item.result:
             self._state.retold.add(item.result.text)
         return self._deliver(event, read(), item.entry.duration_s if item.entry else 0.0)

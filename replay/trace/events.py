@@ -124,6 +124,7 @@ class ToolCall(Call):
     kind: Literal["tool", "approval"] = "tool"
     _read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
     _read_outcome: Callable[[], Outcome] = field(repr=False)
+    _outcome: tuple[object, Outcome] | None = field(default=None, init=False, repr=False)
     effect: Effect | None = None
     took_effect: bool = True
     """False if a fault kept it from happening. After `lost_reply` it did happen."""
@@ -153,7 +154,10 @@ class ToolCall(Call):
 
     @property
     def outcome(self) -> Outcome:
-        return self._read_outcome()
+        """Read once: a stored value is rebuilt only if somebody looks at it."""
+        if self._outcome is None or self._outcome[0] is not self._read_outcome:
+            self._outcome = self._read_outcome, self._read_outcome()
+        return self._outcome[1]
 
     @property
     def output(self) -> Any:

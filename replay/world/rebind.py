@@ -100,8 +100,7 @@ class Rebinder:
 
     def restore(self) -> None:
         """Also in modules that were imported meanwhile, and so took the patched functions."""
-        if self._imported_since() or self._users_grew():
-            self._refresh()
+        self._refresh()
         for scanned in self._holders:
             for slot in scanned.slots:
                 slot.swap(self._originals)
@@ -118,10 +117,9 @@ class Rebinder:
         return any(len(vars(user.module)) != user.size for user in self._users)
 
     def _refresh(self) -> None:
-        modules = list(sys.modules.values())
-        if modules == self._modules and not self._users_grew():
+        if not (self._imported_since() or self._users_grew()):
             return
-        self._modules = modules
+        self._modules = modules = list(sys.modules.values())
         known, self._scanned = self._scanned, {}
         for module in modules:
             scanned = known.get(id(module))

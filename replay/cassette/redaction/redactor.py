@@ -85,7 +85,9 @@ class Redactor:
         # Taken first: another thread may learn a secret while this one scans.
         self._scanner.read_environment()
         version = self._scanner.version
-        result = self._settled(redact)
+        result = redact()
+        if version != self._scanner.version:
+            result = redact()
         self._cleaned[id(result)] = version, result
         return result
 
