@@ -14,6 +14,7 @@ from replay.faults import Fault, catalog
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.run import Run
 from replay.trace.events import Call, ModelCall
+from replay.world.force import trace_opcodes
 from replay.world.frames import is_user_file
 
 Target = ToolTarget | WireTarget
@@ -54,7 +55,7 @@ class Paths:
     @contextmanager
     def watching(self) -> Iterator[None]:
         earlier = sys.gettrace()
-        sys.settrace(self._on_call)
+        trace_opcodes(self._on_call)
         try:
             yield
         finally:

@@ -47,13 +47,21 @@ def arm(world: World, error: BaseException) -> None:
     armed = _armed.setdefault(get_ident(), _Armed(world, error, sys.gettrace()))
     armed.world, armed.error = world, error
     frame: FrameType | None = sys._getframe(1)
-    sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this when the trace function is set.
-    sys.settrace(_on_call)
+    trace_opcodes(_on_call)
     while frame is not None:
         if _may_end(frame.f_code.co_filename):
             armed.earlier_frames.setdefault(frame, (frame.f_trace, frame.f_trace_opcodes))
             _watch(frame)
         frame = frame.f_back
+
+
+def trace_opcodes(on_call: Any) -> None:
+    """`sys.settrace`, for a function that will ask frames for their opcodes."""
+    # Python 3.12 sends them only if some frame has asked before. It must be one that never runs: a frame that
+    # asks in a thread with no trace function crashes 3.12.1 while another thread is traced.
+    unstarted: Any = (None for _ in ())
+    unstarted.gi_frame.f_trace_opcodes = True
+    sys.settrace(on_call)
 
 
 def disarm(world: World | None = None) -> None:
