@@ -29,10 +29,8 @@ _YOUNG_OBJECTS = 10_000
 
 @contextmanager
 def many_runs() -> Iterator[None]:
-    """Keeps the hooks in place between runs, and spares the collector the SDKs' many lasting objects."""
-    thresholds, ours = gc.get_threshold(), gc.get_freeze_count() == 0
-    if ours:
-        gc.freeze()
+    """Keeps the hooks in place between runs, and has the garbage collector run less often."""
+    thresholds = gc.get_threshold()
     if thresholds[0]:
         gc.set_threshold(max(thresholds[0], _YOUNG_OBJECTS), *thresholds[1:])
     try:
@@ -40,8 +38,6 @@ def many_runs() -> Iterator[None]:
             yield
     finally:
         gc.set_threshold(*thresholds)
-        if ours:
-            gc.unfreeze()
 
 
 class Trials:
