@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. It takes about ten minutes, and needs the `test` extra.
+"""Prints the table of docs/performance.md. It takes about twenty minutes, and needs the `test` extra.
 
 python -m benchmarks.speed [recorders] [fuzzing] [growth] [imports]
 """
