@@ -1,5 +1,6 @@
 """The marker, the fixture and `--replay-mode`."""
 
+import gc
 import json
 import re
 from pathlib import Path
@@ -234,8 +235,8 @@ def test_beside_pytest_recording_asyncio_and_anyio(project, suite, record):
         async def ask():
             await asyncio.sleep(0.01)
             messages = [{"role": "user", "content": "Hi."}]
-            client = anthropic.AsyncAnthropic()
-            reply = await client.messages.create(model="m", max_tokens=9, messages=messages)
+            async with anthropic.AsyncAnthropic() as client:
+                reply = await client.messages.create(model="m", max_tokens=9, messages=messages)
             return reply.content[0].text
 
         @pytest.mark.vcr(match_on=["method", "path"])
@@ -256,6 +257,8 @@ def test_beside_pytest_recording_asyncio_and_anyio(project, suite, record):
         """,
     )
     plugins = ["recording", "anyio"]
+    # An earlier test's client would close itself in whichever loop collects it, and anyio fails on that.
+    gc.collect()
     record(*ASYNCIO, "--record-mode=once", plugins=plugins)
     assert "3 passed" in suite(*ASYNCIO, "--block-network", plugins=plugins)
     assert len(cassettes(project)) == 2
