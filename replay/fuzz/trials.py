@@ -132,13 +132,17 @@ def _called_again(calls: Sequence[Call], fault: str) -> bool:
     if hit is None:
         return False
     first = calls[hit]
-    asked_by = getattr(first, "asked_by", None)
+    asked_by = _asked_by(first)
     return any(
         call.address == first.address
         or (
             call.address.name == first.address.name
             # A fault spares the calls that were asked for in the same reply.
-            and (asked_by is None or getattr(call, "asked_by", None) is not asked_by)
+            and (asked_by is None or _asked_by(call) is not asked_by)
         )
         for call in calls[hit + 1 :]
     )
+
+
+def _asked_by(call: Call) -> ModelCall | None:
+    return call._asked_by if isinstance(call, ToolCall) else None

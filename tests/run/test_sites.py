@@ -1,10 +1,15 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import replay
 from replay import faults
+from replay.fuzz.baseline import first_run
+from replay.fuzz.plans import Plan
+from replay.fuzz.trials import Trials
+from replay.scenario.runner import Runner
 from tests.run.shop import agent, ran, stock
 
 
@@ -102,3 +107,13 @@ def test_retries_of_a_tool_count_apart_from_its_calls(recorded, server, tries, v
     )
     result = scenario.run_sync(faults=[faults.timeout(f"stock#{n}", times=None) for n in (1, 2)])
     assert result.verdicts["terminates"] == verdict
+
+
+def test_a_call_in_the_same_reply_is_not_the_tool_called_again(recorded, server):
+    scenario = replay.Scenario(
+        name="siblings", agent=partial(agent, server.url), input="A and B?", tools=[stock], cassette=recorded
+    )
+    runner = Runner(scenario)
+    trials = Trials(runner, first_run(runner), None)
+    plans = [Plan((faults.timeout("stock#1"),), reaction) for reaction in ("give_up", "retry")]
+    assert [trials.attempt(plan, "sweep").called_again for plan in plans] == [False, True]
