@@ -75,21 +75,20 @@ class Redactor:
         return self._settled(lambda: self._cassette(cassette))
 
     def _settled(self, redact: Callable[[], T]) -> T:
-        """Once more if a secret was learned on the way, since it may also stand earlier."""
-        self._scanner.read_environment()
-        version = self._scanner.version
-        result = redact()
-        return result if version == self._scanner.version else redact()
+        return self._versioned(redact)[1]
 
     def _noted(self, redact: Callable[[], T]) -> T:
-        # Taken first: another thread may learn a secret while this one scans.
+        version, result = self._versioned(redact)
+        self._cleaned[id(result)] = version, result
+        return result
+
+    def _versioned(self, redact: Callable[[], T]) -> tuple[int, T]:
+        """Once more if a secret was learned on the way, since it may also stand earlier."""
+        # The version is taken first: another thread may learn a secret while this one scans.
         self._scanner.read_environment()
         version = self._scanner.version
         result = redact()
-        if version != self._scanner.version:
-            result = redact()
-        self._cleaned[id(result)] = version, result
-        return result
+        return version, result if version == self._scanner.version else redact()
 
     def _is_current(self, result: object) -> bool:
         return self._cleaned.get(id(result), (None,))[0] == self._scanner.version
