@@ -18,6 +18,10 @@ from replay.errors import UsageError, did_you_mean
 Mode = Literal["replay", "record", "extend"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
+Severity = Literal["defect", "hardening"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""Worst first."""
+
 command_line_mode: list[str] = []
 """A stack: the last item is the `--replay-mode` of the pytest session that is running."""
 

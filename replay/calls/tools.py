@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Effect = Literal["read", "write", "dangerous", "local"]
+
+PROMISES = ("effect", "raises", "timeout_s", "max_chars", "fixed_shape", "idempotent")
+"""The options of `replay.tool` that say how a tool behaves. Each is a field of `ToolInfo`."""
+
+
+def promises(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in PROMISES if name in options}
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +27,12 @@ class ToolInfo:
     raises: tuple[type[BaseException], ...] | None = None
     """None: not declared, so anything."""
     timeout_s: float | None = None
+    max_chars: int | None = None
+    """It cuts its own results and error messages to this size."""
+    fixed_shape: bool = False
+    """Its own code builds or validates its result, which so always has the recorded shape."""
+    idempotent: bool | str | None = None
+    """True: a repeat is harmless. A name: harmless while that argument is the same. None: not declared."""
     returns: Any = Any
     """The return annotation, resolved. `Any` if there is none."""
     generator: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from replay.config import SEVERITIES, Severity
 from replay.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -26,12 +27,19 @@ class Verdict:
     fix: str = ""
     real: bool = False
     """It rests on real replies alone."""
+    severity: Severity = "defect"
+    """Of a failure: a `defect` does harm or says something false; `hardening` is a guard that is missing."""
 
     def __post_init__(self) -> None:
         if self.outcome not in OUTCOMES:
             raise UsageError(
                 f"A verdict is 'pass', 'fail' or 'inconclusive', not {self.outcome!r}."
                 f"{did_you_mean(str(self.outcome), OUTCOMES)}"
+            )
+        if self.severity not in SEVERITIES:
+            raise UsageError(
+                f"A severity is 'defect' or 'hardening', not {self.severity!r}."
+                f"{did_you_mean(str(self.severity), SEVERITIES)}"
             )
 
 

@@ -37,6 +37,9 @@ def tool(
     name: str | Callable[..., str] | None = None,
     raises: Raises | None = None,
     timeout_s: float | None = None,
+    max_chars: int | None = None,
+    fixed_shape: bool | None = None,
+    idempotent: bool | str | None = None,
     ignore_args: Iterable[str] | None = None,
 ) -> T: ...
 @overload
@@ -46,6 +49,9 @@ def tool(
     name: str | Callable[..., str] | None = None,
     raises: Raises | None = None,
     timeout_s: float | None = None,
+    max_chars: int | None = None,
+    fixed_shape: bool | None = None,
+    idempotent: bool | str | None = None,
     ignore_args: Iterable[str] | None = None,
 ) -> Callable[[T], T]: ...
 def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
@@ -58,6 +64,9 @@ def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
         name: The model's name for it. For a dispatcher, a function of its arguments.
         raises: What it can raise. `()` means that it reports failures as values.
         timeout_s: The limit that it enforces itself, so that it can't hang.
+        max_chars: The size to which it cuts its own results and error messages.
+        fixed_shape: Its own code builds or validates its result, so that is never malformed.
+        idempotent: `True` if a repeat is harmless, or the argument that makes it so while it is the same.
         ignore_args: Arguments that are neither stored nor compared.
     """
     return _declare(function, checked_options("replay.tool", options, TOOL_OPTIONS))

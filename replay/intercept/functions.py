@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import ToolInfo
+from replay.calls.tools import promises
 from replay.errors import UsageError
 from replay.intercept import mcp, patches, swaps
 from replay.intercept.delivery import Delivery
@@ -57,8 +58,7 @@ class _Table:
     def dispatched(self, dispatcher: ToolInfo, name: str) -> ToolInfo:
         """The dispatcher's options hold for each of its tools, unless that has its own under its name."""
         given = self.by_name[name].options if name in self.by_name else {}
-        own = {key: given[key] for key in ("effect", "raises", "timeout_s") if key in given}
-        return replace(dispatcher, name=name, dispatcher=False, **own)
+        return replace(dispatcher, name=name, dispatcher=False, **promises(given))
 
     def close(self) -> None:
         while self.targets:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from replay.calls import ToolInfo
+from replay.calls.tools import promises
 from replay.errors import UsageError, did_you_mean
 from replay.intercept import frameworks, own_tools
 from replay.intercept.listed import Listed
@@ -161,13 +162,7 @@ def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
     local = options.get("effect") == "local"
     if callable(options.get("name")) or "kind" in options:
         raise _only_a_name(name)
-    info = ToolInfo(
-        checked_name(name),
-        effect=options.get("effect"),
-        raises=options.get("raises"),
-        timeout_s=options.get("timeout_s"),
-        by_name=local,
-    )
+    info = ToolInfo(checked_name(name), by_name=local, **promises(options))
     return Listed(info, ignored=frozenset(options.get("ignore_args", ())), options=options)
 
 
@@ -194,9 +189,7 @@ def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | No
     info = ToolInfo(
         name=checked_name(name),
         kind=kind,
-        effect=options.get("effect", "local" if runs_anyway else None),
-        raises=options.get("raises"),
-        timeout_s=options.get("timeout_s"),
+        **{"effect": "local" if runs_anyway else None, **promises(options)},
         returns=definition.returns,
         generator=shape.kind in ("generator", "async generator"),
         dispatcher=namer is not None,

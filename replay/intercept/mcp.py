@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from replay import world
 from replay.calls import Hangs, Outcome, Raised, Returned, ToolInfo
+from replay.calls.tools import promises
 from replay.intercept import mcp_servers
 from replay.intercept.listed import Listed
 from replay.intercept.mcp_results import Envelope, Json, effect_of, stamp_of
@@ -60,11 +61,9 @@ class _Servers:
         effect = options.get("effect", effect_of(tool))
         return ToolInfo(
             name=options.get("name", name),
-            # No body could run in replay.
-            effect=None if effect == "local" else effect,
-            raises=options.get("raises"),
-            timeout_s=options.get("timeout_s"),
             returns=str,
+            # No body could run in replay.
+            **{**promises(options), "effect": None if effect == "local" else effect},
         )
 
 

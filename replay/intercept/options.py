@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from replay.calls import HTTP, MODEL, Effect
+from replay.calls.tools import PROMISES
 from replay.errors import UsageError, did_you_mean
 
-TOOL_OPTIONS = ("effect", "name", "raises", "timeout_s", "ignore_args")
+TOOL_OPTIONS = (*PROMISES, "name", "ignore_args")
 APPROVAL_OPTIONS = ("name", "raises", "timeout_s", "ignore_args")
 
 
@@ -67,6 +68,27 @@ def _timeout_s(seconds: Any) -> float:
     return seconds
 
 
+def _max_chars(chars: Any) -> int:
+    if type(chars) is not int or chars < 1:
+        raise UsageError(f"max_chars is {chars!r}. Give the tool's own limit, as a whole number from 1.")
+    return chars
+
+
+def _fixed_shape(fixed: Any) -> bool:
+    if not isinstance(fixed, bool):
+        raise UsageError(f"fixed_shape is {fixed!r}. Give True or False.")
+    return fixed
+
+
+def _idempotent(given: Any) -> bool | str:
+    if not isinstance(given, bool | str) or given == "":
+        raise UsageError(
+            f"idempotent is {given!r}. Give True if a repeat is harmless, or the name of the argument that "
+            "holds the idempotency key."
+        )
+    return given
+
+
 def _ignore_args(names: Any) -> tuple[str, ...]:
     listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
     if not all(isinstance(name, str) for name in listed):
@@ -81,5 +103,8 @@ _CHECKS = {
     "name": checked_name,
     "raises": _raises,
     "timeout_s": _timeout_s,
+    "max_chars": _max_chars,
+    "fixed_shape": _fixed_shape,
+    "idempotent": _idempotent,
     "ignore_args": _ignore_args,
 }

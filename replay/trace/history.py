@@ -31,6 +31,8 @@ class Trace:
         self.reaction = "give_up"
         self.unplayed: tuple[str, ...] = ()
         self._stragglers: tuple[str, ...] = ()
+        self._unheard: list[str] = []
+        """What the harness knows that it missed, each as a sentence with the next step."""
         self._scrub: Callable[[str], str] = str
         """Redacts. Everything that is shown passes through it."""
         self._limits = _DEFAULT_LIMITS
