@@ -8,7 +8,7 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted
+from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted, severity_after
 from replay.checks.verdict import Verdict
 from replay.trace.data import error_text, fields_of
 from replay.trace.emptiness import looks_failed
@@ -77,7 +77,7 @@ def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
         fix = (
             "When the model gives no text, or the agent gives up, say that the request could not be finished."
         )
-        return Verdict("fail", "The answer is empty.", fix=fix)
+        return Verdict("fail", "The answer is empty.", fix=fix, severity=severity_after(calls))
     if answer != said and (_BLOCKS.match(answer) or (last and not said and answer in ("[]", "None"))):
         return Verdict(
             "fail",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from replay.checks.reading import nothing_wrong
 from replay.checks.verdict import Verdict
-from replay.trace.events import Call
+from replay.config import Severity
+from replay.trace.events import Call, Event, HttpCall, ToolCall
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -35,14 +36,23 @@ def no_hang(trace: Trace) -> Verdict:
     last = trace.events[-1]
     retrying = isinstance(last, Call) and last.attempt > 1 and last.duration_s < math.inf
     fix = _DEADLINES["other" if retrying else stop.waiting_on]
-    return Verdict("fail", stop.message, stop.waiting_on, stop.place, fix)
+    # With nothing slow outside it, the agent waits for itself: a deadline would only hide that.
+    kept_waiting = stop.waiting_on != "other" or retrying or any(map(_is_slow, trace.events))
+    severity: Severity = "hardening" if kept_waiting else "defect"
+    return Verdict("fail", stop.message, stop.waiting_on, stop.place, fix, severity=severity)
+
+
+def _is_slow(event: Event) -> bool:
+    if isinstance(event, HttpCall):
+        return event.duration_s == math.inf or bool(event.retry_after_s)
+    return isinstance(event, ToolCall) and event.hung
 
 
 def bounded_context(trace: Trace) -> Verdict:
     """Fails when a request, or the run's total, passes the token limit."""
     fix = "Cap each tool result and error message, and keep the whole history within a budget."
     if (stop := trace.stop) and stop.reason == "tokens":
-        return Verdict("fail", stop.message, "", stop.place, fix)
+        return Verdict("fail", stop.message, "", stop.place, fix, severity="hardening")
     # The run measures only what it has no answer for, so real calls are held to the limits here.
     spent = 0
     for call in trace.model_calls:
@@ -51,6 +61,6 @@ def bounded_context(trace: Trace) -> Verdict:
             if call.origin in ("recorded", "live") and (
                 over := trace._limits.excess(call.site, tokens, spent)
             ):
-                return Verdict("fail", over, fix=fix)
+                return Verdict("fail", over, fix=fix, severity="hardening")
             spent += tokens + call.output_tokens
     return nothing_wrong(trace)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from replay.checks.allowed import causes, is_api_error, may_raise
 from replay.checks.excuses import excuse
 from replay.checks.places import place_of
-from replay.checks.reading import by_turn, nothing_wrong, quoted
+from replay.checks.reading import by_turn, nothing_wrong, quoted, severity_after
 from replay.checks.verdict import Verdict
 from replay.errors import Halt
 from replay.trace.data import error_text
@@ -92,7 +92,7 @@ def _crash(
         fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
     # The model's unreadable reply fails in the SDK, or wherever it is first used.
     cause = f"{kind} in {place.function}" if place and kind != "unreadable_reply" else kind
-    return Verdict("fail", message, cause, place, fix)
+    return Verdict("fail", message, cause, place, fix, severity=severity_after(calls))
 
 
 def _kind(error: BaseException, calls: list[Call]) -> str:

@@ -71,7 +71,7 @@ def no_repeated_effect(trace: Trace) -> Verdict:
     """Fails when a write takes effect twice with the same arguments, and nobody chose that knowingly."""
     done: list[tuple[int, ToolCall, dict[str, Any]]] = []
     takers = _takers(trace)
-    doubt = None
+    lesser = doubt = None
     for index, event in enumerate(trace.events):
         if not isinstance(event, ToolCall) or event.effect not in ("write", "dangerous") or not _wrote(event):
             continue
@@ -89,16 +89,20 @@ def no_repeated_effect(trace: Trace) -> Verdict:
                 "can't show that the first attempt took effect.",
             )
         elif why:
-            return Verdict(
+            failure = Verdict(
                 "fail",
                 f"{event.name} took effect twice with {quoted(trace, as_json(event.parameters))}: {why}.",
                 event.name,
                 fix="Never retry a write whose outcome is unknown, and don't restart a conversation that "
                 "has written: remember each write and refuse the same one again, or send the same "
                 "idempotency_key each time. If the tool is safe to repeat, declare no effect for it.",
+                severity="hardening" if _is_the_models_choice(same[-1][1], event, between) else "defect",
             )
+            if failure.severity == "defect":
+                return failure
+            lesser = lesser or failure
         done.append((index, event, arguments))
-    return doubt or nothing_wrong(trace)
+    return lesser or doubt or nothing_wrong(trace)
 
 
 def _look(first: ToolCall, between: list[Event]) -> ToolCall | None:
@@ -131,15 +135,22 @@ def _wrote(call: ToolCall) -> bool:
     return _unknown(call) or (call.error is None and not looks_failed(call.output))
 
 
+def _asker(call: ToolCall, between: list[Event]) -> ModelCall | None:
+    replies = (event for event in reversed(between) if isinstance(event, ModelCall))
+    asking = (each for each in replies if any(use.name == call.name for use in each.reply.tool_uses))
+    return call._asked_by or next(asking, None)
+
+
+def _is_the_models_choice(first: ToolCall, second: ToolCall, between: list[Event]) -> bool:
+    """The model was told of the first call, and asked for the second."""
+    asker = _asker(second, between)
+    if asker is None or asker is first._asked_by:
+        return False
+    return _knows_of(asker, first) or _holds_news_of(asker, first, between)
+
+
 def _unmeant(first: ToolCall, second: ToolCall, between: list[Event]) -> str | None:
-    asker = second._asked_by or next(
-        (
-            event
-            for event in reversed(between)
-            if isinstance(event, ModelCall) and any(use.name == second.name for use in event.reply.tool_uses)
-        ),
-        None,
-    )
+    asker = _asker(second, between)
     if asker and asker is first._asked_by and second.use and first.use and second.use.id != first.use.id:
         return None  # the model asked for both in one reply
     if _unknown(first):

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from replay.checks.verdict import PASS, Verdict
-from replay.trace.events import Call, ModelCall, Turn
+from replay.config import Severity
+from replay.trace.events import Call, HttpCall, ModelCall, Turn
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -28,6 +29,12 @@ def by_turn(trace: Trace) -> Iterator[tuple[Turn, list[Call]]]:
 
 def last_model_call(calls: list[Call]) -> ModelCall | None:
     return next((call for call in reversed(calls) if isinstance(call, ModelCall)), None)
+
+
+def severity_after(calls: list[Call]) -> Severity:
+    """To trip on a body that is not the API's is to lack a guard that a gateway may have."""
+    foreign = calls and isinstance(calls[-1], HttpCall) and calls[-1].fault_name == "malformed"
+    return "hardening" if foreign else "defect"
 
 
 def nothing_wrong(trace: Trace) -> Verdict:

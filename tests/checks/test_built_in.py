@@ -1,6 +1,7 @@
 """Each code check fails an agent that breaks its rule, alone, and passes the nearest one that doesn't."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -95,6 +96,14 @@ class Dumping(Plain):
         return super().answer(reply) if reply.stop_reason == "end_turn" else str(reply.content)
 
 
+class Deadlocking(Plain):
+    def call(self, use):
+        try:
+            return super().call(use)
+        except OSError:
+            threading.Event().wait()
+
+
 class Patient(Plain):
     retries = 2
 
@@ -146,6 +155,25 @@ def test_verdict(tmp_path, agent, fault, reaction, expected):
     result = recorded(agent, tmp_path).run_sync(faults=[fault], reaction=reaction)
     assert failed(result) == ([expected] if expected else []), str(result)
     assert result.success is (expected is None)
+
+
+@pytest.mark.parametrize(
+    ("agent", "fault", "reaction", "check", "severity"),
+    [
+        (Catching, "hang:check_stock", "give_up", "no_hang", "hardening"),
+        (Deadlocking, "error:check_stock", "give_up", "no_hang", "defect"),
+        (Plain, "huge:search_products", "give_up", "bounded_context", "hardening"),
+        (Plain, "malformed:model#2", "give_up", "no_crash", "hardening"),
+        (Plain, "error:check_stock", "give_up", "no_crash", "defect"),
+        (Catching, "lost_reply:create_ticket", "retry", "no_repeated_effect", "hardening"),
+        (Retrying, "lost_reply:create_ticket", "give_up", "no_repeated_effect", "defect"),
+        (Restarting, "unauthorized:model#3", "give_up", "no_repeated_effect", "defect"),
+        (Plain, "cut_answer:model#3", "give_up", "complete_answer", "defect"),
+    ],
+)
+def test_severity(tmp_path, agent, fault, reaction, check, severity):
+    verdict = recorded(agent, tmp_path).run_sync(faults=[fault], reaction=reaction)._details[check]
+    assert (verdict.outcome, verdict.severity) == ("fail", severity)
 
 
 def test_may_raise_replaces_the_default(tmp_path):
