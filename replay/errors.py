@@ -26,7 +26,7 @@ class Divergence(Halt):
     """The run left the recording, with no fault to explain it."""
 
 
-class DivergenceError(Divergence, AssertionError):
+class DivergenceError(Divergence, ReplayError, AssertionError):
     """A divergence as it is raised when the run ends: to test runners, an ordinary failure."""
 
 

@@ -61,6 +61,8 @@ class ToolEntry:
     """The outcome came from awaiting what the tool returned."""
     self_listed: bool = False
     """It was not in `tools=`: a decorator or an MCP server made it known while the agent ran."""
+    code: str = ""
+    """A digest of the tool's source. Empty if that could not be read."""
 
 
 @dataclass(frozen=True, slots=True)

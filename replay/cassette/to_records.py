@@ -76,6 +76,7 @@ class Encoder:
                 fault=entry.fault,
                 awaited=entry.awaited,
                 self_listed=entry.self_listed,
+                code=entry.code,
             )
         return {"type": entry.role, "key": entry.key, "answer": plain(entry.answer)} | _given(
             model=entry.model, input_tokens=entry.input_tokens, output_tokens=entry.output_tokens

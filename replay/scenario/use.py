@@ -83,7 +83,7 @@ class use:
         __tracebackhide__ = True
         try:
             self._stack.__exit__(kind, error, traceback)
-        except (ReplayError, DivergenceError) as ours:
+        except ReplayError as ours:
             if ours is error:
                 raise
             # The message says it all, and the frames are contextlib's and ours.
