@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from replay.checks.reading import nothing_wrong
 from replay.checks.verdict import Verdict
 from replay.config import Severity
-from replay.trace.events import Call, Event, HttpCall, ToolCall
+from replay.trace.events import Call, Event, HttpCall
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -37,15 +37,16 @@ def no_hang(trace: Trace) -> Verdict:
     retrying = isinstance(last, Call) and last.attempt > 1 and last.duration_s < math.inf
     fix = _DEADLINES["other" if retrying else stop.waiting_on]
     # With nothing slow outside it, the agent waits for itself: a deadline would only hide that.
-    kept_waiting = stop.waiting_on != "other" or retrying or any(map(_is_slow, trace.events))
+    kept_waiting = retrying or any(_is_slow(event, trace._limits.virtual_s) for event in trace.events)
     severity: Severity = "hardening" if kept_waiting else "defect"
     return Verdict("fail", stop.message, stop.waiting_on, stop.place, fix, severity=severity)
 
 
-def _is_slow(event: Event) -> bool:
-    if isinstance(event, HttpCall):
-        return event.duration_s == math.inf or bool(event.retry_after_s)
-    return isinstance(event, ToolCall) and event.hung
+def _is_slow(event: Event, limit_s: float) -> bool:
+    """It used up a tenth of the run's time, or asked for a wait."""
+    if isinstance(event, HttpCall) and event.retry_after_s:
+        return True
+    return isinstance(event, Call) and event.duration_s >= limit_s / 10
 
 
 def bounded_context(trace: Trace) -> Verdict:
