@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import _socket
 import contextlib
+import gc
 import ipaddress
 import os
+import re
 import socket
 import sys
 import threading
@@ -21,13 +23,21 @@ from replay.run import Run
 Address = tuple[str, int | None]
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
-# Where there are no Unix sockets, a pair is two ends of a loopback connection.
-_PAIR_FUNCTIONS = frozenset({"socketpair", "_fallback_socketpair", "_write_to_self"})
+_PAIRS_ARE_LOOPBACK = not hasattr(_socket, "socketpair")
+_MAY_ASK_A_MODEL = re.compile(
+    rb"(?P<request>POST [!-~]+) HTTP/1"
+    rb"|(?P<upgrade>GET [!-~]+) HTTP/1.*?\r\n(?i:upgrade):"
+    rb"|PRI \* HTTP/2"
+    rb"|\x16\x03[\x00-\x04]..\x01",  # The start of TLS, whose content can't be seen from here.
+    re.DOTALL,
+)
 
 _names_of: dict[str, set[str]] = {}
 """By address, the allowed names that were found to have it."""
-_exempt: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-"""The ends that a server accepted, and connections that a hooked client opened."""
+_accepted: weakref.WeakKeyDictionary[socket.socket, bool] = weakref.WeakKeyDictionary()
+"""Whether a socket is a server's end."""
+_heard: weakref.WeakKeyDictionary[socket.socket, weakref.ref[Run]] = weakref.WeakKeyDictionary()
+"""Connections of hooked clients, each with the run that hears its calls."""
 _expecting: dict[socket.socket, tuple[Run, contextlib.ExitStack]] = {}
 """Non-blocking sockets that have sent something to an allowed host, and heard nothing since."""
 
@@ -70,7 +80,13 @@ def forget(run: Run) -> None:
             _stop_expecting(sock)
 
 
-def admit(address: Address | None) -> Run | None:
+def hear(sock: socket.socket | None) -> None:
+    """A hook reports what this connection carries in the current run."""
+    if sock is not None and (run := owning_run()) is not None:
+        _heard[sock] = weakref.ref(run)
+
+
+def admit(address: Address | None, data: object = None) -> Run | None:
     """Refuses what may not pass. Returns the run whose clock must not jump meanwhile, if there is one."""
     # A debugger's threads talk to the editor all through a run.
     if address is None or getattr(threading.current_thread(), "is_pydev_daemon_thread", False):
@@ -81,6 +97,10 @@ def admit(address: Address | None) -> Run | None:
     if not run.live:
         run.refuse_connection(*address)
     run.state.go_live()
+    if isinstance(data, bytes | bytearray | memoryview) and (
+        found := _MAY_ASK_A_MODEL.match(bytes(data[:8192]))
+    ):
+        run.miss_request(*address, (found["request"] or found["upgrade"] or b"").decode())
     return None
 
 
@@ -101,6 +121,11 @@ def run_that_allows(sock: Any) -> Run | None:
     return run if peer is not None and _allows(run, peer) else None
 
 
+def socket_under(transport: Any) -> Any:
+    """The socket of an asyncio transport, if it has one."""
+    return getattr(transport and transport.get_extra_info("socket"), "_sock", None)
+
+
 def address_of(sock: Any, target: Any) -> Address | None:
     if sock.family in _INTERNET:
         return (_text(target[0]), target[1]) if isinstance(target, tuple) and len(target) > 1 else None
@@ -109,17 +134,41 @@ def address_of(sock: Any, target: Any) -> Address | None:
     return None
 
 
+def _is_heard(sock: socket.socket) -> bool:
+    run = _heard[sock]() if sock in _heard else None
+    return run is not None and run is owning_run()
+
+
 def _peer(sock: Any) -> Address | None:
     """Whom a client's socket is connected to. None for a server's end, and for either end of a pair."""
-    if sock in _exempt:
+    if _is_heard(sock):
         return None
     try:
-        # An end accepted before the run has its listener's options, and clients have no use for this one.
-        if sock.family in _INTERNET and sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR):
-            return None
-        return address_of(sock, sock.getpeername())
+        peer = address_of(sock, sock.getpeername())
+        if peer is not None and sock not in _accepted:
+            _accepted[sock] = sock.family in _INTERNET and sock.getsockname()[1] in _listening_ports()
     except OSError:
         return None
+    return None if peer is None or _accepted[sock] else peer
+
+
+def _listening_ports() -> set[int]:
+    """A connection that no hook saw being made is a server's end if this process listens on its port."""
+    ports = set()
+    for item in gc.get_objects():
+        if issubclass(type(item), socket.socket) and item.fileno() >= 0 and item.family in _INTERNET:
+            with contextlib.suppress(OSError):
+                if item.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                    ports.add(item.getsockname()[1])
+    return ports
+
+
+def _serves_a_pair() -> bool:
+    """Where there are no Unix sockets, a pair is two ends of a loopback connection."""
+    if not _PAIRS_ARE_LOOPBACK:
+        return False
+    caller = sys._getframe(2).f_code
+    return caller is socket.socketpair.__code__ or caller.co_qualname.endswith("EventLoop._write_to_self")
 
 
 def _text(host: object) -> str:
@@ -170,8 +219,9 @@ def _looking_back(original: Callable[[str], Any]) -> Any:
 
 def _connecting(original: Callable[..., Any]) -> Any:
     def connect(sock: socket.socket, target: Any) -> Any:
-        if is_passing() or sys._getframe(1).f_code.co_name in _PAIR_FUNCTIONS:
-            _exempt.add(sock)
+        _accepted[sock] = False
+        if is_passing() or _serves_a_pair():
+            hear(sock)
             return original(sock, target)
         try:
             run = admit(address_of(sock, target))
@@ -197,10 +247,10 @@ def _sending_to(original: Callable[..., Any]) -> Any:
 def _sending_message(original: Callable[..., Any]) -> Any:
     send = _sending(original)
 
-    def sendmsg(sock: socket.socket, *args: Any) -> Any:
-        if len(args) > 3:
-            admit(address_of(sock, args[3]))
-        return send(sock, *args)
+    def sendmsg(sock: socket.socket, buffers: Iterable[Any], *args: Any) -> Any:
+        if len(args) > 2:
+            admit(address_of(sock, args[2]))
+        return send(sock, list(buffers), *args)
 
     return sendmsg
 
@@ -209,9 +259,10 @@ def _sending(original: Callable[..., Any]) -> Any:
     """A connection that was opened before the run is refused when it is used."""
 
     def send(sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
-        if is_passing() or sys._getframe(1).f_code.co_name in _PAIR_FUNCTIONS:
+        if is_passing() or _serves_a_pair():
             return original(sock, *args, **kwargs)
-        run = admit(_peer(sock))
+        data = args[0] if args else None
+        run = admit(_peer(sock), data[0] if isinstance(data, list) and data else data)
         if run and sock.gettimeout() == 0 and sock.type == socket.SOCK_STREAM and sock not in _expecting:
             # Code built on an asyncio protocol awaits its answer on a plain future, which shows nothing.
             _expecting[sock] = run, contextlib.ExitStack()
@@ -240,7 +291,7 @@ def _stop_expecting(sock: socket.socket) -> None:
 def _accepting(original: Callable[..., Any]) -> Any:
     def accept(listener: socket.socket) -> Any:
         accepted = original(listener)
-        _exempt.add(accepted[0])
+        _accepted[accepted[0]] = True
         return accepted
 
     return accept

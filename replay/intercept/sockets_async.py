@@ -43,8 +43,7 @@ def install_anyio(backend: ModuleType, patches: Patches) -> None:
 
 
 def _socket_of_stream(stream: Any, *_rest: Any) -> Any:
-    wrapped = stream._transport and stream._transport.get_extra_info("socket")
-    return getattr(wrapped, "_sock", None)
+    return sockets.socket_under(stream._transport)
 
 
 def _connecting(original: Callable[..., Any]) -> Callable[..., Any]:

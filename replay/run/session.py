@@ -18,6 +18,12 @@ from replay.run.state import State
 from replay.run.tool_calls import ToolCalls
 from replay.run.tool_exchange import ToolExchange
 
+_USE_A_KNOWN_CLIENT = (
+    "Have it send through httpx, requests, urllib3, http.client or aiohttp, and record again."
+)
+_LIST_THE_TOOL = "If a tool does this, put the tool in tools=."
+_MOST_UNHEARD = 10
+
 
 def current_run() -> Run | None:
     """The run that a call belongs to. None: there is none, or it is part of a live tool's body."""
@@ -87,13 +93,37 @@ class Run:
 
     def refuse_connection(self, host: str, port: int | None) -> NoReturn:
         address = f"{host}:{port}" if port else host
-        self.state.admit()
-        self.state.diverge(
+        state = self.state
+        state.admit()
+        advice = (
+            f"If it is the model's client, the model was not heard. {_USE_A_KNOWN_CLIENT} {_LIST_THE_TOOL}"
+        )
+        # An agent has a model. If the cassette shows none, letting this through may test nothing.
+        if state.recording.clean_http or not state.setup.judged:
+            advice += f" If it is neither, let it through with allow=[{address!r}]."
+        state.diverge(
             f"The agent tried to connect to {address} through a client that replay does not record. "
             "The connection was refused.",
-            advice="If a tool does this, put the tool in tools=. "
-            f"To let it through, use allow=[{address!r}].",
+            advice=advice,
         )
+
+    def miss_request(self, host: str, port: int | None, request_line: str) -> None:
+        """A live run sent what may be a model call past every hook. With no line, it could not be read."""
+        address = f"{host}:{port}" if port else host
+        method, _, target = request_line.partition(" ")
+        path = target.partition("?")[0]
+        url = f"http://{host}{path}" if path.startswith("/") else path
+        is_model = bool(method) and wire.dialect_for(method, url) is not None
+        what = f"{method} {path[:200]}" if method else "A request"
+        note = self.state.redactor.text(
+            f"{'The model' if is_model else 'A call'} was not heard: {what} went to {address} on a raw "
+            f"socket, through a client that replay does not record. {_USE_A_KNOWN_CLIENT} {_LIST_THE_TOOL}"
+        )
+        if not is_model:
+            note += f" If it is neither a model nor a tool, let it through with allow=[{address!r}]."
+        with self.state.lock:
+            if note not in self.trace._unheard and len(self.trace._unheard) < _MOST_UNHEARD:
+                self.trace._unheard.append(note)
 
     def aide(
         self, role: Literal["judge", "user"], key: str, ask: Callable[[], AideEntry] | None

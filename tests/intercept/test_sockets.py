@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import aiohttp
 import anyio
 import pytest
 
@@ -210,3 +211,70 @@ def test_a_background_thread_posts_to_an_allowed_collector(path, server):
 def test_live_runs_let_sockets_through(path, server, mode, reach):
     with replay.use(path, mode=mode):
         assert b"ok" in reach("127.0.0.1", server.port)
+
+
+ASK = b"POST /v1/chat/completions?key=hidden HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}"
+
+
+def raw_agent(port, data=ASK):
+    def agent(question):
+        with socket.create_connection(("127.0.0.1", port), timeout=5) as sock:
+            sock.sendall(data)
+            return sock.recv(1000).decode()[:8]
+
+    return agent
+
+
+def test_a_model_on_a_raw_socket_is_said_to_be_unheard(path, server):
+    with contextlib.suppress(replay.ReplayError), replay.use(path, mode="extend") as trace:
+        raw_agent(server.port)("Hi")
+    (note,) = trace._unheard
+    assert f"The model was not heard: POST /v1/chat/completions went to 127.0.0.1:{server.port}" in note
+    assert "allow=" not in note
+
+
+def test_replay_does_not_advise_letting_an_unheard_model_through(path, server):
+    scenario = replay.Scenario(name="raw", agent=raw_agent(server.port), input="Hi", cassette=path)
+    with pytest.raises(replay.Divergence, match="the model was not heard") as refused:
+        scenario.run_sync()
+    assert "allow=" not in str(refused.value)
+    assert server.connections == 0
+
+
+def test_a_raw_request_that_is_accounted_for_is_not_unheard(path, server):
+    ask = raw_agent(server.port)
+    with replay.use(path, mode="record", tools=[ask]) as by_a_tool:
+        ask("Hi")
+    with replay.use(path, mode="record", allow=["localhost"]) as allowed:
+        ask("Hi")
+    assert by_a_tool._unheard == allowed._unheard == []
+
+
+async def test_a_hooked_client_may_use_a_connection_from_before_the_run(path, server):
+    async with aiohttp.ClientSession() as session:
+        await (await session.post(server.url)).read()
+        with replay.use(path, mode="record") as trace:
+            await (await session.post(server.url)).read()
+    assert (server.connections, len(trace.events), trace._unheard) == (1, 1, [])
+
+
+def test_no_option_or_function_name_makes_a_client_a_server(path, server):
+    def socketpair(sock):
+        sock.sendall(GET)
+
+    with socket.socket() as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.connect(("127.0.0.1", server.port))
+        with pytest.raises(replay.Divergence), replay.use(path, mode="replay"):
+            socketpair(sock)
+    assert server.requests == []
+
+
+def test_an_end_accepted_before_the_run_may_answer(path):
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        with socket.create_connection(listener.getsockname()) as client, listener.accept()[0] as accepted:
+            with replay.use(path, mode="replay"):
+                accepted.sendall(b"hello")
+            assert client.recv(10) == b"hello"

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from replay.calls.http import HttpReply, HttpRequest, WireFailure
-from replay.intercept import credentials
+from replay.intercept import credentials, sockets
 from replay.intercept.http import bodies, failures, playback
 from replay.intercept.http.forwarding import Tap, WireTap, run_to_ask, with_real_keys
 from replay.intercept.http.framing import on_the_wire
@@ -44,6 +44,8 @@ def install(aiohttp: ModuleType, patches: Patches) -> None:
         tap = Tap(run, exchange, timeout.sock_read)
         with tap.waiting(_connect_failure):
             connection = await original_connect(connector, req, traces, timeout)
+        # The request is written after this returns, perhaps to a connection from before the run.
+        sockets.hear(sockets.socket_under(connection.transport))
         _Listener(aiohttp, connection, WireTap(tap, req.method))
         return connection
 
