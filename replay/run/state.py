@@ -63,6 +63,8 @@ class State:
         self.targets: dict[Site, ToolTarget | WireTarget] = {}
         self.open: dict[Call, Callable[[], None]] = {}
         """Live calls under way, each with what cuts it short."""
+        self.on_call: Callable[[HttpCall | ToolCall], None] = lambda event: None
+        """Sees each call before it is answered, and may end the run."""
         self.last_reply: ModelCall | None = None
         self.turn = 0
         self.off_script = setup.improvise
@@ -161,6 +163,7 @@ class State:
         event.started_s = self.world.elapsed_s()
         self.trace.events.append(event)
         self.world.progress(event.attempt == 1)
+        self.on_call(event)
 
     def inject(self, event: Call, fault: Fault) -> None:
         event.origin, event.fault, event.fault_name = "injected", str(fault), fault.name

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.util
 import os
-import re
 import sys
 import sysconfig
 import traceback
+from functools import lru_cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -16,8 +17,6 @@ from types import ModuleType
 from replay.config import load_settings
 from replay.errors import ReplayError, UsageError, did_you_mean
 from replay.world import frames
-
-_RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 
 _shelved: dict[Path, dict[str, ModuleType]] = {}
 """For each folder imported from, its modules that have made way for another folder's of the same name."""
@@ -55,7 +54,7 @@ def folder_to_add(module: ModuleType, scenario_file: Path) -> str | None:
     """What a scenario file must put on the path to import this module, from its own folder."""
     file = Path(module.__file__ or "")
     depth = module.__name__.count(".") + (file.name == "__init__.py")
-    if not module.__file__ or not is_users(module.__file__):
+    if not module.__file__ or frames.installed_as(module.__file__) != frames.USER:
         return None
     folder, root = file.parents[depth], load_settings().root
     if folder in (root, root / "src", scenario_file.parent):
@@ -101,11 +100,17 @@ def _home(file: Path) -> tuple[Path, str]:
     folder = file.parent
     while (folder / "__init__.py").is_file() and folder.name.isidentifier():
         folder = folder.parent
-    if folder == file.parent and _RELATIVE_IMPORT.search(file.read_bytes()):
+    if folder == file.parent and _imports_relatively(file.read_bytes(), str(file)):
         root = load_settings(folder).root
         folder = root if root in folder.parents else folder.parent
     parts = [*file.parent.relative_to(folder).parts, file.stem.replace(".", "_")]
     return folder, ".".join(parts[:-1] if file.name == "__init__.py" and parts[1:] else parts)
+
+
+@lru_cache(maxsize=64)
+def _imports_relatively(source: bytes, filename: str) -> bool:
+    nodes = ast.walk(ast.parse(source, filename))
+    return any(isinstance(node, ast.ImportFrom) and node.level for node in nodes)
 
 
 def _enter(folder: Path) -> None:

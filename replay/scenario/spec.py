@@ -16,7 +16,7 @@ from replay.checks.verdict import Check
 from replay.config import Limits, Settings, load_settings
 from replay.errors import UsageError
 from replay.scenario.session import as_tools, as_tuple, how_to_record
-from replay.world import frames
+from replay.world import declared, frames
 
 
 class _NoInput:
@@ -80,6 +80,7 @@ class Spec:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise UsageError(f"A scenario's name is {self.name!r}; give it some text, such as 'lamp'.")
+        declared.writer(sys._getframe(2))
         if frame := frames.user_frame(sys._getframe(2)):
             self._written_at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
         self.description = self.description or ""
@@ -93,6 +94,8 @@ class Spec:
         Limits().updated(self.limits)
         if problem := self._problem():
             raise UsageError(f"Scenario {self.name!r}: {problem}")
+        declared.agent(self.agent_factory or self.agent, has_tools=bool(self.tools))
+        declared.functions((*self.checks, self.answer))
 
     def _problem(self) -> str | None:
         if (self.agent is None) == (self.agent_factory is None):

@@ -34,14 +34,19 @@ def reading(frame: FrameType | None, kind: str) -> tuple[World, Site, int] | Non
     binding = bound()
     if binding is None:
         worlds = tuple(active)
-        if len(worlds) != 1 or (found := locate(frame)) is None or passes_through(frame, "socketserver"):
+        if len(worlds) != 1:
+            return None
+        tape = worlds[0].tape
+        found = locate(frame, lambda site: tape.knows(site, kind))
+        if found is None or passes_through(frame, "socketserver"):
             return None
         # A thread that no run started may be the agent's worker, or may have nothing to do with it.
-        tape = worlds[0].tape
         return (worlds[0], *found) if tape.live or tape.knows(found[0], kind) else None
-    if binding.inside or binding.world.ended or (found := locate(frame)) is None:
+    world = binding.world
+    if binding.inside or world.ended:
         return None
-    return binding.world, found[0], found[1] ^ binding.world.lane(binding)
+    found = locate(frame, lambda site: world.tape.knows(site, kind))
+    return found and (world, found[0], found[1] ^ world.lane(binding))
 
 
 def _draw(generator: random.Random, kind: str, make: Callable[[random.Random], Any]) -> Any:

@@ -1,11 +1,17 @@
-"""Whose code a frame runs: the user's, a library's, Python's or replay's."""
+"""Whose code a frame runs: the user's, a library's, Python's or replay's.
+
+An installed package is a library, unless `declared` has found that it is the user's.
+"""
 
 from __future__ import annotations
 
 import functools
 import os
 import re
+from collections.abc import Set
 from types import FrameType
+
+from replay.world import installed
 
 USER = "<user>"
 REPLAY = "replay"
@@ -19,8 +25,16 @@ TOOLING = frozenset(
 _RUNNER = ("replay.scenario.conversation", "replay.scenario.driver")
 _STDLIB = os.path.dirname(os.path.realpath(functools.__file__)) + os.sep
 _REPLAY = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]([^/\\.]+)")
 _LAUNCHER = re.compile(r"[/\\](?:bin|Scripts)[/\\](?:pytest|py\.test|replay|coverage)(?:\.exe.*)?$")
+
+users_packages: set[str] = set()
+"""The installed packages that are the user's own. It only grows."""
+
+
+def add_to_users(packages: Set[str]) -> None:
+    if new := packages - users_packages - TOOLING:
+        users_packages.update(new)
+        package_of.cache_clear()
 
 
 @functools.lru_cache(maxsize=16384)
@@ -32,8 +46,8 @@ def _origin(filename: str) -> tuple[str, bool]:
     path = os.path.realpath(filename)
     if path.startswith(_REPLAY):
         return REPLAY, False
-    if installed := _INSTALLED.match(filename) or _INSTALLED.match(path):
-        return installed[1], False
+    if home := installed.home_of(filename):
+        return home[1], False
     if path.startswith(_STDLIB):
         return path[len(_STDLIB) :].partition(os.sep)[0].removesuffix(".py"), True
     return ("pytest" if _LAUNCHER.search(path) else USER), False
@@ -42,6 +56,12 @@ def _origin(filename: str) -> tuple[str, bool]:
 @functools.lru_cache(maxsize=16384)
 def package_of(filename: str) -> str:
     """The top-level package that a file is part of, or `USER`."""
+    package, is_stdlib = _origin(filename)
+    return USER if package in users_packages and not is_stdlib and package != REPLAY else package
+
+
+def installed_as(filename: str) -> str:
+    """As `package_of`, but an installed package of the user's goes by its name."""
     return _origin(filename)[0]
 
 

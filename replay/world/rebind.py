@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
-from replay.world.frames import REPLAY, TOOLING, USER, is_stdlib_file, package_of
+from replay.world.frames import REPLAY, TOOLING, USER, is_stdlib_file, package_of, users_packages
 
 _ABSENT = object()
 
@@ -89,8 +89,11 @@ class Rebinder:
         self._scanned: dict[int, _Scanned] = {}
         self._users: list[_Scanned] = []
         self._holders: list[_Scanned] = []
+        self._declared = 0
 
     def apply(self, *, only_if_new: bool) -> None:
+        if self._declared != len(users_packages):  # What was searched as a library may be the user's.
+            self._declared, self._modules, self._scanned = len(users_packages), [], {}
         if only_if_new and len(sys.modules) == len(self._modules):
             return
         self._refresh()

@@ -7,11 +7,11 @@ import linecache
 import re
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from replay.world.frames import REPLAY, TOOLING, USER, is_user_file, package_of
+from replay.world.frames import REPLAY, TOOLING, USER, installed_as, is_stdlib_file, is_user_file, package_of
 
 _MACHINERY = (
     TOOLING
@@ -24,10 +24,7 @@ _MACHINERY = (
 )
 """What these read is for their own use. Any other library is taken to read on behalf of its caller."""
 _LAYOUT = re.compile(r"""\s#.*|[\s"',()]""")
-_READ = r"[\w.]*(?:now|time|time_ns)\([^()]*\)"
-_ASSIGNED = re.compile(rf"\s*([\w.]+) = {_READ}(?: \+ .*)?\s*$")
-_SECONDS = re.compile(r"\b(?:time|time_ns|timestamp)\(\)")
-_QUOTE = re.compile("[\"']")
+_DEFINED = re.compile(r"^[ \t]*(?:async +def|def|class) +(\w+)", re.MULTILINE)
 _DEEPEST = 25
 
 
@@ -39,39 +36,52 @@ class Site:
     helper: str
     """The library function that did the reading, if the user's code didn't."""
     filename: str
-    measures: bool = False
-    """Going by its text, it reads the clock for a duration or a deadline, not to tell the time."""
 
     def key(self, kind: str) -> str:
         return f"{kind}|{self.function}|{self.line}|{self.helper}"
 
 
-def locate(frame: FrameType | None) -> tuple[Site, int] | None:
-    """The site on whose behalf this frame reads, and a hash of the line that called it."""
+def locate(frame: FrameType | None, is_stored: Callable[[Site], bool]) -> tuple[Site, int] | None:
+    """The site on whose behalf this frame reads, and a hash of the line that called it.
+
+    That is the innermost of the user's lines, unless the cassette has the reading under another line on the
+    way: a package may be known as the user's in the recording and not in the replay, or the other way round.
+    """
+    users: tuple[Site, int] | None = None
+    for site, caller, is_users in _lines_outwards(frame):
+        if is_stored(site):
+            return site, caller
+        if is_users and users is None:
+            users = site, caller
+    return users
+
+
+def _lines_outwards(frame: FrameType | None) -> Iterator[tuple[Site, int, bool]]:
     helper = ""
     for _ in range(_DEEPEST):
         if frame is None:
-            break
+            return
         code = frame.f_code
         package = package_of(code.co_filename)
         if package in _MACHINERY:
-            break
+            return
         if code.co_name == "__init__" and (package == "pydantic" or code.co_filename.startswith("<string")):
             model = type(frame.f_locals.get("self"))
             filename = getattr(sys.modules.get(model.__module__), "__file__", None) or "<string>"
-            if not is_user_file(filename):
-                break
-            return Site(model.__name__, "default", helper, filename), 0
-        if package == USER:
-            return _site(code, code.co_filename, frame.f_lasti, helper), _caller(frame.f_back)
-        if not helper and package not in ("random", "uuid", "pydantic"):
-            helper = f"{package}.{code.co_name}"
+            yield Site(model.__name__, "default", helper, filename), 0, is_user_file(filename)
+            return
+        if package not in ("random", "uuid", "pydantic"):
+            if not is_stdlib_file(code.co_filename):
+                site = _site(code, code.co_filename, frame.f_lasti, helper)
+                yield site, _caller(frame.f_back, package), package == USER
+            if (home := installed_as(code.co_filename)) == USER:
+                return
+            helper = helper or f"{home}.{code.co_name}"
         frame = frame.f_back
-    return None
 
 
-def _caller(frame: FrameType | None) -> int:
-    if frame is None or package_of(frame.f_code.co_filename) != USER:
+def _caller(frame: FrameType | None, package: str) -> int:
+    if frame is None or package_of(frame.f_code.co_filename) not in (USER, package):
         return 0
     return int(_site(frame.f_code, frame.f_code.co_filename, frame.f_lasti, "").line, 16)
 
@@ -82,19 +92,9 @@ def _site(code: CodeType, filename: str, offset: int, helper: str) -> Site:
     linecache.checkcache(filename)
     # Python 3.12 inlines comprehensions, so their names must not show.
     names = [name for name in code.co_qualname.split(".") if not name.startswith("<")]
-    line = linecache.getline(filename, number or 0)
-    return Site(names[-1] if names else "", _digest(line), helper, filename, _measures(code, line))
-
-
-def _measures(code: CodeType, line: str) -> bool:
-    if _SECONDS.search(line) and not _QUOTE.search(line):
-        return True
-    subject, text = _READ, line
-    if assigned := _ASSIGNED.match(line):
-        subject = rf"(?<![\w.]){re.escape(assigned[1])}\b"
-        numbers = {number for _, _, number in code.co_lines() if number}
-        text = "".join(linecache.getline(code.co_filename, number) for number in numbers)
-    return bool(re.search(rf"{subject} [-<>]=? (?![\w.]*timedelta)| [-<>]=? {subject}", text))
+    return Site(
+        names[-1] if names else "", _digest(linecache.getline(filename, number or 0)), helper, filename
+    )
 
 
 def _digest(line: str) -> str:
@@ -109,7 +109,7 @@ def former_keys(site: Site, kind: str, stored: Iterable[str]) -> tuple[str, ...]
     """
     lines = linecache.getlines(site.filename)
     digests = {_digest(line) for line in lines}
-    defined = set(re.findall(r"\b(?:def|class) (\w+)", "".join(lines)))
+    defined = set(_DEFINED.findall("".join(lines)))
     found = []
     for key in stored:
         parts = key.split("|")

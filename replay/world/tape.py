@@ -160,13 +160,13 @@ class Tape:
             self._keep(site.key("time"), reader, wall_ns)
         return wall_ns
 
-    def replay_wall(self, site: Site, reader: int, elapsed_s: float) -> int:
-        """After a fault, a deadline must see the delay, and a prompt must not."""
+    def replay_wall(self, site: Site, reader: int, elapsed_s: float, *, is_text: bool) -> int:
+        """After a fault the time moves on by the delay. One that only becomes text stays as recorded."""
         with self.lock:
             stored = self._take(site, "time", reader)
             virtual_ns = self.virtual_wall_ns(elapsed_s) - self._wall.drift_ns
             self.shifted = self.shifted or self.faulted
-            if stored is None or (self.faulted and site.measures):
+            if stored is None or (self.faulted and not is_text):
                 wall_ns = self._wall.read(stored, virtual_ns, faulted=self.faulted)
             else:
                 wall_ns = stored if self.faulted else self._wall.show(stored, virtual_ns)

@@ -30,6 +30,7 @@ _IO_WAITS = frozenset(
 _STARTS_WORK = frozenset(
     {"create_task", "_create_task", "ensure_future", "run_in_executor", "submit", "_submit"}
 )
+_SUBPROCESS = ("asyncio.subprocess", "asyncio.base_subprocess")
 _MCP = ("mcp", "fastmcp")
 _IDLE_WAITS = frozenset({"Queue.get", "MemoryObjectReceiveStream.receive"})
 
@@ -87,7 +88,7 @@ def await_io(world: World, *, background_too: bool) -> bool:
     for task in tuple(world.tasks):
         frames = frames_of(task)
         if any(frame.f_code.co_qualname in _IO_WAITS for frame in frames) and (
-            _users(frames) or frames[0].f_code.co_filename.endswith("subprocess.py")
+            _users(frames) or frames[0].f_globals.get("__name__") in _SUBPROCESS
         ):
             return True
     return False

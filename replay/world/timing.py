@@ -13,7 +13,7 @@ from threading import get_ident
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from replay.world import clock, real, threads
+from replay.world import clock, real, threads, uses
 from replay.world.entropy import reading
 from replay.world.frames import TOOLING, USER, package_of
 from replay.world.scope import bound, strands
@@ -107,7 +107,8 @@ class _Traveller:
             if world.tape.live:
                 return world.tape.keep_wall(site, reader, real.time_ns())
             world.spin()
-            return world.tape.replay_wall(site, reader, world.exact_elapsed_s())
+            is_text = world.tape.faulted and uses.only_becomes_text(caller)
+            return world.tape.replay_wall(site, reader, world.exact_elapsed_s(), is_text=is_text)
         binding = bound()
         if binding is None or binding.inside or not binding.world.virtual:
             return real.time_ns()
