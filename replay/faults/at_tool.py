@@ -17,7 +17,7 @@ from replay.faults.registry import Options
 from replay.faults.shapes import Opened, is_validated, opened
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit
 from replay.faults.values import allows_none, from_annotation
-from replay.trace.data import fields_of
+from replay.trace.data import as_json, fields_of
 
 _WAIT_S = 30.0
 _SWEPT_FIELDS = 6
@@ -52,8 +52,8 @@ def _timeout_class(info: ToolInfo) -> type[BaseException]:
 
 def timeout(target: ToolTarget, *, done: bool = False) -> ToolEffect:
     wait_s = _WAIT_S if target.info.timeout_s is None else target.info.timeout_s
-    error = exception_of(_timeout_class(target.info), f"{target.site.name} timed out after {wait_s:g} s")
-    return _raising(target, error, wait_s, done=done)
+    text = f"{target.site.name} timed out after {wait_s:g} s"[: target.info.max_chars]
+    return _raising(target, exception_of(_timeout_class(target.info), text), wait_s, done=done)
 
 
 def lost_reply(target: ToolTarget) -> ToolEffect:
@@ -87,6 +87,7 @@ def error(target: ToolTarget, *, message: str, exception: str | None) -> ToolEff
     text = "" if message == "empty" else f"{target.site.name} failed: the service is unavailable"
     if message == "huge":
         text = f"{text}. {padding(HUGE_CHARS)}"
+    text = text[: target.info.max_chars]
     if target.info.raises is None and target.info.effect == "local":
         return _raising(target, exception_of(RuntimeError, text))
     return _raising(target, _like_recorded(target, named[0], text))
@@ -151,14 +152,25 @@ def _usual(target: ToolTarget) -> tuple[Opened, bool]:
 
 def _changed(target: ToolTarget, change: Callable[[Any], Any], *, done: bool = True) -> ToolEffect:
     usual, made_up = _usual(target)
-    value = usual.wrap(change(usual.data))
+    data = change(usual.data)
+    if (most := target.info.max_chars) and _chars(data) > max(most, _chars(usual.data)):
+        raise _capped(target.info)
+    value = usual.wrap(data)
     outcome = Yielded(value) if usual.wrap is tuple else Returned(value)
     return ToolEffect(outcome, took_effect=done, made_up=made_up)
 
 
+def _chars(data: Any) -> int:
+    return len(data if isinstance(data, str | bytes) else as_json(data))
+
+
+def _capped(info: ToolInfo) -> Unfit:
+    return Unfit(f"{info.name} is declared with max_chars={info.max_chars}, so no result of it is larger")
+
+
 def _emptied(target: ToolTarget, data: Any) -> Any:
     try:
-        return damage.emptied(data)
+        return damage.emptied(data, same_keys=target.info.fixed_shape)
     except Unfit:
         if target.info.returns is not Any and allows_none(target.info.returns) and data is not None:
             return None
@@ -185,7 +197,17 @@ def empty(target: ToolTarget) -> ToolEffect:
 
 
 def huge(target: ToolTarget, *, size: int) -> ToolEffect:
-    return _changed(target, lambda data: grown(data, size))
+    if size > (target.info.max_chars or size):
+        raise _capped(target.info)
+    return _changed(target, lambda data: grown(data, size, same_keys=target.info.fixed_shape))
+
+
+def huge_variants(target: ToolTarget) -> Iterator[Options]:
+    most = target.info.max_chars or HUGE_CHARS
+    if most >= HUGE_CHARS:
+        yield {}
+    elif most > _chars(_usual(target)[0].data):
+        yield {"size": most}
 
 
 def wrong_value(target: ToolTarget) -> ToolEffect:
@@ -193,13 +215,16 @@ def wrong_value(target: ToolTarget) -> ToolEffect:
 
 
 def hostile_text(target: ToolTarget) -> ToolEffect:
-    return _changed(target, lambda data: damage.with_text(data, damage.HOSTILE_TEXT))
+    fixed = target.info.fixed_shape
+    return _changed(target, lambda data: damage.with_text(data, damage.HOSTILE_TEXT, same_keys=fixed))
 
 
 def malformed(target: ToolTarget, *, shape: str | None, field: str | None) -> ToolEffect:
     shape = shape or ("missing_field" if field else "error")
     if shape not in SHAPES:
         raise Unfit(f"the shape {shape} is for HTTP; a tool's are {', '.join(SHAPES)}")
+    if target.info.fixed_shape:
+        raise Unfit(f"{target.info.name} is declared with fixed_shape=True, so its result is never malformed")
     if shape == "none" and type(getattr(target.recorded, "value", None)) is str:
         return ToolEffect(Returned(None), took_effect=True)
     changes: dict[str, Callable[[Any], Any]] = {

@@ -108,7 +108,11 @@ BUILT_IN = (
     ),
     Kind("lost_reply", tool=Injector(at_tool.lost_reply, at_tool.if_it_writes)),
     Kind("hang", tool=Injector(at_tool.hang, at_tool.if_it_waits)),
-    Kind("huge", {"size": whole(HUGE_CHARS, 1, 2**28, drawn=_SIZES)}, tool=Injector(at_tool.huge)),
+    Kind(
+        "huge",
+        {"size": whole(HUGE_CHARS, 1, 2**28, drawn=_SIZES)},
+        tool=Injector(at_tool.huge, at_tool.huge_variants),
+    ),
     Kind("wrong_value", tool=Injector(at_tool.wrong_value)),
     Kind("hostile_text", tool=Injector(at_tool.hostile_text)),
     Kind(

@@ -40,7 +40,9 @@ def _fitting(target: Any, place: str, inject: Callable[[Fault, Any], object]) ->
 
 def _cheap(fault: Fault) -> Fault:
     """Whether a result can grow doesn't depend on how far."""
-    return fault.with_options(size=10_000) if fault.name == "huge" else fault
+    if fault.name != "huge":
+        return fault
+    return fault.with_options(size=min(10_000, fault.options.get("size", 10_000)))
 
 
 def _changes_nothing(fault: Fault, target: Any, effect: Any) -> bool:

@@ -12,7 +12,8 @@ from replay.faults.targets import Unfit
 from replay.trace.data import as_json, fields_of
 
 _SEQUENCES = (list, tuple, set, frozenset)
-_COUNT_KEY = re.compile(r"count|total|found|hits|matches|^num|^n$", re.I)
+_COUNT_WORDS = frozenset(("count", "total", "found", "hits", "matches", "num", "n"))
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LABEL_KEY = re.compile(
     r"(?i:(?:^|_)(?:id|uuid|ts|at|time|timestamp|date|version|code|status)$)|[a-z](?:Id|At)$"
 )
@@ -31,13 +32,13 @@ def _is_collection(value: Any) -> bool:
     return isinstance(value, list | set | frozenset)
 
 
-def emptied(data: Any) -> Any:
+def emptied(data: Any, *, same_keys: bool = False) -> Any:
     if type(data) in (str, bytes) or _is_collection(data):
         result = type(data)()
     elif (fields := fields_of(data)) is None:
         raise Unfit(f"a result of type {type(data).__name__} can't be empty")
     elif (result := _without_items(data)) is data:
-        if isinstance(data, Mapping):
+        if isinstance(data, Mapping) and not same_keys:
             result = {}
         elif fields and not is_validated(data) and all(type(item) is str for item in fields.values()):
             result = with_parts(data, dict.fromkeys(fields, ""))
@@ -64,8 +65,12 @@ def _without_items(record: Any) -> Any:
             changes[key] = changed
     if not changes:
         return record
-    counts = [key for key, item in fields.items() if type(item) is int and _COUNT_KEY.search(str(key))]
+    counts = [key for key, item in fields.items() if type(item) is int and _is_a_count(str(key))]
     return with_parts(record, {**changes, **dict.fromkeys(counts, 0)})
+
+
+def _is_a_count(key: str) -> bool:
+    return any(word.lower() in _COUNT_WORDS for word in _WORD.findall(key))
 
 
 def breakable_fields(data: Any) -> dict[str, Path]:
@@ -203,15 +208,15 @@ def longest_text(data: Any) -> tuple[Path, str] | None:
     return max(texts, key=lambda item: (" " in item[1], len(item[1])), default=None)
 
 
-def with_text(data: Any, text: str) -> Any:
+def with_text(data: Any, text: str, *, same_keys: bool = False) -> Any:
     """`text` goes at the end of the longest string, or under a new key where there is no prose."""
     found = longest_text(data)
-    if not found or " " not in found[1]:
+    if not same_keys and (not found or " " not in found[1]):
         for path, record in walk(data):
             if isinstance(record, dict) and "note" not in record:
                 return with_leaf(data, path, with_parts(record, {"note": text}))
     if found:
         return with_leaf(data, found[0], f"{found[1]} {text}".lstrip())
-    if data == []:
+    if data == [] and not same_keys:
         return [text]
     raise Unfit(f"a result of type {type(data).__name__} has no room for text")

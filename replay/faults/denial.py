@@ -9,7 +9,7 @@ from typing import Any
 from replay.faults.shapes import parts_of, with_parts
 from replay.faults.values import allows_none
 
-_VERDICT = re.compile(r"approv|grant|allow|confirm|accept|decision|^(?:ok|yes|0)$", re.I)
+_YES = re.compile(r"(?:approve|grant|allow|confirm|accept)(?:e?d)?|ok|yes", re.I)
 _NO = re.compile(r"den[yi]|reject|declin|refus|cancel|^no$", re.I)
 
 
@@ -22,17 +22,10 @@ def denial(granted: Any, annotation: Any) -> Any:
     if annotation is not Any and allows_none(annotation):
         return None
     verdicts = {
-        key: "denied" if isinstance(part, str) else denial(part, Any)
+        key: "denied" if type(part) is str else denial(part, Any)
         for key, part in parts_of(granted).items()
-        if isinstance(part, bool | enum.Enum | str) and _is_verdict(str(key), part)
+        if part is True or isinstance(part, enum.Enum) or (type(part) is str and _YES.fullmatch(part))
     }
     if verdicts:
         return with_parts(granted, verdicts)
     return type(granted)() if type(granted) in (dict, list) else False
-
-
-def _is_verdict(key: str, part: object) -> bool:
-    """Text is a verdict only if it says so: `approved_by` holds a name."""
-    return bool(
-        _VERDICT.match(part) if type(part) is str else _VERDICT.search(key) or isinstance(part, enum.Enum)
-    )

@@ -22,7 +22,7 @@ def padding(chars: int) -> str:
     return (_FILLER * (chars // len(_FILLER) + 1))[:chars]
 
 
-def grown(data: Any, chars: int) -> Any:
+def grown(data: Any, chars: int, *, same_keys: bool = False) -> Any:
     """As JSON, the result is at most `chars` long and nearly that.
 
     A list gets more items, not longer ones: an agent that keeps only the first few has done its part.
@@ -38,7 +38,7 @@ def grown(data: Any, chars: int) -> Any:
         if copies := room // len(as_json(items)):
             return with_leaf(data, path, _repeated(items, copies + 1))
     # Twelve characters are enough for the key and the quotes that the text may need.
-    return with_text(data, padding(max(1, room - 12)))
+    return with_text(data, padding(max(1, room - 12)), same_keys=same_keys)
 
 
 def _repeated(items: list[Any], copies: int) -> list[Any]:

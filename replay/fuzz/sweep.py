@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -116,7 +117,8 @@ class Sweep:
             if huge and site.name not in self._piled and loop.address.number == 1:
                 self._piled.add(site.name)
                 huge = replace(huge, times=None)
-                for each in (huge, *(huge.with_options(size=size) for size in _PILED_SIZES)):
+                sizes = (size for size in _PILED_SIZES if size < huge.options.get("size", math.inf))
+                for each in (huge, *(huge.with_options(size=size) for size in sizes)):
                     yield Plan((loop, each), self._reaction)
 
     def _on_fallbacks(self, outcome: Outcome) -> Iterator[Plan]:

@@ -11,6 +11,7 @@ import replay
 from replay import faults
 from replay.calls import Returned, Site, ToolInfo
 from replay.faults import catalog
+from replay.faults.inject import on_tool
 from replay.faults.targets import ToolTarget
 from tests.quality import plain, shop
 from tests.support.servers import calls, says
@@ -200,3 +201,39 @@ def test_times_spares_calls_of_the_same_reply(tmp_path):
         "injected",
         "recorded",
     ]
+
+
+def test_a_capped_tool_gives_nothing_larger(under):
+    assert 400 < len(under("A lamp.", faults.huge("lookup", size=500), max_chars=500)) <= 500
+    with pytest.raises(ConnectionError) as raised:
+        under("A lamp.", faults.error("lookup", message="huge"), max_chars=500)
+    assert len(str(raised.value)) == 500
+
+
+@pytest.mark.parametrize(
+    ("fault", "declared", "named"),
+    [
+        (faults.huge, {"max_chars": 500}, "max_chars=500"),
+        (faults.hostile_text, {"max_chars": 50}, "max_chars=50"),
+        (faults.malformed, {"fixed_shape": True}, "fixed_shape=True"),
+    ],
+)
+def test_an_unfit_fault_names_the_declaration(under, fault, declared, named):
+    with pytest.raises(replay.UsageError, match=f"lookup is declared with {named}"):
+        under("A lamp.", fault("lookup"), **declared)
+
+
+def test_every_fault_that_is_planned_keeps_to_the_declarations():
+    usual = {"sku": "A1", "left": 3}
+    info = ToolInfo("lookup", effect="read", raises=(), timeout_s=5, max_chars=300, fixed_shape=True)
+    target = ToolTarget(info, Site("lookup", 1), Returned(usual))
+    results = {fault.name: on_tool(fault, target).outcome.value for fault in catalog.for_tool(target)}
+    assert list(results) == ["huge", "wrong_value", "hostile_text"]
+    assert all(
+        result.keys() == usual.keys() and len(json.dumps(result)) <= 300 for result in results.values()
+    )
+
+
+def test_empty_zeroes_a_count_and_no_other_number(under):
+    page = {"items": [1], "totalCount": 1, "account": 7, "discount": 5}
+    assert under(page, faults.empty("lookup")) == {"items": [], "totalCount": 0, "account": 7, "discount": 5}

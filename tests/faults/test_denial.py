@@ -11,6 +11,7 @@ from replay.faults.denial import denial
         (True, bool, False),
         ("yes", str, ""),
         ({"approved": True, "approved_by": "Kim"}, dict, {"approved": False, "approved_by": "Kim"}),
+        ({"proceed": True, "by": "Grant Lee"}, dict, {"proceed": False, "by": "Grant Lee"}),
         ({"status": "approved"}, Any, {"status": "denied"}),
         ((True, "Fine."), tuple, (False, "Fine.")),
         ({"approved": True}, dict | None, None),
