@@ -19,7 +19,7 @@ from replay.cassette.entries import (
     ToolEntry,
 )
 from replay.cassette.exact_json import plain
-from replay.cassette.limits import Unusable, damaged
+from replay.cassette.limits import Unusable, check_size, damaged
 from replay.cassette.parts import Histories, Link, Part, SharedBody, WholeBody
 from replay.cassette.to_records import HEAD, VERSION, Record
 
@@ -70,6 +70,7 @@ class _Decoder:
         self._head: dict[str, Any] | None = None
         self._parts: dict[int, Part] = {}
         self._links: dict[int, Link] = {}
+        self._link_bytes: dict[Link | None, int] = {None: 0}
         self._histories = Histories()
         self._header_cache = _HeaderCache()
         self._runs: list[tuple[tuple[str, ...], list[Entry], Readings]] = [((), [], {})]
@@ -123,6 +124,7 @@ class _Decoder:
         link = _earlier(self._links, after, "link") if after else None
         for number in _get(record, "parts", list):
             link = self._links[len(self._links) + 1] = Link(link, _earlier(self._parts, number, "part"))
+            self._link_bytes[link] = self._link_bytes[link.before] + len(link.part.text)
         if record.get("id") != len(self._links):
             raise ValueError(f"'id' should be {len(self._links)}")
 
@@ -139,6 +141,10 @@ class _Decoder:
                     fields[key] = _earlier(self._parts, field.get("part"), "part")
                 elif type(field) not in _INLINE:
                     raise ValueError("a field is neither a simple value nor a reference")
+            # One part may stand in a request any number of times.
+            size_bytes = sum(len(field.text) for field in fields.values() if type(field) is Part)
+            size_bytes += sum(self._link_bytes[field] for field in fields.values() if type(field) is Link)
+            check_size(size_bytes, "one of its requests")
             body = SharedBody(fields, self._histories)
         elif "part" in record:
             body = WholeBody(_earlier(self._parts, record["part"], "part"))
@@ -212,6 +218,7 @@ def _tool(record: Record) -> ToolEntry:
         _get(record, "fault", str, ""),
         _get(record, "awaited", bool, False),
         _get(record, "self_listed", bool, False),
+        _get(record, "code", str, ""),
     )
 
 

@@ -10,6 +10,8 @@ from typing import Any, Final, NamedTuple
 
 import orjson
 
+from replay.cassette.values.arguments import was_not_stored
+from replay.cassette.values.plain import HANDLE, TAG
 from replay.matching.ignore import Ignore, Path
 from replay.matching.volatile import Volatile
 
@@ -82,7 +84,12 @@ class Comparison:
     def differences(self, recorded: Any, live: Any, path: Path = ()) -> Iterator[Difference]:
         if identical(recorded, live) or (self.ignore.paths and self.ignore.covers(path)):
             return
+        if was_not_stored(HANDLE if recorded is ABSENT else recorded, live):
+            return
         if isinstance(recorded, dict) and isinstance(live, dict):
+            if TAG in recorded and "class" in recorded and "class" in live:
+                # A module's name depends on where its file lies, which is no part of the call.
+                recorded, live = ({**v, "class": str(v["class"]).partition(":")[2]} for v in (recorded, live))
             for key in {**recorded, **live}:
                 yield from self.differences(recorded.get(key, ABSENT), live.get(key, ABSENT), (*path, key))
         elif isinstance(recorded, list) and isinstance(live, list):

@@ -9,14 +9,17 @@ from typing import Any
 
 from replay.calls import Hangs, Outcome, Raised, Returned, Yielded
 from replay.cassette.entries import Value
+from replay.cassette.values.arguments import RecordedArguments, as_recorded, encode_arguments
 from replay.cassette.values.codecs import register_codec
 from replay.cassette.values.decoding import Decoder
 from replay.cassette.values.encoding import Encoder, Unstorable
-from replay.cassette.values.plain import HANDLE, TAG
+from replay.cassette.values.plain import TAG
 from replay.errors import CassetteError
 
 __all__ = [
     "TAG",
+    "RecordedArguments",
+    "as_recorded",
     "decode",
     "decode_loosely",
     "decode_outcome",
@@ -41,21 +44,6 @@ def decode(value: Value) -> object:
 def decode_loosely(value: Value) -> Any:
     """For showing a value: what can't be rebuilt is given as plain data."""
     return Decoder(loose=True).whole(value)
-
-
-def encode_arguments(arguments: dict[str, object], *, where: str) -> Value:
-    """By name and in order, without handles and contexts."""
-    encoded = {}
-    for name, value in arguments.items():
-        try:
-            item = Encoder("arguments").value(value, 1)
-        except Unstorable as problem:
-            raise problem.explained(where, name) from problem.__cause__
-        except RecursionError:
-            continue
-        if item != HANDLE:
-            encoded[name] = item
-    return {TAG: "dict", "pairs": [list(pair) for pair in encoded.items()]} if TAG in encoded else encoded
 
 
 def encode_outcome(outcome: Outcome, *, where: str) -> Value:

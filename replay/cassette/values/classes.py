@@ -10,6 +10,10 @@ from pathlib import Path
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
+_POINTER_BYTES = tuple.__itemsize__
+_CLASS_STATEMENT = 1 << 9 | 1 << 10
+"""The flags of every class that a `class` statement makes: it is on the heap, and can be subclassed."""
+
 _parents: dict[tuple[str, str], type] = {}
 """Where a search last found each name. The class itself isn't kept: a function may define it anew."""
 
@@ -39,7 +43,8 @@ def find(name: str, module: str | None, fits: Callable[[type], bool]) -> type | 
     found = imported(module, first)
     for part in inner:
         found = vars(found).get(part) if issubclass(type(found), type) else None
-    if issubclass(type(found), type) and name_of(found) == name and fits(found):
+    # Its name depends on the folders around its file, so one that is where it was imported from will do.
+    if issubclass(type(found), type) and (found.__module__ == module or name_of(found) == name) and fits(found):
         return found  # type: ignore[no-any-return]
 
     if parent := _parents.get((name, module)):
@@ -57,6 +62,16 @@ def find(name: str, module: str | None, fits: Callable[[type], bool]) -> type | 
     # The user's file was moved or renamed. A library's class of the same name is another class.
     moved = [cls for cls in namesakes if _home(cls)[1]]
     return moved[-1] if len({name_of(cls) for cls in moved}) == 1 else None
+
+
+def is_ordinary(cls: type) -> bool:
+    """An instance is nothing but its attributes: it can't be called, and has no memory that C code uses."""
+    if cls is object or any("__call__" in vars(base) for base in cls.__mro__):
+        return False
+    pointers = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    native = any(type(vars(base).get("__new__")) is type(object.__new__) for base in cls.__mro__[:-1])
+    is_python = cls.__flags__ & _CLASS_STATEMENT == _CLASS_STATEMENT
+    return is_python and not native and cls.__basicsize__ <= object.__basicsize__ + pointers * _POINTER_BYTES
 
 
 def slots_of(cls: type) -> dict[str, MemberDescriptorType]:

@@ -15,19 +15,35 @@ from replay.cassette.values.plain import BULK_ITEMS, TAG, copy_if_untagged
 from replay.cassette.values.scalars import READERS
 from replay.errors import CassetteError
 
-_CONTAINERS: dict[str, Callable[[Any], object]] = {
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    "ordereddict": OrderedDict,
-    "counter": Counter,
-    "mappingproxy": MappingProxyType,
+_CONTAINERS: dict[str, tuple[Callable[[Any], object], type]] = {
+    "tuple": (tuple, list),
+    "set": (set, list),
+    "frozenset": (frozenset, list),
+    "ordereddict": (OrderedDict, dict),
+    "counter": (Counter, dict),
+    "mappingproxy": (MappingProxyType, dict),
 }
+"""What builds each, and from what."""
 
 
 class Decoder:
     def __init__(self, *, loose: bool) -> None:
         self.loose = loose
+        self._built: dict[int, Any] = {}
+        """A loose reading tries a value in several ways, which must not each build its parts again."""
+
+    def loosely(self) -> Decoder:
+        return self if self.loose else Decoder(loose=True)
+
+    def part(self, stored: Value, expected: type) -> Any:
+        """What a constructor is given. Of another type, a few bytes could stand for endless items."""
+        value = self.value(stored)
+        if not isinstance(value, expected):
+            raise CassetteError(
+                f"A value in the cassette is damaged: it holds a {type(value).__name__} in place of a "
+                f"{expected.__name__}. Record the cassette again."
+            )
+        return value
 
     def whole(self, stored: Value) -> Any:
         try:
@@ -47,6 +63,13 @@ class Decoder:
             return [self.value(item) for item in stored]
         if TAG not in stored:
             return {key: self.value(item) for key, item in stored.items()}
+        if not self.loose:
+            return self._rebuilt(stored)
+        if id(stored) not in self._built:
+            self._built[id(stored)] = self._rebuilt(stored)
+        return self._built[id(stored)]
+
+    def _rebuilt(self, stored: dict[str, Value]) -> Any:
         try:
             return self._tagged(stored[TAG], stored)
         except RecursionError:
@@ -68,22 +91,23 @@ class Decoder:
         if kind in READERS:
             return READERS[kind](stored)
         if kind in _CONTAINERS:
-            return _CONTAINERS[kind](self.value(stored["items"]))
+            build, source = _CONTAINERS[kind]
+            return build(self.part(stored["items"], source))
         if kind in instances.KINDS:
             return instances.read(stored, self)
         if kind in libraries.READERS:
             return libraries.READERS[kind](stored)
         if kind in standard.BUILDERS:
-            return standard.BUILDERS[kind](self.value(stored["data"]))
+            return standard.BUILDERS[kind](self.part(stored["data"], list))
         match kind:
             case "dict":
                 return {self.value(key): self.value(item) for key, item in stored["pairs"]}
             case "deque":
-                return deque(self.value(stored["items"]), stored["maxlen"])
+                return deque(self.part(stored["items"], list), stored["maxlen"])
             case "defaultdict":
-                return defaultdict(instances.read_factory(stored, self), self.value(stored["items"]))
+                return defaultdict(instances.read_factory(stored, self), self.part(stored["items"], dict))
             case "namespace":
-                return SimpleNamespace(**self.value(stored["state"]))
+                return SimpleNamespace(**self.part(stored["state"], dict))
             case "exception":
                 return exceptions.read(stored, self)
             case "remnant":

@@ -12,7 +12,7 @@ import orjson
 
 from replay.cassette.entries import Value
 from replay.cassette.values import exceptions, instances, libraries, standard
-from replay.cassette.values.classes import name_of
+from replay.cassette.values.classes import is_ordinary, name_of
 from replay.cassette.values.codecs import Codec, codec_for
 from replay.cassette.values.plain import (
     BULK_ITEMS,
@@ -174,6 +174,9 @@ class Encoder:
             if parts := standard.parts_of(value):
                 return {TAG: parts[0], "data": self.value(parts[1], depth + 1)}
             stored = libraries.write(value) or instances.write(value, self, depth)
+            if stored is None and self.portable and mode != "salvage" and is_ordinary(cls):
+                state = self.attributes(instances.own_state(value), depth + 1)
+                stored = {TAG: "namespace", **self.label(cls), "state": state}
         finally:
             self.mode, self.error_text = mode, error_text
         if stored is not None:

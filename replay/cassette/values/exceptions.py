@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _TELLING = ("status", "status_code", "code", "reason", "text", "url", "method", "name", "message")
 """What is kept of a handle. Its other attributes may be credentials."""
+_MAX_BASES = 64
+"""Each may cost a search of all classes."""
 
 
 class Remnant:
@@ -49,7 +51,7 @@ def write_remnant(value: object, error_text: str) -> Value:
 
 
 def read_remnant(stored: dict[str, Value], decoder: Decoder) -> Remnant:
-    attributes = decoder.value(stored["attributes"])
+    attributes = decoder.part(stored["attributes"], dict)
     kept = {name: attributes[name] for name in _TELLING if name in attributes}
     return Remnant(str(decoder.value(stored["repr"])), str(decoder.value(stored["text"])), kept)
 
@@ -81,7 +83,7 @@ def write(error: BaseException, encoder: Encoder, depth: int) -> Value:
 
 def read(stored: dict[str, Value], decoder: Decoder) -> BaseException:
     # What an exception holds never keeps it from being raised.
-    decoder = type(decoder)(loose=True)
+    decoder = decoder.loosely()
     text = str(decoder.value(stored["text"]))
     for cls in _classes(stored, text):
         with contextlib.suppress(Exception):
@@ -97,7 +99,7 @@ def read(stored: dict[str, Value], decoder: Decoder) -> BaseException:
 
 def _classes(stored: dict[str, Value], text: str) -> Iterator[type[BaseException]]:
     """The class itself; then subclasses, of it and of its bases, that have its name and read as it did."""
-    for number, name in enumerate([stored["class"], *stored.get("bases", ())]):
+    for number, name in enumerate([stored["class"], *stored.get("bases", ())[:_MAX_BASES]]):
         cls = find(name, None if number else stored.get("module"), lambda cls: BaseException in cls.__mro__)
         if cls is None:
             continue
@@ -118,12 +120,14 @@ def _namesake(name: str, base: type[BaseException], text: str) -> type[BaseExcep
 
 def _build(cls: type[BaseException], stored: dict[str, Value], text: str, decoder: Decoder) -> BaseException:
     """Without the class's `__init__`, whose parameters need not be what `args` holds."""
-    arguments = decoder.value(stored["args"])
+    arguments = decoder.part(stored["args"], list)
     error: BaseException
     if _is(cls, "pydantic_core", "ValidationError"):
-        error = _validation_error(cls, decoder.value(stored["title"]), decoder.value(stored["errors"]), text)
+        errors = decoder.part(stored["errors"], list)
+        error = _validation_error(cls, decoder.value(stored["title"]), errors, text)
     elif issubclass(cls, BaseExceptionGroup):
-        members = [item if isinstance(item, BaseException) else Exception(item) for item in arguments[1]]
+        held = decoder.part(stored["args"][1], list)
+        members = [item if isinstance(item, BaseException) else Exception(item) for item in held]
         error = BaseExceptionGroup.__new__(cls, arguments[0], members)
     else:
         native = cls

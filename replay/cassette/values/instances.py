@@ -41,11 +41,7 @@ def write(value: Any, encoder: Encoder, depth: int) -> Value | None:
         # The value is for readers who lack the class, and for combinations of flags, which have no name.
         shown = value._value_ if type(value._value_) in (str, int, float, bool) else None
         return stored | {"name": value._name_, "value": encoder.value(shown, depth + 1)}
-    state = {
-        name: item
-        for name, item in state_of(value).items()
-        if name not in _DERIVED and type(getattr(cls, str(name), None)) is not cached_property
-    }
+    state = own_state(value)
     if kind == "namedtuple":
         stored["items"] = encoder.attributes(dict(zip(cls._fields, value, strict=True)), depth + 1)
     elif base := _base_of(cls):
@@ -61,19 +57,28 @@ def write(value: Any, encoder: Encoder, depth: int) -> Value | None:
     return stored
 
 
+def own_state(value: object) -> dict[str, Any]:
+    """Its attributes, without those that are only cached."""
+    return {
+        name: item
+        for name, item in state_of(value).items()
+        if name not in _DERIVED and type(getattr(type(value), str(name), None)) is not cached_property
+    }
+
+
 def read(stored: dict[str, Value], decoder: Decoder) -> object:
     kind = stored[TAG]
     cls: Any = _find_class(stored)
     if kind == "enum":
         if stored["name"] in cls.__members__ or not issubclass(cls, Flag):
             return cls.__members__[stored["name"]]
-        return cls(int(decoder.value(stored["value"])))
-    state = decoder.value(stored.get("state", {}))
+        return cls(decoder.part(stored["value"], int))
+    state = decoder.part(stored.get("state", {}), dict)
     if kind == "namedtuple":
-        items = cls._field_defaults | decoder.value(stored["items"])
+        items = cls._field_defaults | decoder.part(stored["items"], dict)
         value: Any = tuple.__new__(cls, [items[name] for name in cls._fields])
     elif base := _base_of(cls):
-        value = _filled(cls, base, decoder.value(stored["items"]))
+        value = _filled(cls, base, decoder.part(stored["items"], base))
     else:
         value = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
     for name, field in _declared(cls).items():
@@ -209,7 +214,7 @@ def _write_model_parts(cls: type, state: dict[str, Any], encoder: Encoder, depth
 
 
 def _read_model_parts(cls: type, stored: dict[str, Value], decoder: Decoder) -> dict[str, Any]:
-    given = set(decoder.value(stored["given"]))
+    given = set(decoder.part(stored["given"], list))
     if not hasattr(cls, "__pydantic_fields_set__"):
         return {"__fields_set__": given}
     held = {slot: decoder.value(stored.get(key)) for slot, key in _MODEL_SLOTS.items()}
@@ -223,7 +228,7 @@ class _Copies:
         self._stored, self._decoder = stored, decoder
 
     def __call__(self) -> object:
-        return self._decoder.value(self._stored)
+        return type(self._decoder)(loose=self._decoder.loose).value(self._stored)
 
 
 def write_factory(factory: Any, encoder: Encoder, depth: int) -> dict[str, Value]:

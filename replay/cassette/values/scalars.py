@@ -21,6 +21,8 @@ from replay.cassette.values.plain import TAG
 
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MICROSECOND = timedelta(microseconds=1)
+_FRACTION_DIGITS = 50_000
+"""Reducing a fraction takes time that grows with the square of its digits."""
 
 _AS_TEXT: dict[str, type] = {
     "float": float,
@@ -126,6 +128,12 @@ def _read_zone(stored: Value) -> tzinfo:
     return zone or (timezone(offset) if name is None else timezone(offset, name))
 
 
+def _read_fraction(stored: Value) -> Fraction:
+    if min(map(len, stored["hex"])) > _FRACTION_DIGITS:
+        raise ValueError(f"both of its terms have over {_FRACTION_DIGITS:,} digits")
+    return Fraction(*[int(part, 16) for part in stored["hex"]])
+
+
 def _text_writer(kind: str) -> Callable[[Any], Value]:
     return lambda value: {TAG: kind, "text": write_text(str(value))}
 
@@ -161,7 +169,7 @@ READERS: dict[str, Callable[[Value], object]] = {
     **{kind: _text_reader(cls) for kind, cls in (_AS_TEXT | _PATHS).items()},
     "str": _read_text,
     "int": lambda stored: int(stored["hex"], 16),
-    "fraction": lambda stored: Fraction(*[int(part, 16) for part in stored["hex"]]),
+    "fraction": _read_fraction,
     "range": lambda stored: range(*[int(part, 16) for part in stored["hex"]]),
     "complex": lambda stored: complex(float(stored["real"]), float(stored["imag"])),
     "bytes": read_bytes,
