@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +17,10 @@ from replay.errors import UsageError
 from replay.fuzz import baseline
 from replay.intercept import credentials
 from replay.report import Entry
+from replay.report.traces import usage_of
 from replay.report.words import count
+from replay.run import Run
+from replay.trace import Trace
 from replay.scenario import branching, importing, rerecording
 from replay.scenario.branching import Budget, Tally
 from replay.scenario.driver import drive
@@ -46,12 +50,17 @@ class Recordings:
         paths = [take_path(first, take + 1) for take in range(takes)] if takes else takes_on_disk(first)
         for take, path in enumerate(paths, 1):
             name = take_name(spec, take, len(paths))
-            entry = guarded(spec, "record", partial(self._take, spec, name, path), name)
-            yield entry
+            started: list[Run] = []
+            try:
+                entry = guarded(spec, "record", partial(self._take, spec, name, path, started), name)
+            except KeyboardInterrupt:
+                yield from (_interrupted(name, run.trace) for run in started)
+                raise
+            yield _with_writes(entry, started)
             if entry["status"] == "error":
                 return
 
-    def _take(self, spec: Spec, name: str, path: Path) -> Entry:
+    def _take(self, spec: Spec, name: str, path: Path, started: list[Run]) -> Entry:
         started_s = time.perf_counter()
         runner = runner_for(spec, path=path)
         need = rerecording.need_of(runner, afresh=self.afresh and path not in self._recorded)
@@ -63,8 +72,15 @@ class Recordings:
                 "that has just recorded. Give it a cassette= of its own."
             )
         self.say(_announcement(name, need))
-        reuse = [path, cassette_path(spec)] if self.reuse_tools else []
-        played = rerecording.record(runner, need, reuse=reuse, allow_writes=self.allow_writes)
+        played = drive(
+            runner.record(
+                need.mode,
+                strict=True,
+                reuse=cassette_path(spec) if self.reuse_tools else None,
+                allow_writes=self.allow_writes,
+                on_start=started.append,
+            )
+        )
         self.budget.count(played.run.trace)
         if not played.saved:
             return _unsaved(name, path, played)
@@ -96,12 +112,36 @@ def record_now(spec: Spec, mode: Literal["record", "extend"], *, allow_writes: b
 
     def work() -> Entry:
         runner = runner_for(spec)
-        played = drive(runner.record(mode, strict=True, allow_writes=allow_writes))
+        played = drive(runner.record(mode, strict=True, allow_writes=allow_writes, on_start=started.append))
         if not played.saved:
             return _unsaved(spec.name, runner.path, played)
         return judged(spec, spec.name, played.result, action="record", cassette=runner.path)
 
-    return guarded(spec, "record", work)
+    started: list[Run] = []
+    return _with_writes(guarded(spec, "record", work), started)
+
+
+def _really_ran(trace: Trace, *effects: str | None) -> str:
+    calls = (call for call in trace.get_all_tool_calls() if call.listed and call.origin == "live")
+    times = Counter(call.name for call in calls if call.effect in effects)
+    return printable(", ".join(name if n == 1 else f"{name} ({n} times)" for name, n in times.items()))
+
+
+def _with_writes(entry: Entry, started: list[Run]) -> Entry:
+    """However the recording ended, what it changed in the world is said."""
+    for run in started:
+        if writes := _really_ran(run.trace, "write", "dangerous"):
+            entry["notes"].append(f"These writes were made for real: {writes}.")
+    return entry
+
+
+def _interrupted(name: str, trace: Trace) -> Entry:
+    calls = count(len(branching.live_calls(trace)), "call")
+    tools = _really_ran(trace, "read", "write", "dangerous", None) or "no tool"
+    message = f"interrupted after {calls} to the model, and {tools} ran. The same command goes on from there."
+    entry = report.of_skip(name, message, action="record")
+    entry["usage"] = usage_of(trace)
+    return entry
 
 
 def _up_to_date(runner: Runner) -> str:

@@ -14,6 +14,7 @@ from replay.faults import Fault
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
 from replay.run.allow import Allow
+from replay.run.reuse import Reuse
 from replay.run.tape import Tape
 
 
@@ -43,8 +44,9 @@ class Setup:
     """What records this cassette again, for messages."""
 
     tape: Tape | None = None
-    reuse: Recording | None = None
-    """While recording, a tool call that this holds is answered from it."""
+    reuse: Reuse | None = None
+    code_of: Callable[[ToolInfo], str] = lambda info: ""
+    """A digest of a tool's source, to store with its results."""
     allow_writes: bool = True
     may_go_live: Callable[[], bool] = lambda: True
     """Asked before each live model call of a branch."""

@@ -25,6 +25,7 @@ def run_body(
     event.origin = "live"
     if not local:
         state.go_live()
+    code = "" if local else state.setup.code_of(info)
     started_s = state.world.elapsed_s()
 
     def finish(outcome: Outcome) -> None:
@@ -47,7 +48,9 @@ def run_body(
             use_id = ask.use.id if ask else ""
             entry = ToolEntry(event.address, info.kind, arguments, encoded, event.duration_s, use_id)
             self_listed = info.name not in state.listed_at_start
-            entry = replace(entry, effect=info.effect, awaited=exchange.awaited, self_listed=self_listed)
+            entry = replace(
+                entry, effect=info.effect, awaited=exchange.awaited, self_listed=self_listed, code=code
+            )
             if state.is_live:
                 tape.add(slot, entry, state.world.new_readings())
             else:

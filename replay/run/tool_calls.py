@@ -89,12 +89,14 @@ class ToolCalls:
             state.targets[site] = self._target(info, event, arguments, match)
         if info.name in state.schedule.names and (injected := self._inject(info, event, arguments, match)):
             return injected
-        if match and not runs_anyway:
+        if match and not runs_anyway and self._still_holds(info, match):
             return self._replay(info, event, match, ask)
         if match:
             state.play(match)
-        if runs_anyway or self._may_run(info):
-            return self._reuse(info, event, arguments, ask) or run_body(state, info, event, arguments, ask)
+        if runs_anyway:
+            return run_body(state, info, event, arguments, ask)
+        if self._may_run(info):
+            return self._reuse(info, event, arguments, ask) or self._run(info, event, arguments, ask)
         return self._simulate(info, event, arguments)
 
     def _place(
@@ -197,21 +199,25 @@ class ToolCalls:
         mode = self._state.setup.mode
         return info.effect == "read" if mode == "branch" else mode != "replay"
 
+    def _still_holds(self, info: ToolInfo, match: RecordedTool) -> bool:
+        reuse = self._state.setup.reuse
+        return reuse is None or reuse.allows(info, match.entry)
+
     def _reuse(
         self, info: ToolInfo, event: ToolCall, arguments: Value, ask: Ask | None
     ) -> ToolExchange | None:
-        """While recording again, an unchanged call keeps its result, and a new write needs leave."""
         state, setup = self._state, self._state.setup
-        if info.effect == "local" or setup.tape is None:
+        if setup.reuse is None or setup.tape is None:
             return None
-        earlier = setup.reuse.tools.get(info.name, []) if setup.reuse else []
-        matches = find.same_arguments(earlier, arguments, state.comparison)
-        match = state.choose([item for item in matches if item.branch is None], None)
-        if match and match.entry:
-            state.played.add(match)
-            entry = replace(match.entry, site=event.address, use_id=ask.use.id if ask else "")
-            setup.tape.add(setup.tape.begin(event, ask.rank if ask else None), entry, {})
-            return self._serve(info, event, match)
+        match = setup.reuse.take(info, setup.code_of(info), arguments, state.comparison)
+        if match is None or match.entry is None:
+            return None
+        entry = replace(match.entry, site=event.address, use_id=ask.use.id if ask else "")
+        setup.tape.keep(setup.tape.begin(event, ask.rank if ask else None), entry)
+        return self._serve(info, event, match)
+
+    def _run(self, info: ToolInfo, event: ToolCall, arguments: Value, ask: Ask | None) -> ToolExchange:
+        state, setup = self._state, self._state.setup
         if info.effect in ("write", "dangerous") and not setup.allow_writes:
             state.fail(
                 UsageError(
@@ -219,7 +225,9 @@ class ToolCalls:
                     "It was not run. If that is what you want, run again with --allow-writes."
                 )
             )
-        return None
+        if setup.reuse:
+            setup.reuse.ran(info)
+        return run_body(state, info, event, arguments, ask)
 
     def _simulate(self, info: ToolInfo, event: ToolCall, arguments: Value) -> ToolExchange:
         event.origin = "simulated"

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
-from typing import Literal
+from typing import Any, Literal
 
 from replay.calls import Site
 from replay.cassette import store
@@ -16,7 +16,9 @@ from replay.errors import CassetteError
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import Recording
 from replay.run import Run
+from replay.run.reuse import Reuse
 from replay.run.tape import Tape, appended
+from replay.scenario.fingerprint import Fingerprints
 from replay.trace import Trace
 from replay.world import real
 
@@ -32,21 +34,39 @@ def open_recording(path: Path, record_command: str) -> Recording:
 
 
 class Recorder:
-    def __init__(self, path: Path, mode: Literal["record", "extend"], scenario: str = "") -> None:
+    def __init__(
+        self, path: Path, mode: Literal["record", "extend"], scenario: str = "", reuse: Path | None = None
+    ) -> None:
+        """With `reuse`, tool results are kept from earlier runs: this cassette's, or else that one's."""
         self._mode = mode
         self._scenario = scenario
         self.finished = False
         """The run got to its end, so the cassette holds it."""
+        self.dead = False
+        """The model never answered, though the agent may have turned that into a polite answer."""
         self._started_s = real.time()
-        self._writer = store.Writer(path, recover=mode == "extend")
+        # A write of an unfinished recording has happened, so its journal is added to and not replaced.
+        self._writer = store.Writer(path, recover=mode == "extend" or reuse is not None)
         try:
             self.previous = store.load(path) if path.exists() else None
             self._recovered = _paid_for(self._writer.recovered)
-            self.recording = Recording(self._replayed())
+            lent = store.load(reuse) if reuse and not self.previous and reuse.exists() else None
         except BaseException:
             self._writer.close()
             raise
         self.tape = Tape(self._writer)
+        whole = self._with_journal()
+        finished = self.previous.entries if self.previous else ()
+        earlier = Reuse(lent.entries if lent else finished, whole.entries[len(finished) :])
+        self.recording = Recording(whole if mode == "extend" else Cassette())
+        self.options: dict[str, Any] = {
+            "mode": mode,
+            "recording": self.recording,
+            "tape": self.tape,
+            "reuse": earlier if mode == "extend" or reuse else None,
+            "code_of": Fingerprints(),
+        }
+        """For the run's `Setup`."""
 
     def __enter__(self) -> Recorder:
         return self
@@ -54,9 +74,7 @@ class Recorder:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._writer.close()
 
-    def _replayed(self) -> Cassette:
-        if self._mode == "record":
-            return Cassette()
+    def _with_journal(self) -> Cassette:
         previous = self.previous or Cassette()
         if self._recovered is None:
             return previous
@@ -75,10 +93,8 @@ class Recorder:
         """
         path = run.state.setup.path
         first = self.previous is None and not strict and isinstance(error, Exception) and self.tape.live_calls
-        statuses = {call.status for call in run.trace.model_calls}
-        # An agent that turns a bad key's 401 into a polite answer has raised nothing.
-        unanswered = strict and statuses and 200 not in statuses
-        self.finished = not (run.state.halt or unanswered or (error is not None and not first))
+        self.dead = not run.state.halt and _is_dead(run.trace, bool(self._scenario))
+        self.finished = not (run.state.halt or self.dead or (error is not None and not first))
         if not self.finished:
             if not self.tape.live_calls:
                 return []
@@ -109,7 +125,7 @@ class Recorder:
 
     def _unplayed(self, run: Run, kept: tuple[Entry, ...]) -> list[Entry]:
         """`extend` only adds, so what this run didn't use stays, unless the journal held it twice."""
-        if self.previous is None:
+        if self.previous is None or self._mode == "record":
             return []
         recording = self.recording
         played = {id(item.entry) for item in run.state.played} | {id(entry) for entry in kept}
@@ -118,6 +134,24 @@ class Recorder:
             return rest
         seen = {_question(entry) for entry in kept}
         return [entry for entry in rest if _question(entry) not in seen]
+
+
+def _is_dead(trace: Trace, is_scenario: bool) -> bool:
+    """A block may record a failed request on purpose, but a refused key says nothing about any request."""
+    statuses = {call.status for call in trace.model_calls}
+    return bool(statuses) and (200 not in statuses if is_scenario else statuses <= {401, 403})
+
+
+def dead_recording(trace: Trace, path: Path) -> UsageError:
+    last = trace.model_calls[-1]
+    why = f"status {last.status}: {last.reply.error}".removesuffix(": ") if last.status else last.failure
+    return UsageError(
+        trace._scrub(
+            f"No call to the model succeeded ({why}), so there is nothing to replay and {path} was not "
+            "written. Check the key and the service's address, and record again. To test such a failure, "
+            "inject it into a good recording with faults=."
+        )
+    )
 
 
 def _question(entry: Entry) -> object:

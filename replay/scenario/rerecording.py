@@ -1,4 +1,4 @@
-"""Decides whether a scenario must be recorded again, and pays for no more than that."""
+"""Decides whether a scenario must be recorded again, and how much of it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from replay.cassette import files, journal, store
-from replay.cassette.entries import Cassette, ToolEntry
+from replay.cassette import files, journal
 from replay.errors import Divergence
-from replay.matching.recording import Recording
 from replay.scenario.driver import drive
 from replay.scenario.memory import forgotten
-from replay.scenario.runner import Played, Runner
+from replay.scenario.runner import Runner
 from replay.scenario.spec import draws_input
 
 
@@ -51,22 +49,6 @@ def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
     if unruled and not (played.run.state.off_script or played.run.state.halt):
         return Need("extend", "only the judge is asked, for the criteria that have no ruling")
     return None
-
-
-def record(runner: Runner, need: Need, *, reuse: list[Path], allow_writes: bool) -> Played:
-    """Tool calls that the cassettes in `reuse` hold are answered from there."""
-    results = [entry for path in dict.fromkeys(reuse) for entry in _tool_results(path)]
-    earlier = Recording(Cassette(entries=tuple(results))) if results else None
-    return drive(runner.record(need.mode, strict=True, reuse=earlier, allow_writes=allow_writes))
-
-
-def _tool_results(path: Path) -> list[ToolEntry]:
-    """With those of an unfinished recording: a write that it made has happened, and must not happen again."""
-    entries = list(store.load(path).entries) if path.exists() else []
-    if _journal_of(path).exists():
-        with store.Writer(path, recover=True) as writer:
-            entries += writer.recovered.entries if writer.recovered else ()
-    return [entry for entry in entries if isinstance(entry, ToolEntry)]
 
 
 def _journal_of(path: Path) -> Path:

@@ -20,7 +20,7 @@ from replay.run.allow import Allow
 from replay.scenario import judge, session
 from replay.scenario.conversation import converse
 from replay.scenario.driver import drive
-from replay.scenario.recorder import Recorder, open_recording
+from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
 from replay.trace import Trace
@@ -87,6 +87,11 @@ class Runner:
         __tracebackhide__ = True
         with session.playing(setup, self.listed) as run:
             run.trace._clean_answer = self.clean_answer
+            if setup.mode == "replay" and _never_answers(setup.recording):
+                run.trace._unheard.append(
+                    f"No call to the model succeeded while {self.path} was recorded, so the agent was not "
+                    f"tested. Check the key, and record it again: {self.record_command}"
+                )
             if on_start:
                 on_start(run)
             notes = await converse(self.spec, run, self.input if input is NO_INPUT else input)
@@ -118,7 +123,7 @@ class Runner:
                     f"{self.record_command}"
                 )
             if not played.run.state.setup.improvise:
-                raise self._no_calls()
+                raise self._no_calls(trace)
         return played
 
     async def replay(
@@ -144,23 +149,36 @@ class Runner:
         return played
 
     async def record(
-        self, mode: Literal["record", "extend"], *, strict: bool = False, **options: Any
+        self,
+        mode: Literal["record", "extend"],
+        *,
+        strict: bool = False,
+        reuse: Path | None = None,
+        allow_writes: bool = True,
+        on_start: Callable[[Run], None] | None = None,
     ) -> Played:
-        """`strict`: a run in which the agent raised is not saved even as a first recording."""
+        """`strict`: a run in which the agent raised is not saved even as a first recording.
+
+        The caller then explains an unsaved run itself.
+        """
         __tracebackhide__ = True
-        with Recorder(self.path, mode, self.spec.name) as recorder:
-            setup = self.setup(recording=recorder.recording, mode=mode, tape=recorder.tape, **options)
-            played = await self.aplay(setup)
+        with Recorder(self.path, mode, self.spec.name, reuse) as recorder:
+            setup = self.setup(**recorder.options, allow_writes=allow_writes)
+            played = await self.aplay(setup, on_start=on_start)
             trace = played.run.trace
             error = _raised(trace)
             if error is None and len(trace.events) == len(trace.turns):
-                raise self._no_calls()
+                raise self._no_calls(trace)
             notes = recorder.finish(played.run, error, strict=strict)
+        if recorder.dead and not strict:
+            raise dead_recording(trace, self.path) from error
         self.__dict__.pop("recording", None)
         result = replace(played.result, notes=(*played.result.notes, *notes))
         return Played(played.run, result, recorder.finished)
 
-    def _no_calls(self) -> UsageError:
+    def _no_calls(self, trace: Trace) -> UsageError:
+        if trace._unheard:
+            return UsageError("\n".join([f"Scenario {self.spec.name!r}: no call was heard.", *trace._unheard]))
         return UsageError(
             f"Scenario {self.spec.name!r}: the agent called no model and no listed tool, so there is nothing "
             "to test. Check that agent= is the function that talks to the model."
@@ -175,6 +193,11 @@ class Runner:
             return Verdict("pass", real=True)
         expected, got = ", then ".join(self.spec.expect_tools), ", ".join(called) or "no tool"
         return Verdict("fail", f"Expected {expected}; the agent called {got}.", real=True)
+
+
+def _never_answers(recording: Recording) -> bool:
+    statuses = {item.entry.reply.status for item in recording.clean_http if item.round}
+    return bool(statuses) and 200 not in statuses
 
 
 def _raised(trace: Trace) -> BaseException | None:

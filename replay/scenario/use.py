@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from replay import standin
 from replay.config import announce, load_settings, resolve_mode
@@ -18,7 +19,7 @@ from replay.matching.ignore import Ignore
 from replay.run import Run, Setup
 from replay.run.allow import Allow
 from replay.scenario import session
-from replay.scenario.recorder import Recorder, open_recording
+from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.trace import Trace
 
 Patterns = Iterable[str | re.Pattern[str]]
@@ -106,12 +107,11 @@ class use:
             recorder = (
                 None if self._mode == "replay" else stack.enter_context(Recorder(self._path, self._mode))
             )
+            source: dict[str, Any] = (
+                recorder.options if recorder else {"recording": open_recording(self._path, self._record_command)}
+            )
             setup = Setup(
                 path=self._path,
-                recording=recorder.recording
-                if recorder
-                else open_recording(self._path, self._record_command),
-                mode=self._mode,
                 faults=self._faults,
                 reaction=self._reaction,
                 ignore=self._ignore,
@@ -119,7 +119,7 @@ class use:
                 allow=self._allow,
                 limits=self._limits,
                 record_command=self._record_command,
-                tape=recorder.tape if recorder else None,
+                **source,
             )
             error: BaseException | None = None
             with session.playing(setup, self._listed) as run:
@@ -130,6 +130,8 @@ class use:
                     error = raised
             notes = recorder.finish(run, error) if recorder else []
         announce(run.trace)
+        if recorder and recorder.dead and isinstance(error, Exception | None):
+            raise dead_recording(run.trace, self._path) from error
         _conclude(run, error, notes, self._drawn)
 
 
