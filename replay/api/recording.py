@@ -20,7 +20,6 @@ from replay.report import Entry
 from replay.report.traces import usage_of
 from replay.report.words import count
 from replay.run import Run
-from replay.trace import Trace
 from replay.scenario import branching, importing, rerecording
 from replay.scenario.branching import Budget, Tally
 from replay.scenario.driver import drive
@@ -28,6 +27,7 @@ from replay.scenario.rerecording import Need
 from replay.scenario.runner import Played, Runner
 from replay.scenario.spec import Spec, cassette_path
 from replay.scenario.takes import take_path, takes_on_disk
+from replay.trace import Trace
 from replay.trace.lines import printable
 
 _LISTED_BRANCHES = 8

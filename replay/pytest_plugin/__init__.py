@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,8 @@ import pytest
 
 from replay import config as settings
 from replay.errors import UsageError
-from replay.pytest_plugin import collection, keys, summary
-from replay.pytest_plugin.stash import MARKED
+from replay.pytest_plugin import adoption, collection, summary
+from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -27,6 +28,9 @@ _MARKERS = (
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("replay_harness", "recording and replaying agents")
     group.addoption("--replay-mode", metavar="MODE", help="replay (the default), record or extend.")
+    group.addoption(
+        "--replay-allow-writes", action="store_true", help="Record write tools for real, with no warning."
+    )
     group.addoption("--replay-examples", type=int, metavar="N", help="Combinations that each fuzz tries.")
     group.addoption("--replay-seed", type=int, metavar="N", help="The seed of each fuzz.")
     group.addoption("--replay-seconds", type=float, metavar="S", help="A budget of real time for each fuzz.")
@@ -36,11 +40,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
-    with keys.for_collection(early_config, early_config.known_args_namespace.file_or_dir):
+    with adoption.keys_for_collection(early_config, early_config.known_args_namespace.file_or_dir):
         return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.stash[STARTED_S] = time.time()
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
     try:
@@ -60,7 +65,7 @@ def _forget_mode() -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
-    with keys.for_collection(session.config, session.config.args):
+    with adoption.keys_for_collection(session.config, session.config.args):
         return (yield)
 
 
@@ -80,7 +85,11 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, object, None]:
     __tracebackhide__ = True
     # A fixture of a wider scope is set up before the test's run begins, and may build a client.
     needs_keys = _is_marked(item) or collection.is_scenario(item)
-    with keys.lent(item.config) if needs_keys else contextlib.nullcontext():
+    if needs_keys:
+        from replay.pytest_plugin.writes import warn_of_writes
+
+        warn_of_writes(item)
+    with adoption.keys_lent(item.config) if needs_keys else contextlib.nullcontext():
         yield from _phase(item, is_body=False)
 
 
@@ -111,6 +120,20 @@ def trace(request: pytest.FixtureRequest) -> Iterator[Trace]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
     __tracebackhide__ = True
     yield from _phase(item, is_body=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, object, None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except BaseException as error:
+        if not item.stash.get(ENDED_EARLY, False) or isinstance(error, KeyboardInterrupt):
+            raise
+        # The test has failed already, and stopping its run ended its fixtures' threads and tasks too.
+        item.add_report_section(
+            "teardown", "replay", f"After the run was stopped, a fixture raised {error!r}"
+        )
 
 
 def _phase(item: pytest.Item, *, is_body: bool) -> Generator[None, object, None]:

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from replay.errors import UsageError
+from replay.pytest_plugin.adoption import imports_replay
+from replay.pytest_plugin.stash import SCENARIO
 
 if TYPE_CHECKING:
     from replay.scenario.spec import Spec
@@ -36,28 +38,35 @@ class ScenarioFile(pytest.Module):
 class Collection:
     def __init__(self) -> None:
         self._owners: dict[str, Spec] = {}
+        self._folders: dict[Path, bool] = {}
         self._seen: dict[Spec, pytest.Collector] = {}
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Module | None:
         """A folder named `scenarios` is searched if the command line or `testpaths` names it."""
         session = parent.session
-        if file_path.suffix != ".py" or session.isinitpath(file_path) or _is_test_file(file_path, parent):
-            return None
-        if file_path.name in ("conftest.py", "__init__.py", "__main__.py"):
+        if session.isinitpath(file_path) or not _may_be_scenario_file(file_path, parent):
             return None
         named = [folder for folder in file_path.parents if session.isinitpath(folder)]
         root = parent.config.rootpath
-        if any("scenarios" in (folder.name, *_below(folder, root)) for folder in named):
+        searched = any("scenarios" in (folder.name, *_below(folder, root)) for folder in named)
+        if searched and self._holds_scenarios(file_path.parent, parent):
             return ScenarioFile.from_parent(parent, path=file_path)
         return None
+
+    def _holds_scenarios(self, folder: Path, parent: pytest.Collector) -> bool:
+        """Any suite may have a folder of that name, with scripts in it that run when they are imported."""
+        if folder not in self._folders:
+            files = (file for file in folder.glob("*.py") if _may_be_scenario_file(file, parent))
+            self._folders[folder] = any(imports_replay(file, parent.config.rootpath) for file in files)
+        return self._folders[folder]
 
     def pytest_pycollect_makemodule(
         self, module_path: Path, parent: pytest.Collector
     ) -> pytest.Module | None:
         if _is_test_file(module_path, parent) or module_path.name == "conftest.py":
             return None
-        source = module_path.read_bytes()
-        if (b"Scenario" in source and b"replay" in source) or module_path.parent.name == "scenarios":
+        may_hold_one = b"Scenario" in module_path.read_bytes() or module_path.parent.name == "scenarios"
+        if may_hold_one and imports_replay(module_path, parent.config.rootpath):
             return ScenarioFile.from_parent(parent, path=module_path)
         return None
 
@@ -95,11 +104,19 @@ class Collection:
             self._seen[owner] is collector
         ):
             check_distinct([owner, spec])
-        return scenario_tests.tests_of(spec, collector)
+        tests = scenario_tests.tests_of(spec, collector)
+        for test in tests:
+            test.stash[SCENARIO] = spec
+        return tests
 
 
 def _below(folder: Path, root: Path) -> tuple[str, ...]:
     return folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+
+
+def _may_be_scenario_file(path: Path, parent: pytest.Collector) -> bool:
+    pytests_own = path.name in ("conftest.py", "__init__.py", "__main__.py") or _is_test_file(path, parent)
+    return path.suffix == ".py" and not pytests_own
 
 
 def _is_test_file(path: Path, parent: pytest.Collector) -> bool:

@@ -13,9 +13,10 @@ from typing import Any
 
 import pytest
 
-from replay.config import file_stem, load_settings
+from replay.cassette import store
+from replay.config import file_stem, load_settings, resolve_mode
 from replay.errors import Divergence, DivergenceError, ReplayError, UsageError, did_you_mean
-from replay.pytest_plugin.stash import MARKED, TRACES
+from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S, TRACES
 from replay.scenario import session
 from replay.scenario.use import raise_verdict, use
 from replay.trace import Trace
@@ -28,10 +29,12 @@ class Marked:
 
     def __init__(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
-        self._use = use(**_options(item))
+        self._use = use(**_keeping_earlier_tests(options_of(item), item.config))
+        self._item = item
         self.trace = self._use.__enter__()
         self._run = self._use._current
         self._error: BaseException | None = _NotRun()
+        self._failed = False
         self._guard: ExitStack | None = None
 
     def phase_ended(self, error: BaseException | None, *, is_body: bool) -> None:
@@ -47,7 +50,8 @@ class Marked:
         if is_body:
             self._error = error
         if error is not None:
-            if self._run.state.halt or not self._run.live:
+            self._failed = True
+            if self._run.state.halt:
                 self._end_early()
             raise error
 
@@ -66,6 +70,7 @@ class Marked:
         """A run that is stopped would stop pytest's own code too. A fresh one keeps the teardown offline."""
         with suppress(Divergence, ReplayError):
             self._exit()
+        self._item.stash[ENDED_EARLY] = True
         self._guard = ExitStack()
         if not self._run.live:
             setup = replace(self._run.state.setup, faults=())
@@ -73,10 +78,13 @@ class Marked:
 
     def close(self) -> None:
         __tracebackhide__ = True
-        if self._guard is None:
-            self._exit()
-        else:
+        if self._guard is not None:
             self._guard.close()
+        elif self._failed:
+            with suppress(ReplayError):
+                self._exit()
+        else:
+            self._exit()
 
     def _exit(self) -> None:
         __tracebackhide__ = True
@@ -106,7 +114,16 @@ def running(item: pytest.Item) -> Iterator[Trace]:
         marked.close()
 
 
-def _options(item: pytest.Item) -> dict[str, Any]:
+def _keeping_earlier_tests(options: dict[str, Any], config: pytest.Config) -> dict[str, Any]:
+    """Of tests that share a cassette, the first records it afresh, in any process, and the rest add to it."""
+    path = options["path"]
+    again = resolve_mode(options.get("mode")) == "record" and isinstance(path, Path) and path.is_file()
+    if again and store.load(path).recorded_at_s >= config.stash[STARTED_S]:
+        return {**options, "mode": "extend"}
+    return options
+
+
+def options_of(item: pytest.Item) -> dict[str, Any]:
     """A test's own marker adds to its class's and its module's."""
     options: dict[str, Any] = {}
     for marker in reversed(list(item.iter_markers("replay"))):
@@ -124,7 +141,7 @@ def _options(item: pytest.Item) -> dict[str, Any]:
         options["path"] = default_cassette(item)
     elif isinstance(path, str | os.PathLike) and os.fspath(path):
         rooted = load_settings(item.path.parent).root / path
-        options["path"] = path if os.path.exists(path) and not rooted.exists() else rooted
+        options["path"] = Path(path) if os.path.exists(path) and not rooted.exists() else rooted
     return options
 
 

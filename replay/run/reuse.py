@@ -20,7 +20,7 @@ class Reuse:
     """The calls that were really made before, in their order. Each answers one call of this run at most.
 
     A result is kept only while the tool's code is the same. A write's is then always kept, so that the write
-    is made once. Any other may show a state that has changed since, so it must be later than this run's writes.
+    is made once. Any other may show an older state, so it must be later than this run's writes.
     """
 
     def __init__(self, finished: Sequence[Entry] = (), unfinished: Sequence[Entry] = ()) -> None:
@@ -69,9 +69,9 @@ class Reuse:
         if place >= self._finished and isinstance(values.decode_outcome_loosely(entry.outcome), Hangs):
             if info.effect in _WRITES:
                 raise UsageError(
-                    f"The last recording was interrupted while {entry.site} ran, so that write may have taken "
-                    "effect. It was not made again. See whether it did; to make it after all, record with "
-                    "--all --fresh-tools --allow-writes, or in mode 'record'."
+                    f"The last recording was interrupted while {entry.site} ran, so that write may have "
+                    "taken effect. It was not made again. See whether it did; to make it after all, record "
+                    "with --all --fresh-tools --allow-writes, or in mode 'record'."
                 )
             return False
         if info.kind == "approval" or info.effect in _WRITES:

@@ -12,7 +12,7 @@ from replay.calls import Site
 from replay.cassette import store
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
 from replay.cassette.requests import body_of
-from replay.errors import CassetteError
+from replay.errors import CassetteError, UsageError
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import Recording
 from replay.run import Run

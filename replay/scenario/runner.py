@@ -178,7 +178,9 @@ class Runner:
 
     def _no_calls(self, trace: Trace) -> UsageError:
         if trace._unheard:
-            return UsageError("\n".join([f"Scenario {self.spec.name!r}: no call was heard.", *trace._unheard]))
+            return UsageError(
+                "\n".join([f"Scenario {self.spec.name!r}: no call was heard.", *trace._unheard])
+            )
         return UsageError(
             f"Scenario {self.spec.name!r}: the agent called no model and no listed tool, so there is nothing "
             "to test. Check that agent= is the function that talks to the model."

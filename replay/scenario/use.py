@@ -108,7 +108,9 @@ class use:
                 None if self._mode == "replay" else stack.enter_context(Recorder(self._path, self._mode))
             )
             source: dict[str, Any] = (
-                recorder.options if recorder else {"recording": open_recording(self._path, self._record_command)}
+                recorder.options
+                if recorder
+                else {"recording": open_recording(self._path, self._record_command)}
             )
             setup = Setup(
                 path=self._path,

@@ -88,3 +88,39 @@ def test_workers_give_one_report_with_the_same_findings(project, suite):
     spread = found("--dist=load", "--tx=2*popen", plugins=["xdist"], apart=True)
     assert {name for name, *_ in spread[1]} == {"stock", "ticket"}
     assert spread == found()
+
+
+def test_a_suite_that_never_mentions_replay_is_left_alone(project, suite):
+    project.write(
+        "tests/scenarios/reset_db.py", "# Scenario data, to replay by hand.\nopen('wiped', 'w').close()"
+    )
+    project.write(
+        "tests/scenarios/test_own.py",
+        """
+        import os
+        KEY = os.environ.get("ANTHROPIC_API_KEY")
+        def test_it():  # agent.run_sync() is pydantic-ai's
+            assert KEY is None
+        """,
+    )
+    assert "1 passed" in suite("tests/scenarios")
+    assert not (project.root / "wiped").exists()
+
+
+def test_a_scenario_made_by_a_helper_is_collected(project, suite):
+    project.write(
+        "making.py", SCENARIOS + "def make(name): return replay.Scenario(name=name, agent=id, input=1)"
+    )
+    project.write("tests/scenarios/mine.py", "from making import (\n    make,\n)\nmine = make('mine')")
+    assert collected(suite, "tests/scenarios", "-m", "replay_run") == ["tests/scenarios/mine.py::mine[run]"]
+
+
+def test_recording_names_the_write_tools_unless_they_are_allowed(project, suite, record):
+    project.write("scenarios/shop.py", SCENARIOS.replace("Any L1 left?", "It broke."))
+    warning = "lets these write tools run for real: create_ticket."
+    assert warning in record("scenarios", "-W", "error::replay.ReplayWarning", status=1)
+    assert project.ran == []
+    assert warning in record("scenarios")
+    assert warning not in record("scenarios", "--replay-allow-writes")
+    assert warning not in suite("scenarios", "-m", "replay_run")
+    assert project.ran.count("create_ticket") == 2

@@ -277,3 +277,56 @@ def test_a_suite_that_does_not_use_it_pays_nothing(project, suite):
         """,
     )
     assert " replay =" not in suite("test_plain.py", apart=True)
+
+
+def test_tests_that_share_a_cassette_are_all_kept(project, tests, suite, record):
+    shared = """
+@pytest.mark.replay("cassettes/all.cassette", tools=TOOLS)
+@pytest.mark.parametrize("question", ["Any L1 left?", "Hello.", "Is L1 there?"])
+def test_ask(question):
+    assert agent.run_agent(question)
+"""
+    tests(shared)
+    record()
+    assert "3 passed" in suite()
+    tests(shared.replace("Hello.", "Good day."))
+    record()
+    assert "3 passed" in suite()
+    assert "Hello." not in project.replay("show", "cassettes/all.cassette")
+
+
+WEB = """
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+from starlette.testclient import TestClient
+
+def ask(request):
+    return PlainTextResponse(agent.run_agent(request.query_params["q"]))
+
+@pytest.fixture
+def client():
+    with TestClient(Starlette(routes=[Route("/", ask)])) as client:
+        yield client
+
+@pytest.mark.replay(tools=TOOLS)
+def test_web(client):
+    assert client.get("/", params={"q": "Any L1 left?"}).text == "There are 4 left."
+"""
+
+
+@pytest.mark.parametrize(("old", "new"), [("4 left", "5 left"), ("Any L1", "No L1")])
+def test_a_test_that_fails_beside_a_test_client_fails_once(tests, suite, record, old, new):
+    tests(WEB)
+    record()
+    tests(WEB.replace(old, new))
+    said = suite(status=1)
+    assert re.search(r"= 1 failed(, \d+ warnings?)? in", said), said
+
+
+def test_a_teardown_that_fails_by_itself_is_still_an_error(tests, suite, record):
+    broken = WEB.replace("yield client", "yield client\n    open('README')")
+    tests(WEB)
+    record()
+    tests(broken.replace("4 left", "5 left"))
+    assert re.search(r"= 1 failed.*, 1 error in", suite(status=1))
