@@ -20,6 +20,7 @@ from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S, TRACES
 from replay.scenario import session
 from replay.scenario.use import raise_verdict, use
 from replay.trace import Trace
+from replay.world import declared
 
 _OPTIONS = tuple(inspect.signature(use).parameters)
 
@@ -29,6 +30,7 @@ class Marked:
 
     def __init__(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
+        declared.agent(getattr(item, "function", None), has_tools=True)
         self._use = use(**_keeping_earlier_tests(options_of(item), item.config))
         self._item = item
         self.trace = self._use.__enter__()

@@ -24,6 +24,7 @@ from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
 from replay.trace import Trace
+from replay.world import declared
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class Runner:
         self.path = path or cassette_path(spec)
         self.input = spec.input if input is NO_INPUT else input
         self.listed = agents.listing(spec.agent, spec.tools)
+        declared.project(settings.root)
+        declared.functions(item.target.function for item in self.listed if item.target)
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
         self._checks = (*checks.BUILT_IN, *spec.checks)
@@ -71,9 +74,9 @@ class Runner:
     def learn(self, clean: Played) -> None:
         """What faulted runs need to know of the clean one."""
         self.clean_answer = clean.result.answer
-        declared = {item.info.name for item in self.listed}
+        listed = {item.info.name for item in self.listed}
         met = clean.run.trace._tools.values()
-        self._options["known_tools"] = tuple(info for info in met if info.name not in declared)
+        self._options["known_tools"] = tuple(info for info in met if info.name not in listed)
 
     def play(
         self, setup: Setup, input: Any = NO_INPUT, on_start: Callable[[Run], None] | None = None

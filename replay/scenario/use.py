@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ from replay.run.allow import Allow
 from replay.scenario import session
 from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.trace import Trace
+from replay.world import declared
 
 Patterns = Iterable[str | re.Pattern[str]]
 
@@ -65,6 +67,9 @@ class use:
         self._drawn = getattr(faults, "drawn", False)
         self._reaction = standin.check_reaction(reaction)
         self._listed = resolve(session.as_tools(tools))
+        declared.writer(sys._getframe(1))
+        declared.project(settings.root)
+        declared.functions(item.target.function for item in self._listed if item.target)
         self._ignore = Ignore.of((*settings.ignore, *session.as_tuple(ignore, "ignore")))
         self._redact = (*settings.redact, *session.as_tuple(redact, "redact"))
         self._allow = Allow.of((*settings.allow, *session.as_tuple(allow, "allow")))
@@ -146,6 +151,8 @@ def raise_verdict(run: Run, error: BaseException | None, drawn: bool = False) ->
             where = f"\nAt {stop.place}" if stop.place else ""
             kind = DivergenceError if stop.reason == "unanswerable" else LimitError
             raise kind(f"{stop.message}{where}\n{run.trace.render(200, fold=True)}") from None
+        if run.trace._unheard and error is None:
+            raise UsageError("\n".join(run.trace._unheard))
         if not drawn and (error is None or isinstance(error, Exception)):
             session.raise_unfired(run, error)
 
