@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import count, groupby
 
 from replay.calls import Site
+from replay.cassette import values
 from replay.cassette.entries import Entry, HttpEntry, Readings, ToolEntry
 from replay.cassette.requests import body_of
 from replay.cassette.store import Writer
@@ -30,6 +31,7 @@ class Tape:
     def __init__(self, writer: Writer, *, journal: bool = True) -> None:
         self.writer = writer
         self.live_calls = 0
+        self.arguments = values.RecordedArguments()
         self._journal = journal
         self._slots: list[Slot] = []
         self._ticks = count()
@@ -60,7 +62,7 @@ class Tape:
             ordered += sorted(group, key=lambda slot: slot.asked or 0)
         if renumber:
             _renumber(ordered)
-        return tuple(slot.entry for slot in ordered if slot.entry)
+        return tuple(self.arguments.settled(slot.entry) for slot in ordered if slot.entry)
 
 
 def _by_content(slots: list[Slot]) -> list[Slot]:

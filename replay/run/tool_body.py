@@ -34,6 +34,8 @@ def run_body(
                 return
             event.duration_s = round(state.world.elapsed_s() - started_s, 4)
             event._read_outcome = lambda: outcome
+            if tape and not local:
+                tape.arguments.ran(arguments)
             try:
                 store(outcome)
             except CassetteError as error:

@@ -55,6 +55,8 @@ class ToolCalls:
         self.declare(info)
         try:
             arguments = state.redactor.data(values.encode_arguments(given, where=name))
+            if tape := state.setup.tape:
+                tape.arguments.begin(name, given, arguments)
             exchange = self._plumb(info, arguments) if plumbing else self._decide(info, arguments, passed)
         except CassetteError as error:
             state.fail(error)
@@ -73,12 +75,14 @@ class ToolCalls:
             self._diverge(info, arguments, matches)
         site = site or state.sites.take(info.name, [match.site] if match else ())
         state.count_tool(site)
+        # A ruling is keyed by the arguments, so they read as they did when it was recorded.
+        shown = values.as_recorded(arguments, match.arguments) if match and match.entry else arguments
         event = ToolCall(
             address=site,
             origin="recorded",
             kind=info.kind,
             effect=info.effect,
-            _read_parameters=partial(values.decode_loosely, arguments),
+            _read_parameters=partial(values.decode_loosely, shown),
             _read_outcome=Hangs,
             use=ask.use if ask else None,
             _asked_by=ask.by if ask else None,

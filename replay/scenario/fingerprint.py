@@ -9,14 +9,15 @@ from __future__ import annotations
 import ast
 import hashlib
 import importlib.util
-import linecache
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from replay.calls import ToolInfo
+from replay.intercept.swaps import original_code
 from replay.world.frames import is_user_file
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -29,7 +30,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
-        self._digests: dict[tuple[str, int], str] = {}
+        self._digests: dict[CodeType, str] = {}
         self._followed: set[tuple[str, str]] = set()
 
     def __call__(self, info: ToolInfo) -> str:
@@ -37,16 +38,15 @@ class Fingerprints:
         function = getattr(info.source, "__func__", info.source)
         if not isinstance(function, FunctionType):
             return ""
-        where = function.__code__.co_filename, function.__code__.co_firstlineno
-        if where not in self._digests:
-            self._digests[where] = self._digest(function)
-        return self._digests[where]
+        code = original_code(function)
+        if code not in self._digests:
+            self._digests[code] = self._digest(code, function.__globals__)
+        return self._digests[code]
 
-    def _digest(self, function: FunctionType) -> str:
+    def _digest(self, code: CodeType, names: _Names) -> str:
         self._followed.clear()
-        code = function.__code__
         file = self._file(code.co_filename)
-        waiting = [(node, file, function.__globals__) for node in file.starting_at[code.co_firstlineno]]
+        waiting = [(node, file, names) for node in file.starting_at[code.co_firstlineno]]
         texts: dict[ast.AST, str] = {}
         while waiting:
             node, file, names = waiting.pop()
@@ -109,10 +109,9 @@ class _File:
         self.defined: dict[str, list[ast.AST]] = defaultdict(list)
         self.members: dict[str, list[ast.AST]] = defaultdict(list)
         self.imported: dict[str, list[tuple[ast.ImportFrom, str]]] = defaultdict(list)
-        linecache.checkcache(path)
         try:
-            tree = ast.parse("".join(linecache.getlines(path)))
-        except (SyntaxError, ValueError):
+            tree = ast.parse(Path(path).read_bytes())
+        except (OSError, SyntaxError, ValueError):
             return
         self._bind(tree.body, self.defined)
         for node in ast.walk(tree):

@@ -119,9 +119,12 @@ class Recorder:
         )
         # As a whole, since a later call may have shown that an earlier one holds a credential.
         self._writer.commit(run.state.redactor.cassette(cassette))
+        notes = list(self.tape.arguments.notes())
         if self._mode == "record" and self.previous and (lost := len(self.previous.branches)):
-            return [f"Recording {path} afresh dropped its {lost} branch(es). Use: replay record --branches"]
-        return []
+            notes.append(
+                f"Recording {path} afresh dropped its {lost} branch(es). Use: replay record --branches"
+            )
+        return notes
 
     def _unplayed(self, run: Run, kept: tuple[Entry, ...]) -> list[Entry]:
         """`extend` only adds, so what this run didn't use stays, unless the journal held it twice."""

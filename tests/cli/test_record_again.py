@@ -119,7 +119,7 @@ def test_two_interruptions_make_each_write_once(bank):
     bank.record()
     asks_for(bank, BALANCE, PAY, CTRL_C)
     said = bank.record("--all", "--allow-writes", status=130)
-    assert "after 3 calls to the model, and balance, pay ran" in said
+    assert "after 3 calls to the model, and pay ran" in said
     assert "Nothing was run" not in said
     asks_for(bank, CTRL_C)
     assert "after 1 call to the model, and no tool ran" in bank.record("--all", "--allow-writes", status=130)
