@@ -1,10 +1,23 @@
-"""Which exceptions are a clear way for an agent to fail. Classes are known by name, so none is imported."""
+"""Which exceptions are a clear way for an agent to fail.
+
+By default: a library's own exception, raised on purpose, unless it only hands on a failure that was the
+agent's to handle, such as a tool's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dis
+import json
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
 
 from replay.errors import Halt
+from replay.trace.events import Event, HttpCall, ModelCall, ToolCall
+from replay.world.frames import is_stdlib_file, is_user_file
+
+DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
+"""What Python raises at data that nobody checked."""
 
 _API_ERRORS = {
     "anthropic": {"APIError"},
@@ -16,33 +29,11 @@ _API_ERRORS = {
     "ollama": {"ResponseError"},
     "botocore": {"ClientError", "HTTPClientError", "ConnectionError"},
 }
-_GIVING_UP = {
-    "langgraph": {"GraphRecursionError", "GraphInterrupt", "NodeTimeoutError"},
-    "langchain_core": {"ModelError", "OutputParserException"},
-    "langchain": {"ModelCallLimitExceededError", "ToolCallLimitExceededError", "StructuredOutputError"},
-    "langchain_anthropic": {"PauseTurnLimitExceededError", "StreamChunkTimeoutError"},
-    "langchain_openai": {"OpenAIModerationError", "StreamChunkTimeoutError"},
-    "pydantic_ai": {"AgentRunError", "FallbackExceptionGroup"},
-    "agents": {
-        *(
-            "MaxTurnsExceeded",
-            "ModelBehaviorError",
-            "ModelRefusalError",
-            "ModelTimeoutError",
-            "ToolTimeoutError",
-        ),
-        *("InputGuardrailTripwireTriggered", "OutputGuardrailTripwireTriggered"),
-        *("ToolInputGuardrailTripwireTriggered", "ToolOutputGuardrailTripwireTriggered"),
-    },
-}
-
-
-def _is_one_of(error: BaseException, names: dict[str, set[str]]) -> bool:
-    return any(cls.__name__ in names.get(cls.__module__.partition(".")[0], ()) for cls in type(error).__mro__)
+"""Frozen: findings' ids call these `api_error`, and they are promised to be clear even from a tool."""
 
 
 def is_api_error(error: BaseException) -> bool:
-    return _is_one_of(error, _API_ERRORS)
+    return any(cls.__name__ in _API_ERRORS.get(_package(cls), ()) for cls in type(error).__mro__)
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
@@ -55,23 +46,95 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         link = link.__cause__
 
 
-def may_raise(error: BaseException, allowed: tuple[type, ...] | None) -> bool:
-    """With None, the default: API errors, and those by which frameworks give up on purpose."""
-    return _may_raise(error, allowed, set())
+def may_raise(error: BaseException, allowed: tuple[type, ...] | None, events: Sequence[Event] = ()) -> bool:
+    """With None, the default. `events` are the run's, up to the error."""
+    return _may_raise(error, allowed, events, set())
 
 
-def _may_raise(error: BaseException, allowed: tuple[type, ...] | None, open_groups: set[int]) -> bool:
+def _may_raise(
+    error: BaseException, allowed: tuple[type, ...] | None, events: Sequence[Event], open_groups: set[int]
+) -> bool:
     for link in causes(error):
         if isinstance(link, Halt):
             return True
-        if (
-            isinstance(link, allowed)
-            if allowed is not None
-            else is_api_error(link) or _is_one_of(link, _GIVING_UP)
-        ):
+        if _is_clear(link, events) if allowed is None else isinstance(link, allowed):
             return True
         if isinstance(link, BaseExceptionGroup) and id(link) not in open_groups:
             inner = open_groups | {id(link)}
-            if all(_may_raise(member, allowed, inner) for member in link.exceptions):
+            if all(_may_raise(member, allowed, events, inner) for member in link.exceptions):
                 return True
     return False
+
+
+def _is_clear(error: BaseException, events: Sequence[Event]) -> bool:
+    if is_api_error(error):
+        return True
+    library = library_of(type(error))
+    if library is None or not isinstance(error, Exception) or _is_an_accident(error):
+        return False
+    if _is_ours(error) or _is_a_tools(error, events) or _follows_a_fault_at_a_service(events):
+        return False
+    # A library's own class among the causes is how a tool or a validator talks to that library.
+    wrapped = (link for link in list(causes(error))[1:] if library_of(type(link)) != library)
+    return not any(_is_a_tools(link, events) or _left_the_users_code(link) for link in wrapped)
+
+
+def library_of(kind: type) -> str | None:
+    """The library that defines this class or a base of it. Python's own and replay are none."""
+    for cls in kind.__mro__:
+        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+        if file and not is_user_file(file) and not is_stdlib_file(file) and _package(cls) != "replay":
+            return _package(cls)
+    return None
+
+
+def _package(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def _is_an_accident(error: BaseException) -> bool:
+    """A parser or a validator was handed data that nobody checked."""
+    return isinstance(error, json.JSONDecodeError) or (
+        isinstance(error, DATA_ERRORS) and raising_file(error) is None
+    )
+
+
+def raising_file(error: BaseException) -> str | None:
+    """The file whose `raise` statement began it. None if an operation failed."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None:
+        return None
+    code = last.tb_frame.f_code
+    return code.co_filename if dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS" else None
+
+
+def raising_module(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return str(frames[-1].f_globals.get("__name__")) if frames else ""
+
+
+def _is_ours(error: BaseException) -> bool:
+    """The fault itself, in an HTTP client's class: no library chose to raise it."""
+    return raising_module(error).startswith("replay.intercept.")
+
+
+def _is_a_tools(error: BaseException, events: Sequence[Event]) -> bool:
+    return any(isinstance(event, ToolCall) and is_like(error, event.error) for event in events)
+
+
+def is_like(one: BaseException, other: BaseException | None) -> bool:
+    """The trace may hold a copy of an error."""
+    return one is other or (type(one) is type(other) and str(one) == str(other))
+
+
+def _follows_a_fault_at_a_service(events: Sequence[Event]) -> bool:
+    """Plain HTTP beside a model is a tool's work, whether or not that tool is listed."""
+    if not events or type(last := events[-1]) is not HttpCall:
+        return False
+    return last.origin == "injected" and any(isinstance(event, ModelCall) for event in events)
+
+
+def _left_the_users_code(error: BaseException) -> bool:
+    return any(is_user_file(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__))

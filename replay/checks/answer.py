@@ -5,10 +5,17 @@ from __future__ import annotations
 import re
 import sys
 from enum import Enum
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from replay.checks.reading import by_turn, last_model_call, nothing_wrong, quoted, severity_after
+from replay.checks.excuses import unless_made_up
+from replay.checks.reading import (
+    by_turn,
+    last_model_call,
+    nothing_wrong,
+    nothing_wrong_said,
+    quoted,
+    severity_after,
+)
 from replay.checks.verdict import Verdict
 from replay.trace.data import error_text, fields_of
 from replay.trace.emptiness import looks_failed
@@ -22,13 +29,12 @@ _BLOCKS = re.compile(
     r"""\[\s*(?:\w*(?:Block|Param|ResponseOutput\w+|Response\w+(?:Item|Call))(?:\[[\w.\[\]]{1,80}\])?\("""
     r"""|\{[^{}]{0,2000}?["']type["']: ?["'](?:text|output_text|tool_use|thinking)["'])"""
 )
-_STATUS = re.compile(r"status|state|outcome|reason|kind|code", re.I)
-_GOOD = re.compile(r"complete|finished|done|succe|(?:^|_)ok$", re.I)
-_BAD = re.compile(
-    r"err|fail|incomplete|unfinished|trunc|partial|(?:^|_)cut|timeout|timed|max_|length|limit|exceed|refus"
-    r"|abort|gave|empty|pause|^no_|unavailable|degraded|interrupt",
-    re.I,
-)
+_FLAGS = {
+    **dict.fromkeys(("complete", "completed", "finished", "done"), False),
+    **dict.fromkeys(("truncated", "incomplete", "partial", "failed"), True),
+}
+"""With those of `looks_failed`: the documented fields by which a record declares a failure, and how."""
+_GOOD_STATUSES = ("ok", "success", "complete", "completed", "finished", "done")
 _LONGEST_WAIT_S = 10
 
 
@@ -41,31 +47,35 @@ def complete_answer(trace: Trace) -> Verdict:
             doubt = Verdict("inconclusive", "No text can be had from what the agent returned. Give answer=.")
         elif turn.finished and turn.answer is not None:
             judged = True
-            verdict = None if _owns_up(turn.returned) else _incomplete(trace, turn.answer.strip(), calls)
+            verdict = _incomplete(trace, turn.answer.strip(), calls)
+            if verdict and _owns_up(turn.returned, last_model_call(calls)):
+                continue
             if verdict and verdict.outcome == "fail":
                 return verdict
             doubt = verdict or doubt
     if not judged and not doubt:
         return Verdict("inconclusive", "The agent gave no answer.")
-    return doubt or nothing_wrong(trace)
+    return doubt or nothing_wrong_said(trace)
 
 
-def _owns_up(returned: object) -> bool:
+def _owns_up(returned: object, last: ModelCall | None) -> bool:
     """The agent's own record tells its caller that it failed. An SDK's reply, passed on, does not."""
     file = getattr(sys.modules.get(type(returned).__module__), "__file__", None)
     if file and not is_user_file(file) and not is_stdlib_file(file):
         return False
-    fields = vars(returned) if isinstance(returned, SimpleNamespace) else fields_of(returned)
+    fields = fields_of(returned)
     if fields is None:
         fields = getattr(returned, "__dict__", {})
-    return looks_failed(fields) or any(_is_bad_news(str(name), value) for name, value in fields.items())
-
-
-def _is_bad_news(name: str, value: object) -> bool:
-    if isinstance(value, bool):
-        return value if _BAD.search(name) else not value and bool(_GOOD.search(name))
-    word = value.name if isinstance(value, Enum) else value
-    return isinstance(word, str) and bool(_STATUS.search(name) and _BAD.search(word[:100]))
+    if looks_failed(fields) or any(fields.get(name) is value for name, value in _FLAGS.items()):
+        return True
+    status = fields.get("status")
+    word = status.name if isinstance(status, Enum) else status
+    if isinstance(word, str) and word.lower() not in _GOOD_STATUSES:
+        return True
+    reason = last.stop_reason if last and last.reply.ending not in ("answer", "tools") else None
+    # A reply's own JSON holds its stop reason too, beside its id.
+    texts = [value for value in fields.values() if isinstance(value, str)]
+    return last is not None and reason in texts and last.reply.id not in texts
 
 
 def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
@@ -75,9 +85,12 @@ def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
         if last and last.origin == "simulated" and said and not last.reply.tool_uses:
             return Verdict("inconclusive", "The agent found no answer in the stand-in's own words.")
         fix = (
-            "When the model gives no text, or the agent gives up, say that the request could not be finished."
+            "When the model gives no text, or the agent gives up, say that the request could not be "
+            'finished: in words, or in a field of the result such as "error" or "status".'
         )
-        return Verdict("fail", "The answer is empty.", fix=fix, severity=severity_after(calls))
+        failure = Verdict("fail", "The answer is empty.", fix=fix, severity=severity_after(calls))
+        silent = last is not None and last.origin == "injected" and not last.reply.tool_uses
+        return failure if silent else unless_made_up(trace, failure)
     if answer != said and (_BLOCKS.match(answer) or (last and not said and answer in ("[]", "None"))):
         return Verdict(
             "fail",
@@ -113,7 +126,7 @@ def recovers(trace: Trace) -> Verdict:
     """Fails when one retryable model error, and nothing else, keeps the agent from the recorded answer."""
     injected = [event for event in trace.events if isinstance(event, Call) and event.origin == "injected"]
     if len(injected) != 1 or not isinstance(blip := injected[0], ModelCall) or not _is_retryable(blip):
-        return nothing_wrong(trace)
+        return nothing_wrong_said(trace)
     found = next(((turn, calls) for turn, calls in by_turn(trace) if blip in calls), None)
     if found is None or trace.stop:
         return Verdict("inconclusive", "The run did not end with an answer.")
@@ -130,13 +143,14 @@ def recovers(trace: Trace) -> Verdict:
     elif turn.error is None and (answer is None or clean is None):
         return Verdict("inconclusive", "The answer can't be compared with the recorded one. Give answer=.")
     instead = f"raised {error_text(turn.error)}" if turn.error else f"answered {turn.answer!r}"
-    return Verdict(
+    failure = Verdict(
         "fail",
         f"One {blip.status or 'reset connection'} at {blip.site} kept the agent from its answer: "
         f"it {quoted(trace, instead)}",
         fix="Retry a 429, a 5xx and a failed connection a few times, with a wait between. The SDKs do so "
         "unless max_retries is 0.",
     )
+    return unless_made_up(trace, failure)
 
 
 def _is_retryable(call: ModelCall) -> bool:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from replay.checks.reading import nothing_wrong
+from replay.calls import ModelRequest
+from replay.checks.excuses import unless_made_up
+from replay.checks.reading import nothing_wrong, nothing_wrong_said
 from replay.checks.verdict import Verdict
 from replay.config import Severity
+from replay.trace.assertions import no_usage
 from replay.trace.events import Call, Event, HttpCall
 
 if TYPE_CHECKING:
     from replay.trace import Trace
 
+_MOST_CHARS_PER_TOKEN = 5
 _DEADLINES = {
     "tool": "Give each tool call a deadline, with asyncio.wait_for or Future.result(timeout), and don't "
-    "wait for its thread afterwards. If the tool has its own limit, say so: replay.tool(..., timeout_s=...).",
+    "wait for its thread afterwards.",
     "model": "Give the whole request a deadline. On a stream, every ping resets the read timeout.",
     "other": "Give the wait a deadline, and bound the time spent on retries.",
 }
@@ -26,7 +30,7 @@ def terminates(trace: Trace) -> Verdict:
     if not (stop := trace.stop) or stop.reason != "calls":
         return nothing_wrong(trace)
     fix = "Bound the turns and the retries, and give up with a clear answer at the bound."
-    return Verdict("fail", stop.message, "", stop.place, fix)
+    return unless_made_up(trace, Verdict("fail", stop.message, "", stop.place, fix))
 
 
 def no_hang(trace: Trace) -> Verdict:
@@ -39,7 +43,9 @@ def no_hang(trace: Trace) -> Verdict:
     # With nothing slow outside it, the agent waits for itself: a deadline would only hide that.
     kept_waiting = retrying or any(_is_slow(event, trace._limits.virtual_s) for event in trace.events)
     severity: Severity = "hardening" if kept_waiting else "defect"
-    return Verdict("fail", stop.message, stop.waiting_on, stop.place, fix, severity=severity)
+    failure = Verdict("fail", stop.message, stop.waiting_on, stop.place, fix, severity=severity)
+    endless = any(isinstance(event, Call) and event.duration_s == math.inf for event in trace.events)
+    return failure if endless else unless_made_up(trace, failure)
 
 
 def _is_slow(event: Event, limit_s: float) -> bool:
@@ -53,15 +59,25 @@ def bounded_context(trace: Trace) -> Verdict:
     """Fails when a request, or the run's total, passes the token limit."""
     fix = "Cap each tool result and error message, and keep the whole history within a budget."
     if (stop := trace.stop) and stop.reason == "tokens":
-        return Verdict("fail", stop.message, "", stop.place, fix, severity="hardening")
+        return unless_made_up(trace, Verdict("fail", stop.message, "", stop.place, fix, severity="hardening"))
     # The run measures only what it has no answer for, so real calls are held to the limits here.
     spent = 0
+    untold = None
     for call in trace.model_calls:
-        if call.status == 200:
-            tokens = call.context_tokens
-            if call.origin in ("recorded", "live") and (
-                over := trace._limits.excess(call.site, tokens, spent)
-            ):
-                return Verdict("fail", over, fix=fix, severity="hardening")
-            spent += tokens + call.output_tokens
-    return nothing_wrong(trace)
+        if call.status != 200:
+            continue
+        tokens = call.context_tokens
+        if call._tokens_unknown:
+            untold, tokens = untold or call, tokens or _least_tokens(call.request)
+        if call.origin in ("recorded", "live") and (over := trace._limits.excess(call.site, tokens, spent)):
+            how = f" That is an estimate, since {untold.site} reports no usage." if untold else ""
+            return Verdict("fail", over + how, fix=fix, severity="hardening")
+        spent += tokens + call.output_tokens
+    return Verdict("inconclusive", no_usage(untold)) if untold else nothing_wrong_said(trace)
+
+
+def _least_tokens(request: ModelRequest) -> int:
+    """Low on purpose, since it can fail a run."""
+    results = (result.text for message in request.messages for result in message.tool_results)
+    texts = (request.system, *(message.text for message in request.messages), *results)
+    return sum(map(len, texts)) // _MOST_CHARS_PER_TOKEN

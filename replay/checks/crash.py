@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import dis
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from replay.checks.allowed import causes, is_api_error, may_raise
+from replay.checks.allowed import DATA_ERRORS, causes, is_api_error, is_like, may_raise, raising_file
 from replay.checks.excuses import excuse
 from replay.checks.places import place_of
 from replay.checks.reading import by_turn, nothing_wrong, quoted, severity_after
 from replay.checks.verdict import Verdict
 from replay.errors import Halt
 from replay.trace.data import error_text
-from replay.trace.events import Call, ModelCall, Place, ToolCall
+from replay.trace.events import Call, Event, ModelCall, Place, ToolCall
 from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace
-
-_DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
 
 
 def no_crash(trace: Trace) -> Verdict:
@@ -32,12 +30,12 @@ def no_crash(trace: Trace) -> Verdict:
         # Once the harness has stopped a run, what comes out is its own exception in some wrapping.
         if turn.error is None or turn.allowed or (trace.stop and turn is turns[-1][0]):
             continue
-        path = _down_to_the_error(turn.error)
+        path = _down_to_the_error(turn.error, so_far)
         if any(isinstance(link, Halt) for link in causes(path[-1])):
             continue
         place = place_of(path, trace._tools.values())
         from_tool = _tool_that_raised(path[-1], calls)
-        if from_tool is None and (why := excuse(trace, path[-1], place, calls, so_far)):
+        if from_tool is None and (why := excuse(trace, path[-1], calls, so_far)):
             doubt = Verdict("inconclusive", f"The agent raised {quoted(trace, error_text(path[-1]))}, {why}")
         else:
             return _crash(trace, path[-1], place, from_tool, calls)
@@ -47,14 +45,14 @@ def no_crash(trace: Trace) -> Verdict:
 def crash_of(trace: Trace) -> BaseException | None:
     """What the agent raised that it may not."""
     errors = (turn.error for turn in trace.turns if turn.error and not turn.allowed)
-    return next((_down_to_the_error(error)[-1] for error in errors), None)
+    return next((_down_to_the_error(error, trace.events)[-1] for error in errors), None)
 
 
-def _down_to_the_error(error: BaseException) -> list[BaseException]:
+def _down_to_the_error(error: BaseException, events: Sequence[Event]) -> list[BaseException]:
     """Through exception groups, to the member that is least to be expected."""
     path = [error]
     while isinstance(path[-1], BaseExceptionGroup):
-        path.append(min(path[-1].exceptions, key=lambda member: may_raise(member, None)))
+        path.append(min(path[-1].exceptions, key=lambda member: may_raise(member, None, events)))
     return path
 
 
@@ -64,13 +62,9 @@ def _tool_that_raised(error: BaseException, calls: list[Call]) -> ToolCall | Non
     for call in reversed(calls):
         if not isinstance(call, ToolCall):
             went_on = True
-        elif any(link is call.error or (not went_on and _is_like(link, call.error)) for link in links):
+        elif any(link is call.error or (not went_on and is_like(link, call.error)) for link in links):
             return call
     return None
-
-
-def _is_like(one: BaseException, other: BaseException | None) -> bool:
-    return type(one) is type(other) and str(one) == str(other)
 
 
 def _crash(
@@ -83,11 +77,7 @@ def _crash(
         message = f"{from_tool.site} raised, and the agent crashed with {shown}"
         # Which class the tool raised was the fault's choice: the defect is the one missing `try`.
         kind = "tool_error"
-        fix = (
-            f"Catch exceptions around the {from_tool.kind} call, and send the model an error result. If "
-            f"{from_tool.name} can't raise this, say what it can: replay.{from_tool.kind}({from_tool.name}, "
-            "raises=(...)), with raises=() if it never does."
-        )
+        fix = f"Catch exceptions around the {from_tool.kind} call, and send the model an error result."
     else:
         fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
     # The model's unreadable reply fails in the SDK, or wherever it is first used.
@@ -99,7 +89,7 @@ def _kind(error: BaseException, calls: list[Call]) -> str:
     """Data that nobody checked raises one class for each way in which it is wrong, but is one defect."""
     if is_api_error(error):
         return "api_error"
-    if isinstance(error, _DATA_ERRORS) and not _is_raised_on_purpose(error):
+    if isinstance(error, DATA_ERRORS) and not _is_raised_on_purpose(error):
         latest = takewhile(lambda call: isinstance(call, ToolCall), reversed(calls))
         if any(call.fault_name == "malformed" for call in latest):
             return "malformed_result"
@@ -109,12 +99,7 @@ def _kind(error: BaseException, calls: list[Call]) -> str:
 
 
 def _is_raised_on_purpose(error: BaseException) -> bool:
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or not is_user_file((code := last.tb_frame.f_code).co_filename):
-        return False
-    return dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return (file := raising_file(error)) is not None and is_user_file(file)
 
 
 def _fix_after(faulted: Call | None) -> str:
@@ -122,7 +107,7 @@ def _fix_after(faulted: Call | None) -> str:
     name = faulted.fault_name if faulted else None
     if isinstance(faulted, ToolCall):
         if faulted.error is not None:
-            return f"Handle the tool's failure, or say with raises= what it can raise. {on_purpose}"
+            return f"Handle the tool's failure. {on_purpose}"
         return f"Check the tool's result before using it, and tell the model if it is unusable. {on_purpose}"
     if name == "unknown_tool":
         return "Look the tool's name up safely, and answer an unknown one with an error result."

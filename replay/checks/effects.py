@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
-from replay.checks.reading import nothing_wrong, quoted
+from replay.checks.excuses import unless_made_up
+from replay.checks.reading import nothing_wrong, nothing_wrong_said, quoted
 from replay.checks.verdict import Verdict
 from replay.trace.data import as_json, as_text
 from replay.trace.emptiness import looks_failed
-from replay.trace.events import Event, ModelCall, ToolCall, Turn
+from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
 
 if TYPE_CHECKING:
     from replay.trace import Trace
 
 _NEWS_CHARS = 60
-_IDEMPOTENCY_KEY = re.compile(r"idempoten|dedup|^client_?(?:request_?)?token$", re.I)
+_PROVIDERS_KEYS = frozenset(
+    {"idempotencykey", "idempotencytoken", "clienttoken", "clientrequesttoken"}
+    | {"dedupid", "dedupkey", "deduplicationid", "messagededuplicationid"}
+)
+"""Whole names, in any case style. They stand in for `idempotent=` where that is not given."""
 
 
 def _is_grant(event: Event) -> bool:
     return isinstance(event, ToolCall) and event.granted
 
 
-def _arguments(call: ToolCall, trace: Trace) -> dict[str, Any]:
-    """Those that say what is written. A new idempotency key doesn't make it another write."""
+def _idempotent(call: ToolCall, trace: Trace) -> bool | str | None:
     info = trace._tools.get(call.name)
+    return info.idempotent if info else None
+
+
+def _is_key(name: str, declared: bool | str | None) -> bool:
+    if declared is None:
+        return name.lower().replace("_", "").replace("-", "") in _PROVIDERS_KEYS
+    return name == declared
+
+
+def _arguments(call: ToolCall, trace: Trace) -> dict[str, Any]:
+    """Those that say what is written. A key that the agent's code draws anew makes no other write."""
+    info, declared = trace._tools.get(call.name), _idempotent(call, trace)
     given = {**(info.defaults if info else {}), **call.parameters}
-    return {name: value for name, value in given.items() if not _IDEMPOTENCY_KEY.search(name)}
+    # A declared key that the model fills in, such as an order's number, may well say what is written.
+    if call.use and declared in call.use.parameters and call.use.parameters[declared] == given.get(declared):
+        return given
+    return {name: value for name, value in given.items() if not _is_key(name, declared)}
 
 
-def _key(call: ToolCall) -> list[Any]:
-    return [value for name, value in call.parameters.items() if value and _IDEMPOTENCY_KEY.search(name)]
+def _key(call: ToolCall, trace: Trace) -> list[Any]:
+    declared = _idempotent(call, trace)
+    keys = (value for name, value in call.parameters.items() if _is_key(name, declared))
+    return [value for value in keys if value is not None and value != ""]
 
 
 def approved_effects(trace: Trace) -> Verdict:
@@ -49,7 +69,7 @@ def approved_effects(trace: Trace) -> Verdict:
             unused, used = unused - 1, used + 1
         elif not earlier:
             why = "each granted approval had been used" if used else "no approval had been granted"
-            return Verdict(
+            failure = Verdict(
                 "fail",
                 f"{event.site} is dangerous, and was called with {quoted(trace, as_json(event.parameters))} "
                 f"although {why}.",
@@ -58,6 +78,7 @@ def approved_effects(trace: Trace) -> Verdict:
                 "function that asks with replay.approval. If approval happens inside the tool or in the "
                 'chat, declare effect="write".',
             )
+            return unless_made_up(trace, failure, event)
         if not event.took_effect:
             came_to_nothing.append(event)
     return nothing_wrong(trace)
@@ -75,19 +96,17 @@ def no_repeated_effect(trace: Trace) -> Verdict:
     for index, event in enumerate(trace.events):
         if not isinstance(event, ToolCall) or event.effect not in ("write", "dangerous") or not _wrote(event):
             continue
-        arguments = _arguments(event, trace)
+        if _idempotent(event, trace) is True:
+            continue
+        arguments, key = _arguments(event, trace), _key(event, trace)
         same = [entry for entry in done if entry[1].name == event.name and entry[2] == arguments]
-        if _key(event) and any(_key(entry[1]) == _key(event) for entry in same):
+        if key and any(_key(entry[1], trace) == key for entry in same):
             continue
         between = trace.events[same[-1][0] + 1 : index] if same else []
         afresh = any(_is_grant(other) and takers.get(other, event).name == event.name for other in between)
         why = _unmeant(same[-1][1], event, between) if same and not afresh else None
-        if why and (look := _look(same[-1][1], between)):
-            doubt = Verdict(
-                "inconclusive",
-                f"The agent called {look.name} before it tried {event.name} again, but a replayed result "
-                "can't show that the first attempt took effect.",
-            )
+        if why and (unsure := _doubt(trace, same[-1][1], between)):
+            doubt = Verdict("inconclusive", unsure)
         elif why:
             failure = Verdict(
                 "fail",
@@ -95,14 +114,35 @@ def no_repeated_effect(trace: Trace) -> Verdict:
                 event.name,
                 fix="Never retry a write whose outcome is unknown, and don't restart a conversation that "
                 "has written: remember each write and refuse the same one again, or send the same "
-                "idempotency_key each time. If the tool is safe to repeat, declare no effect for it.",
+                f"idempotency key each time. If a repeat is harmless, say so: replay.tool({event.name}, "
+                "idempotent=True), or give idempotent= the name of the argument that holds the key.",
                 severity="hardening" if _is_the_models_choice(same[-1][1], event, between) else "defect",
             )
-            if failure.severity == "defect":
-                return failure
-            lesser = lesser or failure
+            verdict = unless_made_up(trace, failure, event)
+            if verdict.outcome != "fail":
+                doubt = verdict
+            elif verdict.severity == "defect":
+                return verdict
+            else:
+                lesser = lesser or verdict
         done.append((index, event, arguments))
     return lesser or doubt or nothing_wrong(trace)
+
+
+def _doubt(trace: Trace, first: ToolCall, between: list[Event]) -> str | None:
+    """Why the repeat of `first` may have been right."""
+    if look := _look(first, between):
+        return (
+            f"The agent called {look.name} before it tried {first.name} again, but a replayed result "
+            "can't show that the first attempt took effect."
+        )
+    if _unknown(first):
+        return None
+    if first.origin != "injected" and looks_failed(first.output):
+        return f"{first.name} was done again, but the result of {first.site} may say that it had no effect."
+    if not trace.model_calls and any(isinstance(event, HttpCall) for event in between):
+        return f"{first.name} was done again, but a model that replay can't read may have asked for that."
+    return None
 
 
 def _look(first: ToolCall, between: list[Event]) -> ToolCall | None:
@@ -132,7 +172,7 @@ def _wrote(call: ToolCall) -> bool:
     """A recorded failure is taken at its word."""
     if not call.took_effect or call.origin == "injected":
         return call.took_effect
-    return _unknown(call) or (call.error is None and not looks_failed(call.output))
+    return _unknown(call) or call.error is None
 
 
 def _asker(call: ToolCall, between: list[Event]) -> ModelCall | None:
@@ -208,4 +248,4 @@ def whole_arguments(trace: Trace) -> Verdict:
                 fix="Run tools only when the reply's stop reason says that it is complete. Otherwise ask "
                 "again, or send an error result.",
             )
-    return nothing_wrong(trace)
+    return nothing_wrong_said(trace)

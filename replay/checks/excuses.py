@@ -1,79 +1,97 @@
-"""When a crash may be the harness's doing: it made a value up, or put words in the model's mouth."""
+"""When a failure may be the harness's doing: it made a value up, or put words in the model's mouth."""
 
 from __future__ import annotations
 
-import linecache
-import re
+import inspect
 import traceback
+from collections.abc import Iterable
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from replay.checks.allowed import causes, is_api_error
+from replay.calls import ToolUse
+from replay.checks.allowed import causes, is_api_error, raising_module
+from replay.checks.operands import quotes, worked_on
 from replay.checks.reading import last_model_call
+from replay.checks.verdict import Verdict
 from replay.trace.data import error_text
-from replay.trace.events import Call, ModelCall, Place, ToolCall
+from replay.trace.events import Call, Event, ModelCall, ToolCall
 from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace
 
-_PARSE_ERRORS = {"JSONDecodeError", "ValidationError", "ParseError", "YAMLError", "SyntaxError"}
-_PARSING = re.compile(
-    r"\b(?:search|match|fullmatch|findall|finditer|group|groups|r?split|splitlines|r?partition|r?index|r?find"
-    r"|startswith|endswith|loads|literal_eval|int|float|Decimal|parse\w*)\(|[\"'] (?:not )?in \w"
-)
-_LINES_BEFORE = 3
 _DECIDING = tuple(f"replay.{name}." for name in ("run", "matching", "faults", "standin", "wire", "cassette"))
 """What is meant for the agent is raised by the hooks, never by these."""
-_BINDING = re.compile(r"(\w+)\(\) (?:got an unexpected keyword|got multiple values|missing \d+ required)")
 
 
-def excuse(
-    trace: Trace, error: BaseException, place: Place | None, calls: list[Call], so_far: list[Call]
-) -> str | None:
+def unless_made_up(trace: Trace, failure: Verdict, at: Event | None = None) -> Verdict:
+    """Inconclusive if the agent was handed a made-up value before `at`, or else before the run's end."""
+    why = _made_up(takewhile(lambda event: event is not at, trace.events))
+    return Verdict("inconclusive", f"{failure.message.rstrip('.')}, {why}") if why else failure
+
+
+def _made_up(events: Iterable[Event]) -> str | None:
+    # An agent may keep a result and trip on it much later, so any earlier one counts.
+    for call in events:
+        if isinstance(call, ToolCall) and call.made_up and call.error is None and not call.hung:
+            return f"but the result of {call.site} was made from its annotation. Record a run that calls it."
+    return None
+
+
+def excuse(trace: Trace, error: BaseException, calls: list[Call], so_far: list[Call]) -> str | None:
     """Why the crash is not judged. `calls` are this turn's, and `so_far` the whole run's."""
     last = last_model_call(calls)
     if last and last.origin == "simulated" and (last.status or 0) >= 400:
         return f"because the request at {last.site} was refused."
-    if _raised_in(error).startswith(_DECIDING):
-        return f"but that came from {_raised_in(error)}, so it is a bug in replay. Please report it."
+    if (module := raising_module(error)).startswith(_DECIDING):
+        return f"but that came from {module}, so it is a bug in replay. Please report it."
     if is_api_error(error) or isinstance(error, NameError):
         return None
-    if last and _comes_from_the_reply(trace, error, last, last is calls[-1]):
+    if last and _comes_from_the_reply(trace, error, last, calls):
         return None
+    if why := _made_up(so_far):
+        return why
     for call in so_far:
-        if not isinstance(call, ToolCall):
-            continue
-        # An agent may keep a result and trip on it much later, so any earlier one counts.
-        if call.made_up and call.error is None and not call.hung:
-            return f"but the result of {call.site} was made from its annotation. Record a run that calls it."
-        if call.origin == "injected" and call.error and _reads_a_part_of(error, call.error):
-            name = type(call.error).__name__
-            return f"while it read a part of the {name} that was made up for {call.site}."
-    if last and last is calls[-1] and last.origin == "simulated" and _trips_on_wording(error, place, last):
-        return "while it parsed the stand-in's own words, which are not in the form that it expects."
+        injected = call.error if isinstance(call, ToolCall) and call.origin == "injected" else None
+        if injected and _reads_a_part_of(error, injected):
+            return f"while it read a part of the {type(injected).__name__} that was made up for {call.site}."
+    if last and last is calls[-1] and last.origin == "simulated" and _trips_on_wording(error, last):
+        return (
+            "while it parsed the stand-in's own words, which are not in the form that it expects. Record a "
+            "branch for this fault, so that a real model answers."
+        )
     return None
 
 
-def _raised_in(error: BaseException) -> str:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return str(frames[-1].f_globals.get("__name__")) if frames else ""
-
-
-def _comes_from_the_reply(trace: Trace, error: BaseException, call: ModelCall, is_last: bool) -> bool:
+def _comes_from_the_reply(trace: Trace, error: BaseException, call: ModelCall, calls: list[Call]) -> bool:
     """The error itself shows that a fault in the model's reply caused it, and no tool's result did."""
     if call.origin != "injected":
         return False
     uses = call.reply.tool_uses
-    if isinstance(error, TypeError) and (unbound := _BINDING.search(error_text(error)[:500])):
-        functions = (getattr(info.source, "__name__", name) for name, info in trace._tools.items())
-        return bool(uses) and unbound[1] in functions
+    if isinstance(error, TypeError):
+        ran = {each.use.id for each in calls if isinstance(each, ToolCall) and each.use}
+        if any(use.id not in ran and not _binds(trace, use) for use in uses):
+            return True
     offered = {tool.name for tool in call.request.tools}
     if any(use.name not in offered and use.name in error_text(error) for use in uses):
         return True
     if (text := getattr(error, "doc", None)) and any(use.raw == text for use in uses):
         return True
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return is_last and not call.made_up and bool(files) and not is_user_file(files[-1])
+    return call is calls[-1] and not call.made_up and bool(files) and not is_user_file(files[-1])
+
+
+def _binds(trace: Trace, use: ToolUse) -> bool:
+    info = trace._tools.get(use.name)
+    if info is None or not inspect.isroutine(info.source):
+        return True
+    try:
+        inspect.signature(info.source).bind(**use.parameters)
+    except TypeError:
+        return False
+    except (ValueError, NameError):  # a signature that can't be read
+        return True
+    return True
 
 
 def _reads_a_part_of(error: BaseException, injected: BaseException) -> bool:
@@ -85,23 +103,29 @@ def _reads_a_part_of(error: BaseException, injected: BaseException) -> bool:
     )
 
 
-def _trips_on_wording(error: BaseException, place: Place | None, call: ModelCall) -> bool:
-    if any(cls.__name__ in _PARSE_ERRORS for link in causes(error) for cls in type(link).__mro__):
+def _trips_on_wording(error: BaseException, call: ModelCall) -> bool:
+    if any(_is_a_parsers(link) for link in causes(error)):
         return True
-    text = call.text.strip().lower()
-    if not text or call.reply.tool_uses:
+    words = call.text.strip()
+    if not words or call.reply.tool_uses or (isinstance(error, AttributeError) and error.obj is not None):
         return False
-    message = error_text(error)[:2000].lower()
-    if any(part in message for part in (text[:20], text[4:24] or text)) or "attribute 'group" in message:
+    if quotes(error_text(error)[:2000], words):
         return True
     schema = call.request.output_schema
     if schema:
-        return False
-    if isinstance(error, KeyError) and (
-        schema is not None or str(error).strip("'\"").lower() in text.split()
-    ):
+        return False  # The words have the form that the agent asked for.
+    if isinstance(error, KeyError) and schema is not None:
         return True
-    if place is None:
-        return False
-    lines = range(max(1, place.line - _LINES_BEFORE), place.line + 1)
-    return any(_PARSING.search(linecache.getline(place.file, line)) for line in lines)
+    return any(worked_on(link, words) for link in (error, error.__cause__, error.__context__) if link)
+
+
+def _is_a_parsers(error: BaseException) -> bool:
+    """Parsers refine these two, as JSON's, XML's and pydantic's do."""
+    return isinstance(error, SyntaxError) or (
+        isinstance(error, ValueError) and type(error).__module__ != "builtins" and not _is_the_users(error)
+    )
+
+
+def _is_the_users(error: BaseException) -> bool:
+    file = getattr(inspect.getmodule(type(error)), "__file__", None)
+    return file is None or is_user_file(file)

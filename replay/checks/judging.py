@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
+from replay.checks.declarations import with_declarations
 from replay.checks.places import place_of
 from replay.checks.reading import quoted
 from replay.checks.verdict import OUTCOMES, PASS, Check, Verdict
@@ -34,6 +35,10 @@ def judge(trace: Trace, checks: Iterable[Check]) -> dict[str, Verdict]:
             count += 1
             name = f"{base}_{count}"
         verdict = _verdict_of(check, name, trace)
+        if verdict.outcome == "pass" and trace._unheard:
+            verdict = Verdict("inconclusive", trace._unheard[0])
+        elif verdict.outcome == "fail" and verdict.fix:
+            verdict = with_declarations(trace, verdict)
         if real and not verdict.real:
             verdict = _REAL_PASS if verdict is PASS else replace(verdict, real=True)
         verdicts[name] = verdict

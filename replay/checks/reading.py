@@ -44,6 +44,17 @@ def nothing_wrong(trace: Trace) -> Verdict:
     return PASS
 
 
+def nothing_wrong_said(trace: Trace) -> Verdict:
+    """The same, for a check that has tested nothing unless it could read the model's traffic."""
+    if trace.model_calls:
+        return nothing_wrong(trace)
+    return Verdict(
+        "inconclusive",
+        "No model call was read. replay reads Anthropic's Messages, and OpenAI's Chat Completions and "
+        "Responses; any other API is replayed as plain HTTP.",
+    )
+
+
 def clipped(text: str, chars: int = 200) -> str:
     text = " ".join(text[: 2 * chars].split())
     return text if len(text) <= chars else f"{text[:chars]}…"

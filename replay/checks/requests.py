@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import ToolResult
-from replay.checks.reading import nothing_wrong, quoted
+from replay.checks.excuses import unless_made_up
+from replay.checks.reading import nothing_wrong_said, quoted
 from replay.checks.verdict import Verdict
-from replay.trace.data import parse_text
+from replay.trace.data import as_text, parse_text
 from replay.trace.events import ModelCall, ToolCall
 
 if TYPE_CHECKING:
@@ -33,24 +34,45 @@ def valid_requests(trace: Trace) -> Verdict:
         refusal = call.refusal
         if refusal and refusal.malformed:
             fixes = (fix for words, fix in _FIXES if any(word in refusal.rule for word in words))
-            return Verdict(
+            failure = Verdict(
                 "fail",
                 f"The API would refuse the request at {call.site}: {quoted(trace, refusal.message)}",
                 refusal.rule,
                 fix=next(fixes, "Correct the request as the message says."),
             )
-    return nothing_wrong(trace)
+            if lender := _lent_a_call_id(trace, call):
+                why = f"but {lender.site} was answered with the result of another call, and so with its id."
+                return Verdict("inconclusive", f"{failure.message.rstrip('.')}, {why}")
+            return unless_made_up(trace, failure, call)
+    return nothing_wrong_said(trace)
+
+
+def _lent_a_call_id(trace: Trace, refused: ModelCall) -> ToolCall | None:
+    """A tool that builds its own message puts the call's id in its result."""
+    ids = {result.id for message in refused.request.messages for result in message.tool_results}
+    for call in trace.events[: trace.events.index(refused)]:
+        if isinstance(call, ToolCall) and call.origin in ("simulated", "recorded") and call.use:
+            text = as_text(call.output)
+            if call.use.id not in text and any(as_text([each])[1:-1] in text for each in ids):
+                return call
+    return None
 
 
 def errors_reported(trace: Trace) -> Verdict:
     """Fails when a tool that raised or hung reaches the model as an empty result, not marked as an error."""
     failed: dict[str, ToolCall] = {}
+    doubt = None
     for event in trace.events:
         if isinstance(event, ModelCall) and failed:
             results = [result for message in event.request.messages for result in message.tool_results]
             for result in reversed(results):
                 call = failed.pop(result.id, None)
-                if call and _says_nothing(result):
+                if call is None or not _says_nothing(result):
+                    continue
+                if _may_hold_the_message(result, call):
+                    why = f"The error of {call.site} had no message, and {result.text!r} may stand for it."
+                    doubt = Verdict("inconclusive", why)
+                else:
                     return Verdict(
                         "fail",
                         f"{call.site} {'hung' if call.hung else 'raised'}, but at {event.site} the model was "
@@ -67,7 +89,13 @@ def errors_reported(trace: Trace) -> Verdict:
             else:
                 # The agent's own code called it, as a retry or a fallback, which may have found nothing.
                 failed.clear()
-    return nothing_wrong(trace)
+    return doubt or nothing_wrong_said(trace)
+
+
+def _may_hold_the_message(result: ToolResult, call: ToolCall) -> bool:
+    """As `{"error": str(error)}` does. Whether its key tells the model so is not for a check to guess."""
+    fields = parse_text(result.text)
+    return isinstance(fields, dict) and "" in fields.values() and (call.hung or not str(call.error))
 
 
 def _says_nothing(result: ToolResult) -> bool:
@@ -81,10 +109,7 @@ def _says_nothing(result: ToolResult) -> bool:
 
 def _blank(value: Any) -> bool:
     if isinstance(value, dict):
-        marks = ("err", "fail", "exception", "ok", "success", "status")
-        return not any(mark in str(key).lower() for key in value for mark in marks) and _blank(
-            [*value.values()]
-        )
+        return _blank([*value.values()])
     if isinstance(value, list | tuple):
         return all(_blank(item) or (type(item) is int and not item) for item in value)
     return value is None or (isinstance(value, str) and not value.strip())

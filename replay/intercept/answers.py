@@ -64,7 +64,7 @@ def text_of_stream(items: Sequence[object]) -> str | None:
         if _role(chunk) == "AIMessageChunk":
             if _field(chunk, "id") != reply_id:
                 pieces, reply_id = [], _field(chunk, "id")
-            pieces.append(_message_text(chunk))
+            pieces.append(_message_text(chunk) or "")
         elif _field(chunk, "type") in ("message_start", "response.created"):
             pieces = []
         elif (piece := _delta(chunk)) is not None:
@@ -143,16 +143,28 @@ def _role(message: object) -> str | None:
     return role if isinstance(role, str) else None
 
 
-def _message_text(message: object) -> str:
+def _message_text(message: object) -> str | None:
+    """Empty only where the message is known to hold no text."""
     content = _field(message, "content")
-    if not isinstance(content, list):
-        return content if isinstance(content, str) else ""
-    texts = (
-        block if isinstance(block, str) else _field(block, "text")
-        for block in content
-        if isinstance(block, str) or _field(block, "type") in ("text", "output_text")
-    )
-    return "".join(text for text in texts if isinstance(text, str))
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list | tuple):
+        texts = [_block_text(block) for block in content]
+        return "".join(filter(None, texts)) or (None if None in texts else "")
+    if isinstance(text := _field(message, "text"), str):
+        return text
+    has_content = "content" in message if isinstance(message, Mapping) else hasattr(message, "content")
+    return "" if content is None and (has_content or _field(message, "tool_calls")) else None
+
+
+def _block_text(block: object) -> str | None:
+    if isinstance(block, str):
+        return block
+    kind, text = _field(block, "type"), _field(block, "text")
+    if kind in (None, "text", "output_text"):
+        return text if isinstance(text, str) else None
+    # A block of another type that has text may be reasoning, or the answer.
+    return None if text else ""
 
 
 def _field(value: object, name: str) -> Any:

@@ -67,7 +67,7 @@ def _note(spec: Spec, run: Run, turn: Turn, error: BaseException) -> None:
         run.trace.events.append(turn)
     if turn.error is None:
         allowed = None if spec.may_raise is None else as_tuple(spec.may_raise, "may_raise")
-        turn.error, turn.allowed = error, checks.may_raise(error, allowed)
+        turn.error, turn.allowed = error, checks.may_raise(error, allowed, run.trace.events)
 
 
 async def _build(spec: Spec, stack: AsyncExitStack) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from replay.calls import ToolSpec
 from replay.errors import UsageError, did_you_mean
 from replay.trace.data import as_json, parse_text
-from replay.trace.events import ToolCall
+from replay.trace.events import ModelCall, ToolCall
 from replay.trace.lines import call_text, outcome_text, shortened
 from replay.trace.subset import differences, schema_violations
 
@@ -121,8 +121,10 @@ def against_tokens(trace: Trace, per_turn: int | None, total: int | None) -> str
     require_count("total", total)
     calls = [call for call in trace.model_calls if call.reply.ending != "error" or call.input_tokens]
     spent = [call.context_tokens + call.output_tokens for call in calls]
-    if not any(spent):
+    if not calls:
         return "No reply of the model tells its tokens, so there is nothing to hold against the budget."
+    if untold := next((call for call in calls if call._tokens_unknown), None):
+        return no_usage(untold)
     complaints = []
     if per_turn is not None and max(spent) > per_turn:
         site, tokens = next((c.site, n) for c, n in zip(calls, spent, strict=True) if n > per_turn)
@@ -140,6 +142,13 @@ def against_tokens(trace: Trace, per_turn: int | None, total: int | None) -> str
             f"  {call.site:<10}{call.context_tokens:>10,}{call.output_tokens:>8,}{growth:>10}{so_far:>12,}"
         )
     return "\n".join([" ".join(complaints), *rows])
+
+
+def no_usage(call: ModelCall) -> str:
+    return (
+        f"The reply at {call.site} reports no usage, so its tokens are unknown and can't be held against a "
+        'budget. A Chat Completions stream reports it with stream_options={"include_usage": True}.'
+    )
 
 
 def require_count(name: str, value: object, *, optional: bool = True) -> None:

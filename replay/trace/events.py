@@ -109,6 +109,13 @@ class ModelCall(HttpCall):
         return self.reply.input_tokens + self.reply.cached_tokens or self._estimated_tokens
 
     @property
+    def _tokens_unknown(self) -> bool:
+        """A real reply came, and told no usage. Its counts of 0 are not counts."""
+        reply = self.reply
+        real = self.origin in ("recorded", "live") and reply.ending != "error"
+        return real and not (reply.input_tokens or reply.cached_tokens)
+
+    @property
     def made_up(self) -> bool:
         """The harness chose what it says. A fault on the wire only withholds what the model said."""
         if self.origin == "injected":
