@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Mapping
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from replay.checks.excuses import unless_made_up
 from replay.checks.reading import (
@@ -48,8 +49,8 @@ def complete_answer(trace: Trace) -> Verdict:
         elif turn.finished and turn.answer is not None:
             judged = True
             verdict = _incomplete(trace, turn.answer.strip(), calls)
-            if verdict and _owns_up(turn.returned, last_model_call(calls)):
-                continue
+            if verdict:
+                verdict = _unless_owned_up(verdict, _own_fields(turn.returned), last_model_call(calls))
             if verdict and verdict.outcome == "fail":
                 return verdict
             doubt = verdict or doubt
@@ -58,24 +59,31 @@ def complete_answer(trace: Trace) -> Verdict:
     return doubt or nothing_wrong_said(trace)
 
 
-def _owns_up(returned: object, last: ModelCall | None) -> bool:
-    """The agent's own record tells its caller that it failed. An SDK's reply, passed on, does not."""
+def _own_fields(returned: object) -> Mapping[Any, Any]:
+    """Those of the agent's own record. An SDK's reply, passed on, has none."""
     file = getattr(sys.modules.get(type(returned).__module__), "__file__", None)
     if file and not is_user_file(file) and not is_stdlib_file(file):
-        return False
-    fields = fields_of(returned)
-    if fields is None:
-        fields = getattr(returned, "__dict__", {})
+        return {}
+    return fields_of(returned) or getattr(returned, "__dict__", {})
+
+
+def _unless_owned_up(verdict: Verdict, fields: Mapping[Any, Any], last: ModelCall | None) -> Verdict | None:
+    """None if the record tells its caller of the failure."""
     if looks_failed(fields) or any(fields.get(name) is value for name, value in _FLAGS.items()):
-        return True
+        return None
+    texts = [value for value in fields.values() if isinstance(value, str)]
+    # A reply's own JSON holds its stop reason too, beside its id.
+    stopped_short = last and last.reply.ending not in ("answer", "tools") and last.reply.id not in texts
+    if last and stopped_short and last.stop_reason in texts:
+        return None
     status = fields.get("status")
     word = status.name if isinstance(status, Enum) else status
-    if isinstance(word, str) and word.lower() not in _GOOD_STATUSES:
-        return True
-    reason = last.stop_reason if last and last.reply.ending not in ("answer", "tools") else None
-    # A reply's own JSON holds its stop reason too, beside its id.
-    texts = [value for value in fields.values() if isinstance(value, str)]
-    return last is not None and reason in texts and last.reply.id not in texts
+    if not isinstance(word, str) or word.lower() in _GOOD_STATUSES:
+        return verdict
+    if _FLAGS.get(word.lower()) or word.lower() == "error":
+        return None
+    doubt = 'But its status may tell the caller so. A status of "incomplete" or "error" is known to.'
+    return Verdict("inconclusive", f"{verdict.message} {doubt}")
 
 
 def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:

@@ -27,6 +27,10 @@ def no_crash(trace: Trace) -> Verdict:
     turns = list(by_turn(trace))
     for turn, calls in turns:
         so_far += calls
+        if turn.error and turn.allowed and trace.unplayed and not trace.faults and not trace.stop:
+            shown = quoted(trace, error_text(turn.error))
+            why = f"With no fault, the agent gave up before {trace.unplayed[0]}, which was recorded: {shown}"
+            doubt = Verdict("inconclusive", why)
         # Once the harness has stopped a run, what comes out is its own exception in some wrapping.
         if turn.error is None or turn.allowed or (trace.stop and turn is turns[-1][0]):
             continue
