@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 
 from replay.errors import Halt
-from replay.trace.events import Event, HttpCall, ModelCall, ToolCall
+from replay.trace.events import Call, HttpCall, ModelCall, ToolCall, Turn
 from replay.world.frames import is_stdlib_file, is_user_file
 
 DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
@@ -46,13 +46,18 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         link = link.__cause__
 
 
-def may_raise(error: BaseException, allowed: tuple[type, ...] | None, events: Sequence[Event] = ()) -> bool:
+def may_raise(
+    error: BaseException, allowed: tuple[type, ...] | None, events: Sequence[Call | Turn] = ()
+) -> bool:
     """With None, the default. `events` are the run's, up to the error."""
     return _may_raise(error, allowed, events, set())
 
 
 def _may_raise(
-    error: BaseException, allowed: tuple[type, ...] | None, events: Sequence[Event], open_groups: set[int]
+    error: BaseException,
+    allowed: tuple[type, ...] | None,
+    events: Sequence[Call | Turn],
+    open_groups: set[int],
 ) -> bool:
     for link in causes(error):
         if isinstance(link, Halt):
@@ -66,7 +71,7 @@ def _may_raise(
     return False
 
 
-def _is_clear(error: BaseException, events: Sequence[Event]) -> bool:
+def _is_clear(error: BaseException, events: Sequence[Call | Turn]) -> bool:
     if is_api_error(error):
         return True
     library = library_of(type(error))
@@ -120,7 +125,7 @@ def _is_ours(error: BaseException) -> bool:
     return raising_module(error).startswith("replay.intercept.")
 
 
-def _is_a_tools(error: BaseException, events: Sequence[Event]) -> bool:
+def _is_a_tools(error: BaseException, events: Sequence[Call | Turn]) -> bool:
     return any(isinstance(event, ToolCall) and is_like(error, event.error) for event in events)
 
 
@@ -129,7 +134,7 @@ def is_like(one: BaseException, other: BaseException | None) -> bool:
     return one is other or (type(one) is type(other) and str(one) == str(other))
 
 
-def _follows_a_fault_at_a_service(events: Sequence[Event]) -> bool:
+def _follows_a_fault_at_a_service(events: Sequence[Call | Turn]) -> bool:
     """Plain HTTP beside a model is a tool's work, whether or not that tool is listed."""
     if not events or type(last := events[-1]) is not HttpCall:
         return False

@@ -13,7 +13,7 @@ from replay.checks.reading import by_turn, nothing_wrong, quoted, severity_after
 from replay.checks.verdict import Verdict
 from replay.errors import Halt
 from replay.trace.data import error_text
-from replay.trace.events import Call, Event, ModelCall, Place, ToolCall
+from replay.trace.events import Call, ModelCall, Place, ToolCall, Turn
 from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ def no_crash(trace: Trace) -> Verdict:
         so_far += calls
         if turn.error and turn.allowed and trace.unplayed and not trace.faults and not trace.stop:
             shown = quoted(trace, error_text(turn.error))
-            why = f"With no fault, the agent gave up before {trace.unplayed[0]}, which was recorded: {shown}"
-            doubt = Verdict("inconclusive", why)
+            early = f"With no fault, the agent gave up before {trace.unplayed[0]}, which was recorded"
+            doubt = Verdict("inconclusive", f"{early}: {shown}")
         # Once the harness has stopped a run, what comes out is its own exception in some wrapping.
         if turn.error is None or turn.allowed or (trace.stop and turn is turns[-1][0]):
             continue
@@ -52,7 +52,7 @@ def crash_of(trace: Trace) -> BaseException | None:
     return next((_down_to_the_error(error, trace.events)[-1] for error in errors), None)
 
 
-def _down_to_the_error(error: BaseException, events: Sequence[Event]) -> list[BaseException]:
+def _down_to_the_error(error: BaseException, events: Sequence[Call | Turn]) -> list[BaseException]:
     """Through exception groups, to the member that is least to be expected."""
     path = [error]
     while isinstance(path[-1], BaseExceptionGroup):

@@ -14,7 +14,7 @@ from replay.checks.operands import quotes, worked_on
 from replay.checks.reading import last_model_call
 from replay.checks.verdict import Verdict
 from replay.trace.data import error_text
-from replay.trace.events import Call, Event, ModelCall, ToolCall
+from replay.trace.events import Call, Event, ModelCall, ToolCall, Turn
 from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def unless_made_up(trace: Trace, failure: Verdict, at: Event | None = None) -> V
     return Verdict("inconclusive", f"{failure.message.rstrip('.')}, {why}") if why else failure
 
 
-def _made_up(events: Iterable[Event]) -> str | None:
+def _made_up(events: Iterable[Call | Turn]) -> str | None:
     # An agent may keep a result and trip on it much later, so any earlier one counts.
     for call in events:
         if isinstance(call, ToolCall) and call.made_up and call.error is None and not call.hung:

@@ -17,6 +17,7 @@ from replay.scenario.driver import on_loop, outside_loop
 from replay.scenario.session import as_tuple
 from replay.scenario.spec import NO_INPUT, Spec
 from replay.trace.events import Turn
+from replay.world import declared
 
 
 async def converse(spec: Spec, run: Run, given: Any) -> list[str]:
@@ -27,6 +28,7 @@ async def converse(spec: Spec, run: Run, given: Any) -> list[str]:
     try:
         built = await _build(spec, stack)
         if spec.agent_factory is not None:
+            declared.agent(built, has_tools=True)
             agents.adopt_tools(built)
         agent = agents.adapt(built)
         for number, (message, live) in enumerate(_inputs(spec, run, given)):
