@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -29,10 +29,16 @@ _VARIABLES = {
     "OPENAI_API_KEY": ("OPENAI_API_KEY",),
 }
 """Each variable that gets a placeholder, and the ones that can hold its real value."""
+_CLOUD_VARIABLES = {
+    "AZURE_OPENAI_API_KEY": re.compile(r"/openai/.*[?&]api-version=|\.azure\.com/openai/"),
+    "ANTHROPIC_FOUNDRY_API_KEY": re.compile(r"\.azure\.com/anthropic/"),
+}
+"""Programs choose their provider by these, so each gets a placeholder only for a recording of its URLs."""
 
 _lock = threading.RLock()
 _lent = Patches()
 _borrowers = 0
+_wanted: set[str] = set()
 
 
 def placeholder(variable: str) -> str:
@@ -44,7 +50,7 @@ def is_placeholder(value: object) -> bool:
 
 
 def real_key(variable: str) -> str | None:
-    values = (os.environ.get(name) for name in _VARIABLES.get(variable, ()))
+    values = (os.environ.get(name) for name in _VARIABLES.get(variable, (variable,)))
     return next((value for value in values if value and not is_placeholder(value)), None)
 
 
@@ -52,12 +58,12 @@ def swap_placeholders(text: str) -> str:
     """Puts the environment's real key in each placeholder's place. With none, nothing may be sent."""
 
     def real(found: re.Match[str]) -> str:
-        if key := real_key(found[1]):
-            return key
         if found[1] == AWS_KEY:
             raise UsageError(
                 "This call has to go to AWS, and boto3 found no credentials. Set them and run again."
             )
+        if key := real_key(found[1]):
+            return key
         raise UsageError(
             f"This call has to go to the real service, and {found[1]} is not set: its client holds the "
             f"placeholder that replay uses instead. Set {found[1]} and run again."
@@ -70,18 +76,21 @@ def are_lent() -> bool:
     return _borrowers > 0
 
 
-def lend() -> Callable[[], None]:
+def lend(model_urls: Iterable[str] = ()) -> Callable[[], None]:
     """Sets the keys that are missing from the environment, until the function that it returns is called."""
     global _borrowers
+    urls = set(model_urls)
+    wanted = {name for name, url in _CLOUD_VARIABLES.items() if any(map(url.search, urls))}
     with _lock:
         _borrowers += 1
-        if _borrowers == 1:
+        if _borrowers == 1 or not wanted <= _wanted:
+            _wanted.update(_VARIABLES, wanted)
             _fill()
     return _give_back
 
 
 def _fill() -> None:
-    for variable in _VARIABLES:
+    for variable in _wanted:
         if real_key(variable) is None:
             _lent.set_item(os.environ, variable, placeholder(variable))
     _lent.set(os.environ, "setdefault", _setdefault)
@@ -92,6 +101,7 @@ def _give_back() -> None:
     with _lock:
         _borrowers -= 1
         if not _borrowers:
+            _wanted.clear()
             _lent.undo()
 
 

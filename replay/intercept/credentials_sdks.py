@@ -75,6 +75,31 @@ def _with_a_key(original: Callable[..., None]) -> Callable[..., None]:
     return validate_headers
 
 
+def key_hook(variable: str, class_name: str) -> Install:
+    """For a cloud's client and its async twin, which refuse to be built with no credential."""
+
+    def install(module: ModuleType, patches: Patches) -> None:
+        for client_class in (getattr(module, class_name), getattr(module, f"Async{class_name}")):
+            patches.set(client_class, "__init__", _built_with_a_key(client_class.__init__, variable))
+
+    return install
+
+
+def _built_with_a_key(original: Callable[..., None], variable: str) -> Callable[..., None]:
+    @functools.wraps(original)
+    def __init__(client: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            original(client, *args, **kwargs)
+        except Exception:  # If a key was not what it lacked, it is raised again.
+            if kwargs.get("api_key") or not (_offline() or _may_replay()):
+                raise
+        else:
+            return
+        original(client, *args, **kwargs | {"api_key": credentials.placeholder(variable)})
+
+    return __init__
+
+
 def token_hook(names: tuple[str, ...]) -> Install:
     def install(module: ModuleType, patches: Patches) -> None:
         token = credentials.placeholder(f"{module.__name__.partition('.')[0].upper()}_API_KEY")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,16 +13,16 @@ from weakref import WeakKeyDictionary
 from replay import world
 from replay.calls import Hangs, Outcome, Raised, Returned, ToolInfo
 from replay.calls.tools import promises
-from replay.intercept import mcp_servers
+from replay.intercept import mcp_servers, mcp_sessions
 from replay.intercept.listed import Listed
 from replay.intercept.mcp_results import Envelope, Json, effect_of, stamp_of
+from replay.intercept.mcp_sessions import Send
 from replay.intercept.patches import Patches, when_imported
+from replay.intercept.required import required
 from replay.run import current_run
 
 if TYPE_CHECKING:
     from replay.run import Run, ToolExchange
-
-Send = Callable[[str, Mapping[str, Any] | None, Any], Awaitable[Json]]
 
 _HANDSHAKES = ("initialize", "server/discover")
 _MOST_PAGES = 100
@@ -78,38 +77,49 @@ def attach(run: Run, named: Iterable[Listed]) -> Callable[[], object]:
 
 
 def register() -> None:
-    when_imported("mcp.client.session", _hook_session)
-    mcp_servers.register(lambda run, address: id(run) in _runs and _runs[id(run)].at(address))
+    # One hook for both, so that no server is started for a session that can't be recorded.
+    when_imported("mcp", required(_install, "ClientSession.__init__", "stdio_client"))
+    for name, install, entry in mcp_servers.OVER_HTTP:
+        when_imported(name, required(partial(install, announce=_announce), entry))
 
 
-def _hook_session(module: ModuleType, patches: Patches) -> None:
-    cls = module.ClientSession
-    if not hasattr(cls, "_run_middleware"):
-        return
-    initialise, run_middleware, notify = cls.__init__, cls._run_middleware, cls._notify_raw
+def _announce(address: str) -> Run | None:
+    mcp_servers.opened.set(address)
+    run = mcp_servers.run_for(address, current_run())
+    if id(run) in _runs:
+        _runs[id(run)].at(address)
+    return run
+
+
+def _install(package: ModuleType, patches: Patches) -> None:
+    cls = package.ClientSession
+    initialise = cls.__init__
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
         _sessions[self] = _Session(mcp_servers.opened.get())
 
-    async def _run_middleware(self: Any, method: str, params: Any, opts: Any, write: Send) -> Any:
-        # Below the user's middleware and the client's validation, which are the agent's code.
-        if (servers := _runs.get(id(current_run()))) is not None:
-            write = _Requests(servers, _session(self), write).send
-        return await run_middleware(self, method, params, opts, write)
+    patches.set(cls, "__init__", __init__)
+    mcp_sessions.install(cls, patches, _Hooks())
+    mcp_servers.hook_stdio(package.client.stdio, patches, _announce)
 
-    async def _notify_raw(self: Any, data: Json) -> None:
-        run, session = current_run(), _session(self)
+
+class _Hooks:
+    def sender(self, client: Any, write: Send) -> Send:
+        session = _session(client)
+        servers = _runs.get(id(mcp_servers.run_for(session.address, current_run())))
+        return write if servers is None else _Requests(servers, session, write).send
+
+    async def notify(self, client: Any, send: Callable[[], Awaitable[Any]]) -> None:
+        session = _session(client)
+        run = mcp_servers.run_for(session.address, current_run())
         if run is None:
-            await notify(self, data)
+            await send()
         elif session.owed:
-            session.owed.append(partial(notify, self, data))
+            session.owed.append(send)
         elif run.live:
             with world.inside(), run.world.real_io():
-                await notify(self, data)
-
-    for function in (__init__, _run_middleware, _notify_raw):
-        patches.set(cls, function.__name__, function)
+                await send()
 
 
 def _session(client: Any) -> _Session:
@@ -168,7 +178,7 @@ class _Requests:
                 break
             try:
                 listing = await self._plumb("tools/list", page, {"headers": headers, **_timeout_of(opts)})
-            except _errors().MCPError:
+            except mcp_sessions.error_class():
                 break
             page = {**page, "cursor": listing.get("nextCursor")}
         return self.server.tools.get(name, {})
@@ -195,7 +205,7 @@ class _Requests:
             return envelope.close(outcome.value, check=faulted)
         assert isinstance(outcome, Raised)
         error = outcome.error
-        if type(error) is Exception or (faulted and not isinstance(error, _errors().MCPError)):
+        if type(error) is Exception or (faulted and not isinstance(error, mcp_sessions.error_class())):
             # What a tool raises stays in its server, and reaches the client as an error result.
             return envelope.failure(
                 str(error) if type(error) is Exception else f"Error executing tool {name}: {error}"
@@ -207,8 +217,7 @@ class _Requests:
         limit_s = _timeout_of(opts).get("timeout", math.inf)
         await self.run.world.asleep(min(wait_s, limit_s))
         if wait_s > limit_s:
-            code = sys.modules["mcp_types"].REQUEST_TIMEOUT
-            raise _errors().RequestTimeoutError(code=code, message=f"Request {method!r} timed out")
+            raise mcp_sessions.timed_out(method, opts)
 
     async def _live(
         self, exchange: ToolExchange, request: Callable[[], Awaitable[Json]], read: Callable[[Json], Outcome]
@@ -227,7 +236,3 @@ class _Requests:
 
 def _timeout_of(opts: Any) -> dict[str, float]:
     return {"timeout": opts["timeout"]} if opts.get("timeout") is not None else {}
-
-
-def _errors() -> Any:
-    return sys.modules["mcp.shared.exceptions"]

@@ -13,42 +13,25 @@ from typing import TYPE_CHECKING, Any
 from replay import world
 from replay.intercept import swaps
 from replay.intercept.http.forwarding import owning_run
-from replay.intercept.patches import Patches, when_imported
-from replay.run import current_run
+from replay.intercept.mcp_sessions import is_version_1
+from replay.intercept.patches import Patches
 from replay.world import real
 
 if TYPE_CHECKING:
     from replay.run import Run
 
-DISPATCHER = "mcp.shared.jsonrpc_dispatcher"
-"""A module that version 2 of the mcp package has, and version 1 lacks."""
-
 opened: ContextVar[str] = ContextVar("replay_mcp_server", default="")
 """The command or URL of the transport that this task opened last. Its next session talks to that server."""
 
 
-def register(on_open: Callable[[Run, str], object]) -> None:
-    def announce(address: str) -> Run | None:
-        opened.set(address)
-        run = current_run()
-        if run is not None:
-            on_open(run, address)
-        return run
-
-    def hook(module_name: str, install: Callable[[ModuleType, Patches, _Announce], None]) -> None:
-        def on_import(module: ModuleType, patches: Patches) -> None:
-            if hasattr(module, _OF_VERSION_2) or DISPATCHER in sys.modules:
-                install(module, patches, announce)
-
-        when_imported(module_name, on_import)
-
-    hook("mcp.client.stdio", _hook_stdio)
-    hook("mcp.client.streamable_http", _hook_http)
-    hook("mcp.client.sse", _hook_sse)
-
-
-_OF_VERSION_2 = "TransportStreams"
 _Announce = Callable[[str], "Run | None"]
+
+
+def run_for(address: str, run: Run | None) -> Run | None:
+    """None for a server that the cassette holds as plain HTTP, as the first release stored mcp before 2.4."""
+    if run is None or run.state.setup.mode == "record":
+        return run
+    return None if any(item.entry.request.url == address for item in run.state.recording.clean_http) else run
 
 
 class _NoProcess:
@@ -61,16 +44,38 @@ class _NoProcess:
         self.stdin.close()
         self.stdout.close()
 
+    # Version 1 stops a process itself, with these.
+    async def __aenter__(self) -> None:
+        pass
 
-def _hook_stdio(module: ModuleType, patches: Patches, announce: _Announce) -> None:
+    async def __aexit__(self, *_error: object) -> None:
+        self.close()
+
+    async def wait(self) -> int:
+        return 0
+
+    def terminate(self) -> None:
+        self.stdin.close()
+
+
+def hook_stdio(module: ModuleType, patches: Patches, announce: _Announce) -> None:
     # Below `stdio_client`, because a Client that was built before the run has called that already.
-    start, stop = module._create_platform_compatible_process, module._stop_server_process
+    start = module._create_platform_compatible_process
 
     async def start_process(command: str, args: list[str], **options: Any) -> Any:
         run = announce(repr([command, *args]))
         if run is not None and not run.live:
             return _NoProcess()
         return await _for_real(run, lambda: start(command, args, **options))
+
+    patches.set(module, "_create_platform_compatible_process", start_process)
+    if not is_version_1():
+        _hook_stop(module, patches)
+
+
+def _hook_stop(module: ModuleType, patches: Patches) -> None:
+    stop, close_pipe = module._stop_server_process, module._close_pipe
+    close_transport = module._close_subprocess_transport
 
     async def stop_process(process: Any) -> None:
         if isinstance(process, _NoProcess):
@@ -80,13 +85,12 @@ def _hook_stdio(module: ModuleType, patches: Patches, announce: _Announce) -> No
         else:
             # A client kept its server beyond the run, whose tasks may no longer sleep.
             try:
-                await module._close_pipe(process.stdin)
+                await close_pipe(process.stdin)
                 await sys.modules["anyio"].lowlevel.checkpoint()
                 _await_exit(process.pid, module.PROCESS_TERMINATION_TIMEOUT)
             finally:
-                module._close_subprocess_transport(process)
+                close_transport(process)
 
-    patches.set(module, "_create_platform_compatible_process", start_process)
     patches.set(module, "_stop_server_process", stop_process)
 
 
@@ -110,18 +114,20 @@ def _hook_http(module: ModuleType, patches: Patches, announce: _Announce) -> Non
         initialise(self, url, *args, **kwargs)
 
     async def terminate_session(self: Any, *args: Any, **kwargs: Any) -> None:
-        await _for_real(owning_run(), lambda: terminate(self, *args, **kwargs))
+        await _for_real(run_for(str(self.url), owning_run()), lambda: terminate(self, *args, **kwargs))
 
     def unrecorded(method: Any) -> Any:
-        async def call(*args: Any, **kwargs: Any) -> None:
-            with world.inside():
-                await method(*args, **kwargs)
+        async def call(self: Any, *args: Any, **kwargs: Any) -> None:
+            await _for_real(run_for(str(self.url), owning_run()), lambda: method(self, *args, **kwargs))
 
         return call
 
     patches.set(transport, "__init__", __init__)
     patches.set(transport, "terminate_session", terminate_session)
-    patches.set(transport, "handle_get_stream", unrecorded(transport.handle_get_stream))
+    # Version 2 sends a message in its sender's context, and version 1 in a task of the transport's.
+    posts = ("_handle_post_request", "_handle_resumption_request") if is_version_1() else ()
+    for name in ("handle_get_stream", *posts):
+        patches.set(transport, name, unrecorded(getattr(transport, name)))
 
 
 def _hook_sse(module: ModuleType, patches: Patches, announce: _Announce) -> None:
@@ -149,3 +155,10 @@ async def _for_real(run: Run | None, start: Callable[[], Awaitable[Any]]) -> Any
         return await start()
     with world.inside(), run.world.real_io():
         return await start()
+
+
+OVER_HTTP = (
+    ("mcp.client.streamable_http", _hook_http, "StreamableHTTPTransport.__init__"),
+    ("mcp.client.sse", _hook_sse, "sse_client"),
+)
+"""Each module, its hook, and the function through which a program uses it."""

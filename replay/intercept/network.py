@@ -8,24 +8,31 @@ from collections.abc import Callable, Iterator
 from replay.intercept import credentials, credentials_sdks, sockets, sockets_async, telemetry, tls
 from replay.intercept.http import aiohttp_hook, httplib_hook, httpx_hook
 from replay.intercept.patches import Install, hold, when_imported
+from replay.intercept.required import required
 from replay.run import Run
 
+_HTTPX = required(httpx_hook.install, "Client.send", "AsyncClient.send")
+
+# Without a hook that is not required, a run is slower, or meets a request that it refuses or records.
 _HOOKS: tuple[tuple[str, Install], ...] = (
-    ("socket", sockets.install),
-    ("ssl", sockets.install_ssl),
-    ("asyncio", sockets_async.install_asyncio),
-    ("anyio._backends._asyncio", sockets_async.install_anyio),
-    ("httpx2", httpx_hook.install),
+    ("socket", required(sockets.install)),
+    ("ssl", required(sockets.install_ssl)),
+    ("asyncio", required(sockets_async.install_asyncio)),
+    ("asyncio", required(sockets_async.install_streams, "StreamReader.__init__")),
+    ("anyio._backends._asyncio", required(sockets_async.install_anyio, "SocketStream.__init__")),
+    ("httpx2", _HTTPX),
     ("httpx2", tls.install_httpx),
-    ("httpx", httpx_hook.install),
+    ("httpx", _HTTPX),
     ("httpx", tls.install_httpx),
-    ("http.client", httplib_hook.install),
-    ("urllib3.connectionpool", httplib_hook.install_urllib3),
-    ("aiohttp", aiohttp_hook.install),
+    ("http.client", required(httplib_hook.install)),
+    ("urllib3.connectionpool", required(httplib_hook.install_urllib3, "HTTPSConnectionPool.urlopen")),
+    ("aiohttp", required(aiohttp_hook.install, "BaseConnector.connect")),
     ("anthropic._base_client", tls.install_sdk),
     ("openai._base_client", tls.install_sdk),
     ("anthropic._client", credentials_sdks.install_anthropic),
-    ("botocore.credentials", credentials_sdks.install_botocore),
+    ("anthropic", credentials_sdks.key_hook("ANTHROPIC_FOUNDRY_API_KEY", "AnthropicFoundry")),
+    ("openai.lib.azure", credentials_sdks.key_hook("AZURE_OPENAI_API_KEY", "AzureOpenAI")),
+    ("botocore.credentials", required(credentials_sdks.install_botocore, "CredentialResolver.__init__")),
     ("botocore.signers", credentials_sdks.install_botocore_signers),
     ("botocore.utils", credentials_sdks.install_botocore_metadata),
     *(
@@ -43,7 +50,9 @@ for _module_name, _install in _HOOKS:
 def hook(run: Run) -> Callable[[], None]:
     """Puts the hooks in place for one run. Returns what takes them away."""
     release = hold()
-    give_back = credentials.lend() if run.state.setup.mode != "record" else None
+    setup = run.state.setup
+    urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
+    give_back = credentials.lend(urls) if setup.mode != "record" else None
 
     def undo() -> None:
         sockets.forget(run)

@@ -14,6 +14,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from replay.errors import UsageError
+
 _ABSENT: Any = object()
 
 
@@ -71,12 +73,27 @@ _patched: set[str] = set()
 _holders = 0
 
 
+def attempt(install: Install, module: ModuleType, patches: Patches) -> Exception | None:
+    """Installs all of a hook or none of it. Returns what stopped it."""
+    own = Patches()
+    patches.on_undo(own.undo)
+    try:
+        install(module, own)
+    except Exception as error:
+        own.undo()
+        return error
+    return None
+
+
 def when_imported(module_name: str, install: Install) -> None:
-    """Registers a hook. It is on the module whenever hooks are held and the module is imported."""
+    """Registers a hook. It is on the module whenever hooks are held and the module is imported.
+
+    One that fails is left out, unless it raises a `UsageError`. See `required` for those that a run needs.
+    """
     with _lock:
         _installs.setdefault(module_name, []).append(install)
         if module_name in _patched:
-            install(sys.modules[module_name], _patches)
+            _apply(install, module_name)
         elif _holders and module_name in sys.modules:
             _patch(module_name)
 
@@ -128,7 +145,12 @@ def _install_all() -> None:
 def _patch(name: str) -> None:
     _patched.add(name)
     for install in tuple(_installs[name]):
-        install(sys.modules[name], _patches)
+        _apply(install, name)
+
+
+def _apply(install: Install, name: str) -> None:
+    if isinstance(error := attempt(install, sys.modules[name], _patches), UsageError):
+        raise error
 
 
 def _release() -> None:

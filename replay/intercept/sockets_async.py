@@ -34,6 +34,9 @@ def install_asyncio(asyncio: ModuleType, patches: Patches) -> None:
         patches.set(loop_class, "sock_connect", _connecting(loop_class.sock_connect))
         for name in ("sock_recv", "sock_recv_into", "sock_recvfrom", "sock_sendall"):
             patches.set(loop_class, name, _awaiting(getattr(loop_class, name), lambda _, sock, *rest: sock))
+
+
+def install_streams(asyncio: ModuleType, patches: Patches) -> None:
     wait = asyncio.StreamReader._wait_for_data
     patches.set(asyncio.StreamReader, "_wait_for_data", _awaiting(wait, _socket_of_stream))
 

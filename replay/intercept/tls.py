@@ -68,16 +68,16 @@ def install_httpx(httpx: ModuleType, patches: Patches) -> None:
 
 def install_sdk(base: ModuleType, patches: Patches) -> None:
     """Each new async client would start a thread to ask what system it is on."""
-    original = base.BaseClient.__init__
+    original, platform = base.BaseClient.__init__, _platform(base.get_platform)
 
     @functools.wraps(original)
     def __init__(client: Any, *args: Any, **kwargs: Any) -> None:
         original(client, *args, **kwargs)
-        client._platform = _platform(base)
+        client._platform = platform
 
     patches.set(base.BaseClient, "__init__", __init__)
 
 
 @functools.cache
-def _platform(base: ModuleType) -> Any:
-    return base.get_platform()
+def _platform(ask: Callable[[], object]) -> object:
+    return ask()

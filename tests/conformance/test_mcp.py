@@ -1,26 +1,59 @@
 """MCP through the real client, against a real server on stdio and on loopback."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 
 pytest.importorskip("mcp")
 
-from mcp import Client, ClientSession, MCPError, stdio_client
+import mcp
+from mcp import ClientSession, stdio_client
+from mcp.client import streamable_http
 from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
 
 import replay
 from replay import faults
 from replay.cassette.store import load
 from tests.support import mcp_shop
-from tests.support.mcp_shop import http_server, stdio
+from tests.support.mcp_shop import VERSION_1, http_server, stdio
+
+MCPError = mcp.McpError if VERSION_1 else mcp.MCPError
+streamable_http_client = (
+    getattr(streamable_http, "streamable_http_client", None) or streamable_http.streamablehttp_client
+)
+
+
+def connect_to(server, read_timeout_seconds=None):
+    """The way to a command, a URL or a server in this process that each version documents."""
+    if VERSION_1 and isinstance(server, mcp_shop.MCPServer):
+        from mcp.shared.memory import create_connected_server_and_client_session
+
+        limit = read_timeout_seconds and timedelta(seconds=read_timeout_seconds)
+        return create_connected_server_and_client_session(server._mcp_server, limit)
+    if isinstance(server, mcp.StdioServerParameters):
+        server = stdio_client(server)
+    elif VERSION_1:
+        server = streamable_http_client(server)
+    return (
+        session_over(server) if VERSION_1 else mcp.Client(server, read_timeout_seconds=read_timeout_seconds)
+    )
+
+
+def sent(result):
+    return result.model_dump(by_alias=True)
+
+
+def parsed(output):
+    """Where a server indents its JSON, the text is the tool's value."""
+    return json.loads(output) if str(output).startswith("{\n") else output
 
 
 @asynccontextmanager
 async def session_over(transport, **options):
-    async with transport as (read, write), ClientSession(read, write, **options) as session:
+    async with transport as (read, write, *_), ClientSession(read, write, **options) as session:
         await session.initialize()
         yield session
 
@@ -45,7 +78,7 @@ async def shop(connection):
 
 def assert_shop_trace(trace, path):
     found = trace.get_all_tool_calls()
-    assert [(call.name, call.effect, call.output) for call in found[:4]] == [
+    assert [(call.name, call.effect, parsed(call.output)) for call in found[:4]] == [
         ("check_stock", "read", {"sku": "L1", "left": 3}),
         ("search", None, ["lamp 1", "lamp 2"]),
         ("create_ticket", "write", "T-1"),
@@ -57,7 +90,7 @@ def assert_shop_trace(trace, path):
     assert not [entry for entry in load(path).entries if entry.site.name == "http"]
 
 
-@pytest.mark.parametrize("connect", [Client, lambda server: session_over(stdio_client(server))])
+@pytest.mark.parametrize("connect", [connect_to, lambda server: session_over(stdio_client(server))])
 def test_stdio_replays_with_no_process(tmp_path, connect):
     path, log = tmp_path / "mcp.cassette", tmp_path / "log"
     with replay.use(path, mode="record"):
@@ -74,7 +107,7 @@ def test_stdio_replays_with_no_process(tmp_path, connect):
 @pytest.mark.parametrize(
     ("app", "connect"),
     [
-        ("streamable_http_app", lambda url: Client(f"{url}/mcp")),
+        ("streamable_http_app", lambda url: connect_to(f"{url}/mcp")),
         ("streamable_http_app", lambda url: session_over(streamable_http_client(f"{url}/mcp"))),
         ("sse_app", lambda url: session_over(sse_client(f"{url}/sse"))),
     ],
@@ -93,7 +126,10 @@ async def test_extend_shakes_hands_before_its_first_live_call(tmp_path):
 
     async def agent(url, *skus):
         async with session_over(streamable_http_client(f"{url}/mcp")) as session:
-            return [(await session.call_tool("check_stock", {"sku": sku})).structured_content for sku in skus]
+            return [
+                sent(await session.call_tool("check_stock", {"sku": sku}))["structuredContent"]
+                for sku in skus
+            ]
 
     with http_server(mcp_shop.build(notes.append).streamable_http_app) as url:
         with replay.use(path, mode="record"):
@@ -112,7 +148,7 @@ def stock(tmp_path):
     server = mcp_shop.build(notes.append)
 
     async def agent(sku, options):
-        async with Client(server, **options) as client:
+        async with connect_to(server, **options) as client:
             try:
                 return await client.call_tool("check_stock", {"sku": sku})
             except MCPError as error:
@@ -130,19 +166,19 @@ def stock(tmp_path):
 
 def test_an_error_arrives_as_an_error_result(stock):
     result, trace = stock(faults.raises("check_stock", KeyError("down")))
-    assert result.is_error
+    assert sent(result)["isError"]
     assert "down" in result.content[0].text
     assert trace.get_tool_result("check_stock").origin == "injected"
 
 
 def test_an_injected_value_is_wrapped_as_the_server_would(stock):
     result, _ = stock(faults.returns("check_stock", {"sku": "L1", "left": 0}))
-    assert (result.is_error, result.structured_content) == (False, {"sku": "L1", "left": 0})
+    assert (sent(result)["isError"], sent(result)["structuredContent"]) == (False, {"sku": "L1", "left": 0})
     assert '"left":0' in result.content[0].text
 
 
 def test_a_value_outside_the_output_schema_is_an_error_result(stock):
-    assert stock(faults.returns("check_stock", {"left": "many"}))[0].is_error
+    assert sent(stock(faults.returns("check_stock", {"left": "many"}))[0])["isError"]
 
 
 def test_a_huge_result(stock):
@@ -152,7 +188,7 @@ def test_a_huge_result(stock):
 @pytest.mark.parametrize("fault", [faults.hang, faults.timeout, faults.lost_reply])
 def test_the_clients_deadline_ends_a_wait(stock, fault):
     error, _ = stock(fault("check_stock"), read_timeout_seconds=600)
-    assert "timed out" in error.message
+    assert "timed out" in error.error.message.lower()
 
 
 def test_other_arguments_diverge(stock):

@@ -24,7 +24,7 @@ both_sdks = pytest.mark.parametrize("sdk", VARIABLES)
 @pytest.fixture(autouse=True)
 def no_keys(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "AWS_", "LANGSMITH_", "LANGCHAIN_")):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "AZURE_", "AWS_", "LANGSMITH_", "LANGCHAIN_")):
             monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
@@ -214,3 +214,40 @@ def test_langsmith_uploads_no_trace(tmp_path):
         with replay.use(tmp_path / "a.cassette", mode="record"), tracing_context(enabled=True, client=client):
             assert RunnableLambda(str.upper).invoke("a") == "A"
     assert collector.requests == []
+
+
+CLOUDS = {
+    "AZURE_OPENAI_API_KEY": lambda url, **key: openai.AzureOpenAI(
+        azure_endpoint=url, api_version="2024-10-21", **key
+    ),
+    "ANTHROPIC_FOUNDRY_API_KEY": lambda url, **key: anthropic.AnthropicFoundry(base_url=url, **key),
+}
+
+
+@pytest.mark.parametrize("variable", CLOUDS)
+def test_a_clouds_client_replays_with_no_key_and_sends_no_placeholder(tmp_path, server, variable):
+    if "FOUNDRY" in variable and not hasattr(anthropic, "AnthropicFoundry"):
+        pytest.skip("This anthropic has no Foundry client.")
+    path, build = tmp_path / "cloud.cassette", CLOUDS[variable]
+    with replay.use(path, mode="record"), build(server.url, api_key="own-key") as client:
+        ask(client)
+    with replay.use(path, mode="replay") as trace, build(server.url) as client:
+        ask(client)
+    assert trace.answer == "Hi."
+    with placeholders():
+        at_import = build(server.url)
+    with at_import:
+        with replay.use(path, mode="replay"):
+            ask(at_import)
+        with pytest.raises(UsageError, match=variable), replay.use(path, mode="record"):
+            ask(at_import)
+    assert len(server.requests) == 1
+
+
+def test_the_azure_variable_is_set_only_for_a_recording_of_azure(path, tmp_path, server):
+    azure = tmp_path / "azure.cassette"
+    with replay.use(azure, mode="record"), CLOUDS["AZURE_OPENAI_API_KEY"](server.url, api_key="k") as client:
+        ask(client)
+    for cassette, is_set in ((azure, True), (path, False)):
+        with replay.use(cassette, mode="replay"):
+            assert ("AZURE_OPENAI_API_KEY" in os.environ) is is_set

@@ -1,18 +1,26 @@
 """A real MCP server for tests. `python mcp_shop.py LOG` serves it over stdio, noting in LOG what it does."""
 
+import os
 import socket
 import sys
 import threading
 import time
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
 from mcp import StdioServerParameters
-from mcp.server import MCPServer
-from mcp.server.mcpserver import Image
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel
+
+VERSION_1 = version("mcp").startswith("1.")
+if VERSION_1:
+    from mcp.server.fastmcp import FastMCP as MCPServer
+    from mcp.server.fastmcp import Image
+else:
+    from mcp.server import MCPServer
+    from mcp.server.mcpserver import Image
 
 
 class Stock(BaseModel):
@@ -23,7 +31,7 @@ class Stock(BaseModel):
 def build(note):
     server = MCPServer("shop", log_level="CRITICAL")
 
-    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    @server.tool(annotations=ToolAnnotations(readOnlyHint=True))
     def check_stock(sku: str) -> Stock:
         """Says how many are left."""
         note("check_stock")
@@ -37,13 +45,13 @@ def build(note):
         note("search")
         return [f"{query} 1", f"{query} 2"]
 
-    @server.tool(annotations=ToolAnnotations(destructive_hint=False))
+    @server.tool(annotations=ToolAnnotations(destructiveHint=False))
     def create_ticket(title: str) -> str:
         """Opens a ticket."""
         note("create_ticket")
         return "T-1"
 
-    @server.tool(annotations=ToolAnnotations(destructive_hint=True))
+    @server.tool(annotations=ToolAnnotations(destructiveHint=True))
     def refund(order: str) -> int:
         """Pays money back."""
         note("refund")
@@ -69,7 +77,7 @@ def build(note):
 
 
 def stdio(log):
-    return StdioServerParameters(command=sys.executable, args=[__file__, str(log)])
+    return StdioServerParameters(command=sys.executable, args=[__file__, str(log)], env=dict(os.environ))
 
 
 @contextmanager

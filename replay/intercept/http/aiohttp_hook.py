@@ -58,9 +58,25 @@ def install(aiohttp: ModuleType, patches: Patches) -> None:
     patches.set(aiohttp.StreamReader, "_wait", wait)
 
 
+class _Collector(list[bytes]):
+    async def write(self, data: bytes, **_options: object) -> None:
+        self.append(bytes(data))
+
+
+async def _body_of(req: Any) -> bytes:
+    """Leaves the request fit to be sent, also with a file or a generator."""
+    if isinstance(req.body, bytes | bytearray):
+        return bytes(req.body)
+    if hasattr(req.body, "as_bytes"):
+        return bytes(await req.body.as_bytes())
+    # Before aiohttp 3.12 a payload can be read only once.
+    await req.body.write(parts := _Collector())
+    req.body = body = b"".join(parts)
+    return body
+
+
 async def _reported(req: Any, timeout: Any) -> HttpRequest:
-    # `as_bytes` leaves a payload fit to be sent, also a file or a generator.
-    body = req.body if isinstance(req.body, bytes) else bytes(await req.body.as_bytes())
+    body = await _body_of(req)
     # With `compress=`, these bytes have not been compressed yet.
     left_out = "content-encoding" if req.compress else ""
     headers = tuple((name.lower(), value) for name, value in req.headers.items() if name.lower() != left_out)
@@ -87,7 +103,7 @@ def _connect_error(aiohttp: ModuleType, failure: WireFailure, req: Any) -> Excep
         return cause
     error_class = aiohttp.ClientConnectorError
     if isinstance(cause, socket.gaierror):
-        error_class = aiohttp.ClientConnectorDNSError
+        error_class = getattr(aiohttp, "ClientConnectorDNSError", error_class)
     elif type(cause).__name__ == "SSLCertVerificationError":
         error_class = aiohttp.ClientConnectorCertificateError
     elif type(cause).__module__ == "ssl":
