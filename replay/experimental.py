@@ -165,7 +165,7 @@ def _as_reply(result: Any, target: WireTarget, name: str) -> HttpReply:
         raise Unfit("the request is in no model dialect that replay can write")
     _refuse_unlisted(result, {tool.name for tool in target.request.tools} - set(target.callable), name)
     reply = replace(result, id="", model=target.request.model, input_tokens=target.input_tokens)
-    return target.dialect.write_reply(reply, target.body, fresh=target.fresh)
+    return target.write(reply)
 
 
 def _refuse_unlisted(reply: ModelReply, unlisted: set[str], name: str) -> None:

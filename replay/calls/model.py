@@ -8,6 +8,9 @@ from typing import Any, Literal
 Ending = Literal["answer", "tools", "cut", "pause", "refusal", "error"]
 """Why a reply ended. `cut`: out of tokens, or the stop reason never came. `error`: no usable reply."""
 
+Breach = tuple[str, str]
+"""A refusal's rule and field: what a server can be seen to put up with."""
+
 
 @dataclass(frozen=True, slots=True)
 class ToolUse:
@@ -38,6 +41,8 @@ class ToolSpec:
     name: str
     description: str
     schema: dict[str, Any]
+    strict: bool = False
+    """The provider sees to it that whole arguments fit the schema."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +70,9 @@ class ModelRequest:
     parallel_tools: bool = True
     output_schema: dict[str, Any] | None = None
     """Set if the answer must be JSON; empty if any object will do."""
+    server_tools: bool = False
+    """It offers a tool that the provider runs itself."""
+    max_tokens: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,3 +104,9 @@ class Refusal:
     status: int = 400
     malformed: bool = True
     """False where the request is only too large, or the server's state is the cause."""
+    field: str = ""
+    """For a rule about any field's presence or type, which field."""
+
+    @property
+    def breach(self) -> Breach:
+        return self.rule, self.field

@@ -81,6 +81,18 @@ def type_of(schema: Schema) -> str:
     return str(kind or ("object" if "properties" in schema else "array" if "items" in schema else "string"))
 
 
+def fits(value: Any, schema: Schema) -> bool:
+    """True also where the schema can't be applied, since providers take some that aren't valid."""
+    import jsonschema
+    import referencing
+
+    try:
+        # An empty registry, or a reference to a URL would be fetched.
+        return jsonschema.Draft202012Validator(schema, registry=referencing.Registry()).is_valid(value)
+    except Exception:
+        return True
+
+
 def example(schema: Any, text: str, root: Schema | None = None, depth: int = 0) -> Any:
     """A small valid value. Every free string in it is `text`."""
     root = schema if root is None else root

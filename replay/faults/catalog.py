@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from replay.calls import MODEL
-from replay.faults.fault import Fault
+from replay.faults.fault import Fault, Planned
 from replay.faults.inject import injector_of, on_tool, on_wire
 from replay.faults.registry import KINDS, kind_named
 from replay.faults.targets import ToolTarget, Unfit, WireTarget
@@ -32,7 +32,7 @@ def _fitting(target: Any, place: str, inject: Callable[[Fault, Any], object]) ->
             continue
         with suppress(Unfit):
             for options in injector.variants(target):
-                fault = Fault(kind.name, str(target.site), 1, options)
+                fault = Planned(kind.name, str(target.site), 1, options)
                 with suppress(Unfit):
                     if not _changes_nothing(fault, target, inject(_cheap(fault), target)):
                         yield fault

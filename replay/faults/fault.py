@@ -74,6 +74,14 @@ class Fault:
         return hash(self._text)
 
 
+class Planned(Fault):
+    """One that the fuzzer chose. It fires only where the provider's rules allow, wherever it is aimed."""
+
+    @classmethod
+    def of(cls, fault: Fault) -> Planned:
+        return cls(fault.name, fault.site, fault.times, fault.options)
+
+
 def _checked_site(kind: Kind, site: object) -> str:
     if not isinstance(site, str | Site):
         name = getattr(site, "__name__", None) or getattr(site, "name", "check_stock")

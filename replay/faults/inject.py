@@ -8,6 +8,7 @@ from replay.calls import HttpReply
 from replay.faults.fault import Fault
 from replay.faults.registry import KINDS, Injector, Kind, kind_named
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit, WireTarget
+from replay.wire import with_headers
 
 __all__ = ["ToolEffect", "Unfit", "attempts", "is_speech", "on_tool", "on_wire"]
 
@@ -21,7 +22,8 @@ def on_tool(fault: Fault, target: ToolTarget) -> ToolEffect:
 
 
 def on_wire(fault: Fault, target: WireTarget) -> HttpReply:
-    return cast(HttpReply, _inject(fault, target, "wire"))
+    reply = cast(HttpReply, _inject(fault, target, "wire"))
+    return with_headers(reply, target.usual) if target.usual and kind_named(fault.name).built_in else reply
 
 
 def injector_of(kind: Kind, place: str) -> Injector | None:

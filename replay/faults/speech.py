@@ -26,6 +26,35 @@ def _model(target: WireTarget) -> tuple[Dialect, dict[str, Any], ModelRequest]:
     return target.dialect, target.body, target.request
 
 
+def _rule_out(target: WireTarget, applies: object, why: str) -> None:
+    """For what the provider would never send, though an agent could be handed it."""
+    if applies and not target.by_hand:
+        raise Unfit(why)
+
+
+def _is_strict(target: WireTarget, name: str) -> bool:
+    return not target.by_hand and any(tool.strict and tool.name == name for tool in _model(target)[2].tools)
+
+
+def _size(text: str, uses: Iterable[ToolUse]) -> int:
+    """In tokens."""
+    return (len(text) + sum(len(u.name) + len(u.raw or json.dumps(u.parameters)) for u in uses)) // 4 + 1
+
+
+def _keep_to_request(target: WireTarget, text: str, uses: tuple[ToolUse, ...]) -> None:
+    """What the recording shows this server to send is always allowed."""
+    request = _model(target)[2]
+    for use in uses:
+        if _is_strict(target, use.name) and not use.cut and not _is_among(use, target.last_uses):
+            schema = next(tool.schema for tool in request.tools if tool.name == use.name)
+            fits = use.raw is None and schemas.fits(use.parameters, schema)
+            _rule_out(target, not fits, f"{use.name} is strict, so its arguments fit its schema")
+    if uses and request.max_tokens:
+        usual = _size(target.reply.text, target.reply.tool_uses) if target.reply else 0
+        too_long = _size(text, uses) > max(request.max_tokens, usual)
+        _rule_out(target, too_long, "so long a reply would not fit the request's limit on tokens")
+
+
 def _say(
     target: WireTarget, ending: Ending, text: str = "", uses: Iterable[ToolUse] = (), *, thinks: bool = False
 ) -> HttpReply:
@@ -34,18 +63,18 @@ def _say(
         raise Unfit(f"this API never ends a reply with a {ending}")
     # Recorded thinking is left out: its signature and ids belong to a reply that may be sent as well.
     uses = tuple(replace(use, id="") for use in uses)
-    chars = len(text) + sum(len(use.name) + len(use.raw or json.dumps(use.parameters)) for use in uses)
+    _keep_to_request(target, text, uses)
     reply = ModelReply(
         ending,
         text,
         uses,
         model=request.model,
         input_tokens=target.input_tokens,
-        output_tokens=chars // 4 + 1,
+        output_tokens=_size(text, uses),
     )
     if thinks:
         reply = dialect.with_thinking(reply, body, target.reply, target.fresh)
-    return dialect.write_reply(reply, body, fresh=target.fresh)
+    return target.write(reply)
 
 
 def _in_words(target: WireTarget) -> None:
@@ -71,6 +100,7 @@ def cut_answer(target: WireTarget) -> HttpReply:
 
 def empty_reply(target: WireTarget) -> HttpReply:
     _in_words(target)
+    _rule_out(target, _model(target)[2].output_schema is not None, "the request holds the answer to JSON")
     return _say(target, "answer")
 
 
@@ -80,7 +110,12 @@ def refusal(target: WireTarget) -> HttpReply:
 
 def pause(target: WireTarget) -> HttpReply:
     _in_words(target)
-    return _say(target, "pause", "I am still working on this.")
+    request = _model(target)[2]
+    idle = not request.server_tools or request.tool_choice == "none"
+    _rule_out(target, idle, "only a loop of server tools is paused, and the request allows none")
+    # Words can't stand where JSON is promised.
+    text = "I am still working on this." if request.output_schema is None or target.by_hand else ""
+    return _say(target, "pause", text)
 
 
 def _allowed(target: WireTarget) -> dict[str, schemas.Schema]:
@@ -134,7 +169,7 @@ def _to_spoil(target: WireTarget) -> tuple[str, list[ToolUse]]:
 
 
 def unknown_tool(target: WireTarget) -> HttpReply:
-    request = _model(target)[2]
+    dialect, _, request = _model(target)
     if request.forced_tool:
         raise Unfit("the request names the one tool that the model must call")
     if request.tools and request.tool_choice != "none" and not target.callable:
@@ -144,10 +179,13 @@ def unknown_tool(target: WireTarget) -> HttpReply:
     else:
         text, uses = _to_spoil(target)
     real = {tool.name for tool in request.tools} | set(target.callable)
-    name = uses[0].name
+    loose = (at for at, use in enumerate(uses) if not (dialect.strict_names and _is_strict(target, use.name)))
+    if (at := next(loose, None)) is None:
+        raise Unfit(f"{uses[0].name} is strict, so its name is right")
+    name = uses[at].name
     slips = [name[:-2] + name[-2:][::-1], name[:-1], *(name[:50] + "s" * count for count in range(1, 9))]
     wrong = next(slip for slip in slips if slip and slip not in real)
-    return _say(target, "tools", text, [replace(uses[0], name=wrong), *uses[1:]])
+    return _say(target, "tools", text, [*uses[:at], replace(uses[at], name=wrong), *uses[at + 1 :]])
 
 
 def if_a_tool_is_listed(target: WireTarget) -> Iterator[Options]:
@@ -174,6 +212,8 @@ def bad_arguments(
 def _spoiled(target: WireTarget, use: ToolUse, shape: str) -> ToolUse | None:
     schema = _allowed(target)[use.name]
     given = use.parameters
+    if _is_strict(target, use.name):
+        return None
     if shape == "unexpected":
         return replace(use, parameters={**given, "unexpected_option": True}, raw=None)
     if shape == "invalid_json":
@@ -203,7 +243,7 @@ def bad_arguments_variants(target: WireTarget) -> Iterator[Options]:
         yield {}
         yield from ({"shape": shape} for shape in shapes[1:])
         # An agent may read each tool's arguments with code of its own.
-        for name in list(dict.fromkeys(use.name for use in uses))[1:]:
+        for name in list(dict.fromkeys(use.name for use in uses if not _is_strict(target, use.name)))[1:]:
             yield from ({"tool": name}, {"tool": name, "shape": "wrong_type"})
 
 
@@ -254,6 +294,8 @@ def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:
 def extra_calls(target: WireTarget, *, count: int, arguments: dict[str, Any] | None) -> HttpReply:
     if not _model(target)[2].parallel_tools:
         raise Unfit("the request turns parallel calls off")
+    dialect, _, request = _model(target)
+    _rule_out(target, request.forced_tool and dialect.forced_once, "the request asks for exactly one call")
     uses = _usual_uses(target)
     known = [use for use in _known_uses(target) if not target.callable[use.name].by_name]
     if not known:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from replay.calls import HttpReply, ModelReply, ModelRequest, Outcome, Site, ToolInfo, ToolUse
 
 if TYPE_CHECKING:
-    from replay.wire import Dialect
+    from replay.wire import Dialect, Sample
 
 
 class Unfit(Exception):
@@ -55,3 +55,12 @@ class WireTarget:
     """Gives a new id with this prefix."""
     input_tokens: int = 0
     approved: tuple[ToolUse, ...] = ()
+    sample: Callable[[ModelReply], Sample | None] | None = None
+    """Gives the recorded reply whose envelope a made-up one is to have."""
+    by_hand: bool = False
+    """The user asked for this fault, so it fires even where the provider's rules leave no room for it."""
+
+    def write(self, reply: ModelReply) -> HttpReply:
+        assert self.dialect is not None and self.body is not None
+        like = self.sample(reply) if self.sample else None
+        return self.dialect.write_reply(reply, self.body, fresh=self.fresh, like=like)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from replay.calls import Site
 from replay.faults import Fault
+from replay.faults.fault import Planned
 from replay.faults.inject import Unfit, on_wire
 from replay.faults.registry import kind_named
 from replay.faults.targets import WireTarget
@@ -54,7 +55,7 @@ def spot_of(
     open_ = [fault for fault in faults if fault not in failing] or faults
     carriers = {
         (fault.name, fault.options.get("tool")): fault
-        for fault in reversed(faults)
+        for fault in reversed([*faults, *_for_strict_tools(target)])
         # A loop's tool gets arguments from the others as well, and at less cost.
         if "arguments" in kind_named(fault.name).options and fault.name != "loop"
     }
@@ -67,12 +68,22 @@ def spot_of(
     )
 
 
+def _for_strict_tools(target: Target) -> list[Fault]:
+    """Their schemas can't be broken, so the sweep has no such fault, but they take any arguments that fit."""
+    if not isinstance(target, WireTarget) or target.request is None or target.reply is None:
+        return []
+    strict = {tool.name for tool in target.request.tools if tool.strict and tool.name in target.callable}
+    names = [use.name for use in target.reply.tool_uses if use.name in strict]
+    return [Planned("bad_arguments", str(target.site), 1, {"tool": name}) for name in names]
+
+
 def _arguments(target: Target, fault: Fault) -> Arguments | None:
     """Which tool would get a fault's arguments is seen by giving it some."""
     if not isinstance(target, WireTarget) or target.dialect is None or target.request is None:
         return None
     with suppress(Unfit):
-        reply = target.dialect.read_reply(on_wire(fault.with_options(arguments=_MARK), target))
+        marked = on_wire(fault.with_options(arguments=_MARK), replace(target, by_hand=True))
+        reply = target.dialect.read_reply(marked)
         name = next((use.name for use in reply.tool_uses if use.parameters == _MARK), None)
         for tool in target.request.tools:
             if tool.name == name and tool.schema.get("properties"):

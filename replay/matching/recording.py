@@ -9,11 +9,12 @@ from typing import Any
 
 from replay import wire
 from replay.calls import HTTP, MODEL, ModelReply, Refusal, Site, ToolResult, ToolUse
+from replay.calls.model import Breach
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
 from replay.cassette.parts import SharedBody
 from replay.cassette.requests import body_of
 from replay.cassette.values import encode
-from replay.matching.probe import history_length, host_of, is_loopback
+from replay.matching.probe import endpoint, history_length
 from replay.matching.rounds import Round, Rounds
 from replay.wire.tokens import Estimator
 
@@ -21,6 +22,8 @@ PLUMBING = "mcp:"
 """Calls with this prefix set a connection up. They are never faulted, used up or shown."""
 
 _CALIBRATION_SAMPLES = 12
+_PER_REQUEST = ("previous_response_id", "thread")
+"""Settings that stand for a history."""
 
 
 @dataclass(eq=False, slots=True)
@@ -30,16 +33,6 @@ class RecordedHttp:
     branch: int | None
     round: Round | None
     """Set for a call to a model."""
-
-    def refusal(self) -> Refusal | None:
-        """A hosted API that took the request has the last word; a local server takes anything."""
-        if self.round is None or self.accepted_by_provider:
-            return None
-        return self.round.refusal
-
-    @property
-    def accepted_by_provider(self) -> bool:
-        return self.entry.reply.ok and not is_loopback(host_of(self.entry.request.url)[0])
 
 
 @dataclass(eq=False, slots=True)
@@ -108,7 +101,7 @@ class Recording:
         if dialect is None:
             return None
         round_ = self._rounds.begin(dialect, load)
-        round_.wire = entry.reply
+        round_.wire, round_.accepted = entry.reply, entry.reply.ok
         return round_
 
     @cached_property
@@ -171,11 +164,61 @@ class Recording:
             return tuple(self.estimator.request(round_.body()) for _, round_ in self.answered)
         return tuple(sizes) if any(sizes) else (estimate,)
 
+    def refusal(self, round_: Round, url: str) -> Refusal | None:
+        """Why this server would refuse the request."""
+        if round_.accepted:
+            return None
+        where = endpoint(url)
+        return next((each for each in round_.refusals if (where, each.breach) not in self._tolerated), None)
+
     @cached_property
-    def tolerated_rules(self) -> frozenset[str]:
-        """Rules that this provider was seen not to enforce."""
-        accepted = [item.round for item in self.clean_http if item.round and item.accepted_by_provider]
-        return frozenset(round_.refusal.rule for round_ in accepted[-3:] if round_.refusal)
+    def _tolerated(self) -> frozenset[tuple[str, Breach]]:
+        """The rules that each endpoint was seen not to enforce."""
+        return frozenset(
+            (endpoint(item.entry.request.url), refusal.breach)
+            for item in self.http
+            if item.round and item.round.accepted
+            for refusal in item.round.refusals
+        )
+
+    def sample(self, round_: Round, url: str, reply: ModelReply) -> wire.Sample | None:
+        """The recorded reply that best shows what this server would put around `reply`."""
+        body, where = round_.sent(), endpoint(url)
+
+        def likeness(found: tuple[str, wire.Sample]) -> tuple[bool, int, bool, bool]:
+            sample = found[1]
+            names = {*body, *sample.settings} - {round_.dialect.history_key, *_PER_REQUEST}
+            return (
+                found[0] == where,
+                -sum(not sample.agrees(body, name) for name in names),
+                bool(sample.reply.tool_uses) == bool(reply.tool_uses),
+                sample.reply.ending == reply.ending,
+            )
+
+        best = max(self._samples.get(round_.dialect.name, ()), key=likeness, default=None)
+        return best and best[1]
+
+    @cached_property
+    def _samples(self) -> dict[str, list[tuple[str, wire.Sample]]]:
+        """By dialect, each with its endpoint. Of those that are alike, the first."""
+        found: dict[str, dict[object, tuple[str, wire.Sample]]] = defaultdict(dict)
+        for item in self.http:
+            if (round_ := item.round) and (reply := round_.reply()).ending != "error":
+                left_out = (round_.dialect.history_key, *_PER_REQUEST)
+                settings = {name: value for name, value in round_.sent().items() if name not in left_out}
+                where, sample = (
+                    endpoint(item.entry.request.url),
+                    wire.Sample(settings, item.entry.reply, reply),
+                )
+                found[round_.dialect.name].setdefault((where, reply.ending, repr(settings)), (where, sample))
+        return {name: list(samples.values()) for name, samples in found.items()}
+
+    @cached_property
+    def endings(self) -> tuple[str, ...]:
+        """Tools through which the model ended its work: it called them and was not told a result."""
+        answered = {tool.use_id for tools in self.traffic_tools.values() for tool in tools}
+        last = [use.name for reply in self.script[-1:] for use in reply.tool_uses]
+        return tuple(dict.fromkeys([*last, *(use.name for use in self.uses if use.id not in answered)]))
 
     @cached_property
     def traffic_tools(self) -> dict[str, list[RecordedTool]]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from replay.calls import HttpReply, ModelReply, ModelRequest, Refusal
+from replay.calls.model import Breach
 from replay.wire import Dialect
 
 _NO_REPLY = ModelReply(ending="error", error="no reply arrived")
@@ -22,6 +23,8 @@ class Round:
         self._expanded: dict[str, Any] | None = None
         self._reply: ModelReply | None = None
         self.wire: HttpReply | None = None
+        self.accepted = False
+        """A real server took the request."""
 
     def sent(self) -> dict[str, Any]:
         body = self._load_json()
@@ -61,13 +64,17 @@ class Round:
         self.wire, self._reply = other.wire, other.reply()
 
     @cached_property
-    def refusal(self) -> Refusal | None:
+    def refusals(self) -> tuple[Refusal, ...]:
+        """The first breach of each rule that the request breaks."""
         continued = self.dialect.continues(self.sent())
         if continued and self.earlier(continued) is None:
             # A history that began before the recording can't be seen, so it can't be judged.
-            return None
+            return ()
         paused = any(round_.reply().ending == "pause" for round_ in self._log.items[: self._position])
-        return self.dialect.refusal(self.body(), self._earlier_reply, may_be_paused=paused)
+        first: dict[Breach, Refusal] = {}
+        for refusal in self.dialect.refusals(self.body(), self._earlier_reply, paused):
+            first.setdefault(refusal.breach, refusal)
+        return tuple(first.values())
 
     def _earlier_reply(self, id: str) -> ModelReply | None:
         earlier = self.earlier(id)

@@ -33,7 +33,7 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
         if isinstance(entry, ToolEntry) and not entry.site.name.startswith(PLUMBING):
             event = _tool_call(entry, asked)
         elif id(entry) in http:
-            event = _http_call(http[id(entry)])
+            event = _http_call(http[id(entry)], recording)
             if isinstance(event, ModelCall):
                 asked.update({use.id: (use, event) for use in event.tool_calls})
         else:
@@ -44,7 +44,7 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
     return trace
 
 
-def _http_call(item: RecordedHttp) -> HttpCall:
+def _http_call(item: RecordedHttp, recording: Recording) -> HttpCall:
     request = item.entry.request
     if item.round is None:
         event = HttpCall(address=item.site, origin="recorded", method=request.method, url=request.url)
@@ -56,7 +56,7 @@ def _http_call(item: RecordedHttp) -> HttpCall:
             url=request.url,
             _read_request=item.round.request,
             _read_reply=item.round.reply,
-            _read_refusal=item.refusal,
+            _read_refusal=partial(recording.refusal, item.round, request.url),
         )
     describe(event, item.entry.reply)
     return event

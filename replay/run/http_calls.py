@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from replay.cassette.entries import HttpEntry, StoredRequest
 from replay.cassette.requests import Digests, parse_json
 from replay.errors import CassetteError
 from replay.faults import Fault
+from replay.faults.fault import Planned
 from replay.faults.inject import Unfit, is_speech, on_wire
 from replay.matching import find
 from replay.matching.explain import explain
@@ -45,6 +47,8 @@ class HttpCalls:
         self._simulation = Simulation(state)
         self._last: dict[object, HttpCall] = {}
         """The last attempt at each request, by its bytes and by the recorded site that it matched."""
+        self._could_happen: set[Fault] = set()
+        """These fired within the provider's rules and keep to them, so a finding is the same when typed."""
 
     def begin(self, request: HttpRequest) -> HttpExchange:
         state = self._state
@@ -107,6 +111,7 @@ class HttpCalls:
         url = match.entry.request.url if match else self._state.redactor.url(request.url)
         if round_ is None:
             return HttpCall(address=site, origin="recorded", method=request.method, url=url)
+        judged = match.round if match and match.round else round_
         return ModelCall(
             address=site,
             origin="recorded",
@@ -114,14 +119,22 @@ class HttpCalls:
             url=url,
             _read_request=round_.request,
             _read_reply=round_.reply,
-            _read_refusal=match.refusal if match else partial(self._simulation.refusal, round_),
+            _read_refusal=partial(self._state.recording.refusal, judged, url),
         )
 
     def _inject(self, event: HttpCall, round_: Round | None, match: RecordedHttp | None) -> HttpReply | None:
         def make(fault: Fault) -> HttpReply:
             if isinstance(event, ModelCall) and is_speech(fault) and event.refusal:
                 raise Unfit("the API would refuse this request")
-            return on_wire(fault, self._simulation.target(event, round_, match))
+            target = self._simulation.target(event, round_, match)
+            try:
+                reply = on_wire(fault, target)
+            except Unfit:
+                if isinstance(fault, Planned) or fault in self._could_happen:
+                    raise
+                return on_wire(fault, replace(target, by_hand=True))
+            self._could_happen.add(fault)
+            return reply
 
         fired = self._state.schedule.fire(event.address, None, make)
         if fired is None:
@@ -186,6 +199,8 @@ class HttpCalls:
 
         def finish(reply: HttpReply) -> None:
             reply = state.redactor.reply(reply, request)
+            if round_:
+                round_.accepted = reply.ok
             self._delivered(event, round_, reply, request)
             try:
                 tape.add(slot, HttpEntry(event.address, stored, reply), state.world.new_readings())

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from replay import standin, wire
-from replay.calls import HttpReply, HttpRequest, ModelReply, ModelRequest, Refusal, ToolInfo, ToolUse
+from replay.calls import HttpReply, HttpRequest, ModelReply, ModelRequest, ToolInfo, ToolUse
 from replay.faults.targets import WireTarget
 from replay.matching.recording import RecordedHttp
 from replay.matching.rounds import Round
@@ -34,10 +35,6 @@ class Simulation:
         """The clean run shows in which of the scenario's turns each recorded reply belongs."""
         if not self._state.off_script:
             self._state.recording.turn_of[recorded] = self._state.turn
-
-    def refusal(self, round_: Round) -> Refusal | None:
-        refusal = round_.refusal
-        return None if refusal and refusal.rule in self._state.recording.tolerated_rules else refusal
 
     def measure(self, event: ModelCall, round_: Round) -> None:
         """Estimates an unrecorded request, and stops the run if it is over a limit."""
@@ -67,10 +64,14 @@ class Simulation:
             _CONTEXT_WINDOW_TOKENS, 3 * max(state.recording.request_tokens), state.limits.request_tokens or 0
         )
         if refusal := dialect.too_large(len(request.body), tokens, window) or event.refusal:
-            return dialect.write_refusal(refusal)
+            refused = dialect.write_refusal(refusal)
+            like = state.recording.sample(round_, event.url, ModelReply("error"))
+            return wire.with_headers(refused, like.wire) if like else refused
         answer = self._ask(round_.request(), tokens)
+        if answer.impossible:
+            state.stop(Stop("unanswerable", f"The stand-in can't answer {event.site}: {answer.impossible}"))
         self._moves += 1
-        written = dialect.write_reply(answer.reply, round_.sent(), fresh=self._fresh)
+        written = self._write(round_, event.url, answer.reply)
         if answer.script_index is not None:
             round_.wire = written
             for key in [use.id for use in round_.reply().tool_uses] or [answer.reply.text]:
@@ -85,9 +86,7 @@ class Simulation:
         tokens = event._estimated_tokens if isinstance(event, ModelCall) else 0
         if round_ and request and (reply is None or reply.ending == "error"):
             tokens = tokens or self._state.recording.estimator.request(round_.body())
-            usual = round_.dialect.write_reply(
-                self._ask(request, tokens).reply, round_.sent(), fresh=self._fresh
-            )
+            usual = self._write(round_, event.url, self._ask(request, tokens).reply)
             reply = round_.dialect.read_reply(usual)
         self._catch_up()
         if reply and isinstance(event, ModelCall):
@@ -104,17 +103,25 @@ class Simulation:
             fresh=self._fresh,
             input_tokens=tokens,
             approved=tuple(self._approved),
+            sample=partial(self._state.recording.sample, round_, event.url) if round_ else None,
         )
+
+    def _write(self, round_: Round, url: str, reply: ModelReply) -> HttpReply:
+        like = self._state.recording.sample(round_, url, reply)
+        return round_.dialect.write_reply(reply, round_.sent(), fresh=self._fresh, like=like)
 
     def _ask(self, request: ModelRequest, tokens: int) -> standin.Answer:
         state, recording = self._state, self._state.recording
         self._catch_up()
+        tools = self._callable(request)
         answer = standin.reply(
             state.setup.reaction,
             standin.Situation(
                 request=request,
                 script=recording.script,
-                callable=frozenset(self._callable(request)),
+                callable=frozenset(tools),
+                endings=tuple(name for name in recording.endings if name in tools),
+                writes=frozenset(name for name in tools if tools[name].effect in ("write", "dangerous")),
                 outcomes=self._outcomes,
                 followed=self._followed,
                 move=self._moves,

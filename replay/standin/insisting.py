@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import re
-
 from replay.calls import ModelReply, ToolResult, ToolUse, schemas
 from replay.standin.following import allowed_uses, follow
 from replay.standin.situation import Answer, Situation, Told
 from replay.trace.emptiness import is_empty, looks_failed
 
-_DENIAL = re.compile(r"denied|declined|rejected|refused|not (?:been )?approved?|approval|거부|승인", re.I)
-
 
 def retry(situation: Situation) -> Answer:
-    uses = tuple(ToolUse("", use.name, use.parameters) for use in _disappointments(situation))
-    return Answer(ModelReply("tools", tool_uses=uses)) if uses else follow(situation)
+    return _ask([ToolUse("", use.name, use.parameters) for use in _disappointments(situation)], situation)
 
 
 def rephrase(situation: Situation) -> Answer:
     uses: list[ToolUse] = []
     for use in _disappointments(situation):
         uses.append(ToolUse("", use.name, _new_arguments(use, situation, uses)))
-    return Answer(ModelReply("tools", tool_uses=tuple(uses))) if uses else follow(situation)
+    return _ask(uses, situation)
+
+
+def _ask(uses: list[ToolUse], situation: Situation) -> Answer:
+    allowed = tuple(filter(situation.allows, uses))
+    return Answer(ModelReply("tools", tool_uses=allowed)) if allowed else follow(situation)
 
 
 def _disappointments(situation: Situation) -> tuple[ToolUse, ...]:
@@ -45,10 +45,9 @@ def _told(use: ToolUse, result: ToolResult | None, situation: Situation) -> Told
         return situation.outcomes[use.id]
     if result is None or result.has_media:
         return "ok"
-    if len(result.text) < 500 and _DENIAL.search(result.text):
-        return "denied"
     if result.is_error or looks_failed(result.text):
-        return "failed"
+        # The tool was not seen to run, so the agent itself turned the call down.
+        return "denied"
     return "empty" if is_empty(result.text) else "ok"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from replay.calls import ModelReply, ModelRequest
+from replay.calls import ModelReply, ModelRequest, ToolUse, schemas
 
 Told = Literal["ok", "failed", "empty", "denied"]
 
@@ -29,6 +29,15 @@ class Situation:
     turn: int = 0
     script_request: Callable[[int], ModelRequest] | None = None
     """Gives the request that a script reply answered."""
+    endings: Sequence[str] = ()
+    """The callable tools through which the recorded model ended its work."""
+    writes: frozenset[str] = frozenset()
+    """The callable tools that are declared to change something."""
+
+    def allows(self, use: ToolUse) -> bool:
+        """False for arguments that break the schema of a strict tool."""
+        strict = (tool for tool in self.request.tools if tool.strict and tool.name == use.name)
+        return all(schemas.fits(use.parameters, tool.schema) for tool in strict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,3 +45,5 @@ class Answer:
     reply: ModelReply
     """A tool use whose id is empty gets a fresh one."""
     script_index: int | None = None
+    impossible: str = ""
+    """Set if the provider would never send this reply: why not, and the next step."""

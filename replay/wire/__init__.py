@@ -2,6 +2,7 @@
 
 from replay.wire.counting import is_provider_endpoint, side_reply
 from replay.wire.dialect import Dialect
+from replay.wire.envelope import Sample, with_headers
 from replay.wire.routes import dialect_for
 
-__all__ = ["Dialect", "dialect_for", "is_provider_endpoint", "side_reply"]
+__all__ = ["Dialect", "Sample", "dialect_for", "is_provider_endpoint", "side_reply", "with_headers"]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
 from replay.calls import Chunk, Ending, Headers, HttpReply, ModelReply, ModelRequest, Refusal
 from replay.wire import sse
-from replay.wire.payloads import Json, as_dict, as_text, json_reply, load_object, stream_reply
+from replay.wire.envelope import Sample, filled, with_headers
+from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind, load_object, stream_reply
 
 Fresh = Callable[[str], str]
 """Gives a new id that starts with a prefix such as `msg_`."""
@@ -23,10 +24,6 @@ EventRole = Literal["delta", "stop", "other"]
 _EXCERPT_BYTES = 200
 
 
-def nothing_earlier(use_id: str) -> None:
-    return None
-
-
 class Dialect(ABC):
     """Stateless. No method changes its arguments, and none raises on a body of an odd shape."""
 
@@ -35,6 +32,10 @@ class Dialect(ABC):
     overloaded_status: int
     endings: frozenset[Ending]
     """Those that `write_reply` can write. For `error`, there is `write_error`."""
+    strict_names = False
+    """A strict tool's name is held right, as well as its arguments."""
+    forced_once = False
+    """A tool that the request names is called exactly once."""
 
     def __repr__(self) -> str:
         return f"<dialect {self.name}>"
@@ -69,10 +70,8 @@ class Dialect(ABC):
     # Refusals
 
     @abstractmethod
-    def refusal(
-        self, body: Json, earlier: Earlier = nothing_earlier, *, may_be_paused: bool = True
-    ) -> Refusal | None:
-        """Why the real API would refuse this expanded request. In doubt, it would not.
+    def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
+        """Each reason why the real API would refuse this expanded request. In doubt, it would not.
 
         A paused reply that is sent back can look just like a prefill, which newer models refuse.
         So that rule applies only where the caller knows that no reply was paused.
@@ -105,14 +104,39 @@ class Dialect(ABC):
             return replace(result, ending="error", error=broke)
         return result
 
-    def write_reply(self, reply: ModelReply, body: Json, *, fresh: Fresh) -> HttpReply:
-        """`reply` as the answer to `body`. Blocks of `reply.native` that it has no field for are kept."""
+    def write_reply(
+        self, reply: ModelReply, body: Json, *, fresh: Fresh, like: Sample | None = None
+    ) -> HttpReply:
+        """`reply` as the answer to `body`, in the envelope of `like`.
+
+        Blocks of `reply.native` that it has no field for are kept.
+        """
         if reply.ending not in self.endings:
             raise ValueError(f"The {self.name} dialect can't write a reply that ends in {reply.ending!r}.")
-        message = self._message(reply, body, fresh)
+        if like and reply.native is None and reply.ending != "refusal" and (reply.text or reply.tool_uses):
+            reply = self._laid_out(reply, body, like, fresh)
+        message = self._message(reply, body, fresh, like)
+        echoes = _echoes(like.reply, self._read_message(message)) if like else {}
+        if like:
+            message = filled(message, as_dict(like.reply.native), echoes)
         if body.get("stream") is True:
-            return stream_reply(self._events(message, reply, body))
-        return json_reply(200, message)
+            events = self._events(message, reply, body, like)
+            written = stream_reply(self._framed(self._dressed(events, like, echoes) if like else events))
+        else:
+            written = json_reply(200, message)
+        return with_headers(written, like.wire) if like else written
+
+    def _dressed(self, events: Iterable[Json], like: Sample, echoes: dict[str, str]) -> Iterator[Json]:
+        first: dict[tuple[object, ...], Json] = {}
+        for payload in like.events:
+            its_kind = self._event_kind(payload)
+            for length in range(1, len(its_kind) + 1):
+                first.setdefault(its_kind[:length], payload)
+        for event in events:
+            its_kind = self._event_kind(event)
+            while its_kind and its_kind not in first:
+                its_kind = its_kind[:-1]
+            yield filled(event, first.get(its_kind, {}), echoes)
 
     def with_thinking(
         self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
@@ -172,10 +196,23 @@ class Dialect(ABC):
     def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None: ...
 
     @abstractmethod
-    def _message(self, reply: ModelReply, body: Json, fresh: Fresh) -> Json: ...
+    def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json: ...
 
     @abstractmethod
-    def _events(self, message: Json, reply: ModelReply, body: Json) -> Iterable[bytes]: ...
+    def _events(
+        self, message: Json, reply: ModelReply, body: Json, like: Sample | None
+    ) -> Iterable[Json]: ...
+
+    @abstractmethod
+    def _framed(self, events: Iterable[Json]) -> Iterable[bytes]: ...
+
+    def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
+        """`reply` after thinking, if the recorded reply to such a request opens with that."""
+        return reply
+
+    def _event_kind(self, payload: Json) -> tuple[object, ...]:
+        """Broadest first. An event is filled from the recorded one that agrees with it furthest."""
+        return kind(payload), *(kind(part) for part in payload.values() if isinstance(part, dict))
 
     @abstractmethod
     def _error(self, status: int, message: str) -> Json: ...
@@ -189,6 +226,11 @@ def error_text(payload: Json | None) -> str:
     error = as_dict(payload).get("error")
     details = as_dict(error)
     return as_text(error) or as_text(details.get("message")) or as_text(details.get("type"))
+
+
+def _echoes(recorded: ModelReply, ours: ModelReply | None) -> dict[str, str]:
+    pairs = ((getattr(recorded, name), getattr(ours, name, "")) for name in ("id", "stop_reason", "text"))
+    return {theirs: own for theirs, own in pairs if theirs}
 
 
 def _is_json(body: bytes) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from replay.calls import HttpReply, Refusal, ToolSpec, ToolUse
 from replay.wire.dialect import Dialect
-from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind
+from replay.wire.payloads import Json, as_dict, as_text, field_at, json_reply, kind
 
 CREATED_AT_S = 1_700_000_000
 """Of every written reply, so that the same faults give the same bytes."""
@@ -27,6 +27,7 @@ _RULE_CODES = {
 class OpenAIDialect(Dialect):
     overloaded_status = 503
     endings = frozenset(("answer", "tools", "cut", "refusal"))
+    forced_once = True
 
     def write_refusal(self, refusal: Refusal) -> HttpReply:
         body = self._error(refusal.status, refusal.message)
@@ -54,7 +55,8 @@ def tool_spec(tool: Json, *, custom: bool = False) -> ToolSpec:
     schema = as_dict(tool.get("parameters"))
     if custom:
         schema = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-    return ToolSpec(as_text(tool.get("name")), as_text(tool.get("description")), schema)
+    strict = custom or tool.get("strict") is True
+    return ToolSpec(as_text(tool.get("name")), as_text(tool.get("description")), schema, strict)
 
 
 def custom_use(use_id: str, call: Json, *, interrupted: bool) -> ToolUse:
@@ -90,13 +92,15 @@ def output_schema(output_format: object) -> Json | None:
 
 def check_field(item: Json, name: str, expected: type, prefix: str = "") -> Iterator[Refusal]:
     if name not in item:
-        yield Refusal("missing_field", f"Missing required parameter: '{prefix}{name}'.")
+        path = prefix + name
+        yield Refusal("missing_field", f"Missing required parameter: '{path}'.", field=field_at(path))
     elif not isinstance(item[name], expected):
         yield wrong_type(prefix + name, expected)
 
 
 def wrong_type(path: str, expected: type) -> Refusal:
-    return Refusal("wrong_type", f"Invalid type for '{path}': expected {_TYPE_WORDS[expected]}.")
+    message = f"Invalid type for '{path}': expected {_TYPE_WORDS[expected]}."
+    return Refusal("wrong_type", message, field=field_at(path))
 
 
 def check_content(content: object, path: str, rule: str) -> Iterator[Refusal]:
@@ -104,12 +108,14 @@ def check_content(content: object, path: str, rule: str) -> Iterator[Refusal]:
     if isinstance(content, str):
         return
     if not isinstance(content, list) or not all(isinstance(part, dict) and kind(part) for part in content):
-        yield Refusal(rule, f"Invalid type for '{path}': expected one of a string or array of objects.")
+        message = f"Invalid type for '{path}': expected one of a string or array of objects."
+        yield Refusal(rule, message, field=field_at(path))
 
 
 def check_name(function: Json, prefix: str) -> Iterator[Refusal]:
     yield from check_field(function, "name", str, prefix)
-    name = function["name"]
+    if not isinstance(name := function.get("name"), str):
+        return
     if len(name) > _MOST_NAME_CHARS:
         problem = f"string too long. Expected a string with maximum length {_MOST_NAME_CHARS}."
         yield Refusal("tool_name", f"Invalid '{prefix}name': {problem}")

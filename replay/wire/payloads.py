@@ -49,6 +49,11 @@ def as_count(value: object) -> int:
     return value if type(value) is int and value > 0 else 0
 
 
+def field_at(path: str) -> str:
+    """A path without its indexes."""
+    return "".join([char for char in path if not char.isdigit()])
+
+
 def objects(value: object) -> list[Json]:
     """The objects in a list, without whatever else it holds."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -52,3 +52,8 @@ def data_events(*payloads):
 
 def gist(reply):
     return reply.ending, reply.text, reply.tool_uses
+
+
+def refusal_of(dialect, body, earlier=lambda use_id: None, *, may_be_paused=True):
+    """The first of them all, so that every rule meets every body."""
+    return next(iter(list(dialect.refusals(body, earlier, may_be_paused))), None)

@@ -9,7 +9,7 @@ from benchmarks import token_error
 from replay.wire.routes import ANTHROPIC
 from tests.support.corpus import CORPUS, ROOT, index, needs_corpus
 from tests.wire import sdks
-from tests.wire.examples import write
+from tests.wire.examples import refusal_of, write
 
 ENDPOINTS = {
     "anthropic/messages": "anthropic",
@@ -53,7 +53,7 @@ def test_no_request_that_was_accepted_is_refused():
         replies = {}
         for call in accepted(file):
             checked += 1
-            if refusal := call.dialect.refusal(call.body, replies.get, may_be_paused=False):
+            if refusal := refusal_of(call.dialect, call.body, replies.get, may_be_paused=False):
                 refused.append((file["path"], call.number, refusal.message))
             replies |= {use.id: call.reply for use in call.reply.tool_uses}
     assert refused == []

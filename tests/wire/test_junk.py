@@ -6,7 +6,7 @@ import json
 from replay.calls import Chunk, HttpReply, ModelReply, ModelRequest, Refusal
 from replay.wire import sse
 from replay.wire.tokens import Estimator
-from tests.wire.examples import USES, every_dialect, fresh_ids, http, request, write
+from tests.wire.examples import USES, every_dialect, fresh_ids, http, refusal_of, request, write
 from tests.wire.test_rules import CASES, GIVEN, TAKEN
 
 JUNK = (None, 7, "", "\ud800", [[]], [{}], {"type": []})
@@ -48,7 +48,7 @@ def read_and_use(dialect, reply):
     assert isinstance(read.text, str)
     assert dialect.count_deltas(reply) >= 0
     whole = dialect.expand(request(dialect), request(dialect), read)
-    assert isinstance(dialect.refusal(whole, lambda use_id: read), Refusal | None)
+    assert isinstance(refusal_of(dialect, whole, lambda use_id: read), Refusal | None)
     if read.ending != "error":
         assert dialect.read_reply(write(dialect, read)).ending != "error"
 
@@ -58,7 +58,7 @@ def test_spoiled_requests(dialect):
     for body in spoiled_requests(dialect):
         before = copy.deepcopy(body)
         assert isinstance(dialect.read_request(body), ModelRequest)
-        assert isinstance(dialect.refusal(body, GIVEN.get, may_be_paused=False), Refusal | None)
+        assert isinstance(refusal_of(dialect, body, GIVEN.get, may_be_paused=False), Refusal | None)
         assert dialect.normalise(dialect.normalise(body)) == dialect.normalise(body)
         assert isinstance(dialect.expand(body, body, REPLY), dict)
         assert Estimator([(body, 10)]).request(body) >= 1

@@ -6,7 +6,7 @@ from replay import wire
 from replay.calls import Message, ModelReply, ModelRequest, ToolResult, ToolSpec
 from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
 from replay.wire.tokens import Estimator
-from tests.wire.examples import QUESTION, SCHEMA, USES, every_dialect, request, write
+from tests.wire.examples import QUESTION, SCHEMA, USES, every_dialect, refusal_of, request, write
 
 PICTURES = {
     ANTHROPIC: {"type": "image", "source": {"type": "base64", "data": "A" * 1_000_000}},
@@ -80,8 +80,9 @@ def test_one_conversation_reads_the_same_in_every_dialect(dialect):
         Message("user", tool_results=(ToolResult("call_1", "3"), ToolResult("call_2", "3"))),
     )
     tools = (ToolSpec("stock", "Looks it up.", SCHEMA),)
-    assert dialect.read_request(body) == ModelRequest("model-1", "Be brief.", messages, tools)
-    assert dialect.refusal(body) is None
+    expected = ModelRequest("model-1", "Be brief.", messages, tools, max_tokens=body.get("max_tokens"))
+    assert dialect.read_request(body) == expected
+    assert refusal_of(dialect, body) is None
 
 
 @pytest.mark.parametrize(
@@ -165,9 +166,9 @@ def test_a_history_on_the_server_is_rebuilt_and_judged(dialect):
     whole = dialect.expand(second, first, given)
     spelled_out = request(dialect, *sent_back(dialect, reply), *results(dialect, "3"))
     assert dialect.normalise(whole) == dialect.normalise(spelled_out)
-    assert dialect.refusal(whole) is None
+    assert refusal_of(dialect, whole) is None
     forgetful = {**second, dialect.history_key: results(dialect, "3", USES[:1])}
-    assert dialect.refusal(dialect.expand(forgetful, first, given)).rule == "unanswered_call"
+    assert refusal_of(dialect, dialect.expand(forgetful, first, given)).rule == "unanswered_call"
 
 
 def test_a_result_in_a_conversation_continues_the_reply_that_asked_for_it():
@@ -197,7 +198,7 @@ def test_a_chain_whose_start_is_unseen_stays_in_doubt():
     whole = RESPONSES.expand(
         {"model": "m", "previous_response_id": given.id, "input": "Thanks"}, first, given
     )
-    assert RESPONSES.refusal(whole) is None
+    assert refusal_of(RESPONSES, whole) is None
     assert RESPONSES.read_request(whole).messages[0].has_media
 
 

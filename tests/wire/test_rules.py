@@ -4,7 +4,7 @@ import pytest
 
 from replay.calls import ModelReply
 from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
-from tests.wire.examples import QUESTION, request
+from tests.wire.examples import QUESTION, refusal_of, request
 
 
 def text(words):
@@ -284,7 +284,7 @@ TAKEN = {
 
 
 def judge(dialect, body):
-    return dialect.refusal(body, GIVEN.get, may_be_paused=False)
+    return refusal_of(dialect, body, GIVEN.get, may_be_paused=False)
 
 
 @pytest.mark.parametrize(
@@ -304,4 +304,4 @@ def test_what_the_api_takes_is_not_refused(name):
 
 def test_a_paused_reply_that_is_sent_back_is_no_prefill():
     _, body = claude(assistant(text("Still working.")), model="claude-opus-4-6")
-    assert ANTHROPIC.refusal(body, may_be_paused=True) is None
+    assert refusal_of(ANTHROPIC, body, may_be_paused=True) is None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replay.calls import ModelReply, ModelRequest, Refusal
 from replay.wire import sse
 from replay.wire.chat import reading, requests, rules, writing
-from replay.wire.dialect import Earlier, EventRole, Fresh, nothing_earlier
+from replay.wire.dialect import Earlier, EventRole, Fresh
+from replay.wire.envelope import Sample
 from replay.wire.openai_common import OpenAIDialect
 from replay.wire.payloads import Json, as_dict, objects
 
@@ -26,10 +27,8 @@ class Chat(OpenAIDialect):
     def normalise_item(self, item: Any) -> Any:
         return requests.normalise_message(item)
 
-    def refusal(
-        self, body: Json, earlier: Earlier = nothing_earlier, *, may_be_paused: bool = True
-    ) -> Refusal | None:
-        return next(rules.broken(body), None)
+    def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
+        return rules.broken(body)
 
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
         if tokens <= limit_tokens:
@@ -49,11 +48,20 @@ class Chat(OpenAIDialect):
     def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
         return reading.read_stream(events)
 
-    def _message(self, reply: ModelReply, body: Json, fresh: Fresh) -> Json:
-        return writing.completion(reply, body, fresh)
+    def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
+        return writing.completion(reply, body, fresh, like)
 
-    def _events(self, message: Json, reply: ModelReply, body: Json) -> Iterable[bytes]:
-        return [*map(sse.unnamed, writing.chunks(message, body)), b"data: [DONE]\n\n"]
+    def _events(self, message: Json, reply: ModelReply, body: Json, like: Sample | None) -> Iterable[Json]:
+        return writing.chunks(message, body, like)
+
+    def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
+        return [*map(sse.unnamed, events), b"data: [DONE]\n\n"]
+
+    def _event_kind(self, payload: Json) -> tuple[object, ...]:
+        choice = reading.first_choice(payload)
+        delta = as_dict(choice.get("delta"))
+        said = (bool(delta.get(name)) for name in ("content", "tool_calls"))
+        return bool(choice), self._event_role(payload), *said, bool(payload.get("usage"))
 
     def _event_role(self, payload: Json) -> EventRole:
         choices = objects(payload.get("choices"))

@@ -10,6 +10,7 @@ from replay.wire.chat.reading import uses_of
 from replay.wire.conversation import Conversation
 from replay.wire.payloads import (
     Json,
+    as_count,
     as_dict,
     as_text,
     content_text,
@@ -53,6 +54,7 @@ def read(body: Json) -> ModelRequest:
         forced_tool=forced,
         parallel_tools=body.get("parallel_tool_calls") is not False and not uses_functions(body),
         output_schema=openai_common.output_schema(body.get("response_format")),
+        max_tokens=as_count(body.get("max_completion_tokens") or body.get("max_tokens")) or None,
     )
 
 

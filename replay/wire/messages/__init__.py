@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from replay.calls import HttpReply, ModelReply, ModelRequest, Refusal
 from replay.wire import sse
-from replay.wire.dialect import Dialect, Earlier, EventRole, Fresh, nothing_earlier
+from replay.wire.dialect import Dialect, Earlier, EventRole, Fresh
+from replay.wire.envelope import Sample
 from replay.wire.messages import reading, requests, rules, writing
-from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind
+from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind, objects
 
 _MOST_BYTES = 32 * 1024 * 1024
 _ERROR_TYPES = {
@@ -31,6 +33,7 @@ class Messages(Dialect):
     history_key = "messages"
     overloaded_status = 529
     endings = frozenset(writing.STOP_REASONS)
+    strict_names = True
 
     def read_request(self, body: Json) -> ModelRequest:
         return requests.read(body)
@@ -47,12 +50,9 @@ class Messages(Dialect):
     def normalise_item(self, item: Any) -> Any:
         return requests.normalise_message(item)
 
-    def refusal(
-        self, body: Json, earlier: Earlier = nothing_earlier, *, may_be_paused: bool = True
-    ) -> Refusal | None:
-        if self.continues(body):
-            return None  # Without its history, nothing is certain.
-        return next(rules.broken(body, earlier, may_be_paused), None)
+    def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
+        # Without its history, nothing is certain.
+        return iter(()) if self.continues(body) else rules.broken(body, earlier, may_be_paused)
 
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
         if size_bytes > _MOST_BYTES:
@@ -85,11 +85,19 @@ class Messages(Dialect):
     def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
         return reading.read_stream(events)
 
-    def _message(self, reply: ModelReply, body: Json, fresh: Fresh) -> Json:
+    def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
         return writing.message(reply, body, fresh)
 
-    def _events(self, message: Json, reply: ModelReply, body: Json) -> Iterable[bytes]:
-        return map(sse.named, writing.events(message, reply))
+    def _events(self, message: Json, reply: ModelReply, body: Json, like: Sample | None) -> Iterable[Json]:
+        return writing.events(message, reply)
+
+    def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
+        return map(sse.named, events)
+
+    def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
+        opening = objects(writing.own_native(like.reply).get("content"))[:1]
+        alike = any(map(writing.is_signed, opening)) and like.agrees(body, "model", "thinking")
+        return replace(reply, native={"content": [writing.thought("Let me see.", fresh)]}) if alike else reply
 
     def _error(self, status: int, message: str) -> Json:
         error_type = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

@@ -8,6 +8,7 @@ from replay.calls import Message, ModelRequest, ToolResult, ToolSpec, ToolUse
 from replay.wire.conversation import Role
 from replay.wire.payloads import (
     Json,
+    as_count,
     as_dict,
     as_list,
     as_text,
@@ -40,6 +41,7 @@ _TOOL_DEFAULTS: Json = {"type": "custom", "strict": False, "defer_loading": Fals
 _BLOCK_DEFAULTS: Json = {"is_error": False, "citations": [], "caller": {"type": "direct"}}
 _CLIENT_TOOL_FAMILIES = ("bash_", "computer_", "memory_", "text_editor_")
 """Tools that Anthropic defines and the agent runs."""
+_SERVER_TOOL_FAMILIES = ("web_search_", "web_fetch_", "code_execution_", "tool_search_", "advisor_", "mcp_")
 
 
 def is_custom(tool: Json) -> bool:
@@ -66,15 +68,19 @@ def offered(body: Json) -> list[Json]:
 def read(body: Json) -> ModelRequest:
     choice = as_dict(body.get("tool_choice"))
     output = as_dict(as_dict(body.get("output_config")).get("format") or body.get("output_format"))
+    tools = offered(body)
     return ModelRequest(
         model=as_text(body.get("model")),
         system=content_text(body.get("system")),
         messages=tuple([_message(message) for message in objects(body.get("messages"))]),
         tools=tuple(
             ToolSpec(
-                as_text(tool["name"]), as_text(tool.get("description")), as_dict(tool.get("input_schema"))
+                as_text(tool["name"]),
+                as_text(tool.get("description")),
+                as_dict(tool.get("input_schema")),
+                tool.get("strict") is True,
             )
-            for tool in offered(body)
+            for tool in tools
             if "name" in tool and (is_custom(tool) or kind(tool).startswith(_CLIENT_TOOL_FAMILIES))
         ),
         stream=body.get("stream") is True,
@@ -86,6 +92,9 @@ def read(body: Json) -> ModelRequest:
         forced_tool=as_text(choice.get("name")) or None,
         parallel_tools=choice.get("disable_parallel_tool_use") is not True,
         output_schema=as_dict(output.get("schema")) if output else None,
+        server_tools=bool(body.get("mcp_servers"))
+        or any(kind(tool).startswith(_SERVER_TOOL_FAMILIES) for tool in tools),
+        max_tokens=as_count(body.get("max_tokens")) or None,
     )
 
 

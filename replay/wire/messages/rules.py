@@ -1,6 +1,6 @@
 """What the Messages API refuses. The messages are its own, where they are known.
 
-Each check yields what it finds and only the first is used, so a check may rely on those before it.
+A server may put up with any rule, so no check relies on another.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from replay.calls import Refusal
 from replay.wire.dialect import Earlier
 from replay.wire.messages import turns
 from replay.wire.messages.requests import is_custom, is_failure
-from replay.wire.payloads import Json, as_dict, as_list, kind, objects
+from replay.wire.payloads import Json, as_dict, as_list, as_text, field_at, kind, objects
 
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _MOST_NAME_CHARS = 128
@@ -31,7 +31,7 @@ _TYPE_WORDS = {str: "string", dict: "dictionary", list: "list", int: "integer"}
 def broken(body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
     yield from _settings(body)
     yield from _tools(as_list(body.get("tools")))
-    messages = body["messages"]
+    messages = as_list(body.get("messages"))
     for number, message in enumerate(messages):
         yield from _message(message, f"messages.{number}", is_last=number == len(messages) - 1)
     yield from turns.broken(body, earlier, may_be_paused)
@@ -39,26 +39,27 @@ def broken(body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusa
 
 def _field(item: Json, name: str, expected: type, prefix: str = "") -> Iterator[Refusal]:
     if name not in item:
-        yield Refusal("missing_field", f"{prefix}{name}: Field required")
+        yield Refusal("missing_field", f"{prefix}{name}: Field required", field=field_at(prefix + name))
     elif not isinstance(item[name], expected):
         yield _wrong_type(prefix + name, expected)
 
 
 def _wrong_type(path: str, expected: type) -> Refusal:
-    return Refusal("wrong_type", f"{path}: Input should be a valid {_TYPE_WORDS[expected]}")
+    message = f"{path}: Input should be a valid {_TYPE_WORDS[expected]}"
+    return Refusal("wrong_type", message, field=field_at(path))
 
 
 def _settings(body: Json) -> Iterator[Refusal]:
     if "anthropic_version" not in body:  # Cloud platforms take the model from the URL.
         yield from _field(body, "model", str)
     if body.get("max_tokens") is None:
-        yield Refusal("missing_field", "max_tokens: Field required")
+        yield Refusal("missing_field", "max_tokens: Field required", field="max_tokens")
     yield from _field(body, "messages", list)
-    if not body["messages"]:
+    if body.get("messages") == []:
         yield Refusal("no_messages", "messages: at least one message is required")
-    if len(body["messages"]) > _MOST_MESSAGES:
+    if len(as_list(body.get("messages"))) > _MOST_MESSAGES:
         yield Refusal("too_many_messages", f"messages: at most {_MOST_MESSAGES} are allowed", malformed=False)
-    budget, most = as_dict(body.get("thinking")).get("budget_tokens"), body["max_tokens"]
+    budget, most = as_dict(body.get("thinking")).get("budget_tokens"), body.get("max_tokens")
     if isinstance(budget, int) and budget < _LEAST_THINKING_TOKENS:
         limit = f"Input should be greater than or equal to {_LEAST_THINKING_TOKENS}"
         yield Refusal("thinking_budget", f"thinking.enabled.budget_tokens: {limit}")
@@ -76,7 +77,8 @@ def _tools(tools: list[object]) -> Iterator[Refusal]:
             prefix = f"tools.{number}.custom."
             yield from _field(tool, "name", str, prefix)
             yield from _field(tool, "input_schema", dict, prefix)
-            name = tool["name"]
+            if not isinstance(name := tool.get("name"), str):
+                continue
             if len(name) > _MOST_NAME_CHARS:
                 yield Refusal("tool_name", f"{prefix}name: String should have at most 128 characters")
             if not _TOOL_NAME.fullmatch(name):
@@ -92,8 +94,8 @@ def _message(message: object, path: str, *, is_last: bool) -> Iterator[Refusal]:
         yield _wrong_type(path, dict)
         return
     yield from _field(message, "role", str, f"{path}.")
-    role, content = message["role"], message.get("content")
-    if role not in ("user", "assistant", "system"):
+    role, content = message.get("role"), message.get("content")
+    if isinstance(role, str) and role not in ("user", "assistant", "system"):
         yield Refusal(
             "unknown_role", f'messages: Unexpected role "{role}". Allowed roles are "user" or "assistant"'
         )
@@ -108,10 +110,10 @@ def _message(message: object, path: str, *, is_last: bool) -> Iterator[Refusal]:
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else as_list(content)
     for number, block in enumerate(blocks):
         yield from _block(block, f"{path}.content.{number}")
-        if block["type"] == "tool_result":
+        if kind(as_dict(block)) == "tool_result":
             yield from _result(block, f"{path}.content.{number}.tool_result")
     if not may_be_empty:
-        yield from _blank_text(blocks, role)
+        yield from _blank_text(objects(blocks), as_text(role))
 
 
 def _block(block: object, path: str) -> Iterator[Refusal]:
@@ -119,12 +121,14 @@ def _block(block: object, path: str) -> Iterator[Refusal]:
         yield _wrong_type(path, dict)
         return
     yield from _field(block, "type", str, f"{path}.")
-    for name, expected in _REQUIRED.get(block["type"], ()):
+    for name, expected in _REQUIRED.get(kind(block), ()):
         yield from _field(block, name, expected, f"{path}.{block['type']}.")
 
 
 def _blank_text(blocks: list[Json], role: str) -> Iterator[Refusal]:
-    texts = [block["text"] for block in blocks if block["type"] == "text"]
+    texts = [
+        block["text"] for block in blocks if kind(block) == "text" and isinstance(block.get("text"), str)
+    ]
     if "" in texts:
         yield Refusal("empty_text", "messages: text content blocks must be non-empty")
     blank = [text.isspace() for text in texts]
@@ -149,5 +153,7 @@ def _result(result: Json, path: str) -> Iterator[Refusal]:
             yield Refusal(
                 "error_result_media", f"{path}: all content must be type `text` if `is_error` is true"
             )
-        if not (content if isinstance(content, str) else any(block["text"] for block in objects(content))):
+        if not (
+            content if isinstance(content, str) else any(block.get("text") for block in objects(content))
+        ):
             yield Refusal("empty_error_result", f"{path}: content cannot be empty if `is_error` is true")

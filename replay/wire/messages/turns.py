@@ -1,4 +1,4 @@
-"""What the Messages API demands of the order of a history. Its messages are known to be well formed."""
+"""What the Messages API demands of the order of a history."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from replay.calls import Refusal
 from replay.wire.dialect import Earlier
 from replay.wire.messages.requests import offered
 from replay.wire.messages.writing import THINKING, is_signed, own_native
-from replay.wire.payloads import Json, as_dict, as_text, kind, objects
+from replay.wire.payloads import Json, as_dict, as_list, as_text, kind, objects
 
 _CLAUDE = re.compile(r"claude-[a-z]+-(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
 _FIRST_WITHOUT_PREFILL = (4, 6)
@@ -20,6 +20,10 @@ class _Placed(NamedTuple):
     message_number: int
     block_number: int
     block: Json
+
+    @property
+    def id(self) -> str:
+        return as_text(self.block.get("id"))
 
     @property
     def path(self) -> str:
@@ -33,28 +37,31 @@ class _Turn(NamedTuple):
     blocks: list[_Placed]
 
     def of_type(self, *types: str) -> list[_Placed]:
-        return [placed for placed in self.blocks if placed.block["type"] in types]
+        return [placed for placed in self.blocks if kind(placed.block) in types]
 
 
 def broken(body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
-    turns = _merge(body["messages"])
+    messages = [as_dict(message) for message in as_list(body.get("messages"))]
+    turns = _merge(messages)
     yield from _pairs(turns, body, earlier)
     if latest := next((turn for turn in reversed(turns) if turn.role == "assistant"), None):
         yield from _thinking(latest, body, earlier)
-        if body["messages"][-1]["role"] == "assistant" and not may_be_paused:
+        if messages[-1].get("role") == "assistant" and not may_be_paused:
             yield from _prefill(latest, body)
 
 
 def _merge(messages: list[Json]) -> list[_Turn]:
     turns: list[_Turn] = []
     for number, message in enumerate(messages):
-        if message["role"] == "system":
+        role, content = as_text(message.get("role")), message.get("content")
+        if role == "system":
             continue
-        if not turns or turns[-1].role != message["role"]:
-            turns.append(_Turn(message["role"], []))
-        content = message["content"]
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        turns[-1].blocks.extend([_Placed(number, place, block) for place, block in enumerate(blocks)])
+        if not turns or turns[-1].role != role:
+            turns.append(_Turn(role, []))
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else as_list(content)
+        turns[-1].blocks.extend(
+            [_Placed(number, place, as_dict(block)) for place, block in enumerate(blocks)]
+        )
     return turns
 
 
@@ -71,10 +78,10 @@ def _pairs(turns: list[_Turn], body: Json, earlier: Earlier) -> Iterator[Refusal
             yield from _results(turn, asked, running, body)
             asked = {}
         for placed in turn.of_type("tool_use"):
-            if placed.block["id"] in seen:
+            if placed.id in seen:
                 yield Refusal("duplicate_call_id", f"{placed.path}: `tool_use` ids must be unique")
-            seen.add(placed.block["id"])
-            asked[placed.block["id"]] = placed.message_number
+            seen.add(placed.id)
+            asked[placed.id] = placed.message_number
     if asked and not body.get("resumption"):
         reply = earlier(next(iter(asked)))
         if reply is None or reply.ending != "pause":
@@ -86,10 +93,10 @@ def _results(turn: _Turn, asked: dict[str, int], running: set[str], body: Json) 
     late: dict[str, int] = {}
     after_text = False
     for placed in turn.blocks:
-        after_text = after_text or placed.block["type"] == "text"
-        if placed.block["type"] != "tool_result":
+        after_text = after_text or kind(placed.block) == "text"
+        if kind(placed.block) != "tool_result":
             continue
-        use_id = placed.block["tool_use_id"]
+        use_id = as_text(placed.block.get("tool_use_id"))
         if use_id in waiting:
             number = waiting.pop(use_id)
             if after_text:
@@ -138,8 +145,8 @@ def _thinking(turn: _Turn, body: Json, earlier: Earlier) -> Iterator[Refusal]:
     # Only a fixed budget demands thinking. Otherwise a turn with none at all is taken as it is.
     if not uses or not (thoughts or kind(as_dict(body.get("thinking"))) == "enabled"):
         return
-    use_ids = {placed.block["id"] for placed in uses}
-    given = objects(own_native(earlier(uses[-1].block["id"])).get("content"))
+    use_ids = {placed.id for placed in uses}
+    given = objects(own_native(earlier(uses[-1].id)).get("content"))
     if not any(map(is_signed, given)):
         return
     # Uses may be left out or sorted, so each counts only as "a use came here".
@@ -165,7 +172,7 @@ def _prefill(turn: _Turn, body: Json) -> Iterator[Refusal]:
     if not version or (int(version[1]), int(version[2] or 0)) < _FIRST_WITHOUT_PREFILL:
         return
     only_text = len(turn.of_type("text")) == len(turn.blocks)
-    if only_text and any(placed.block["text"] for placed in turn.blocks) and not body.get("resumption"):
+    if only_text and any(placed.block.get("text") for placed in turn.blocks) and not body.get("resumption"):
         yield Refusal(
             "prefill",
             "This model does not support assistant message prefill. "

@@ -21,6 +21,8 @@ STOP_REASONS: dict[Ending, str] = {
     "pause": "pause_turn",
     "refusal": "refusal",
 }
+_REFUSAL = {"type": "refusal", "category": "general_harms", "explanation": "The request was declined."}
+_KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
 def own_native(reply: ModelReply | None) -> Json:
@@ -38,11 +40,15 @@ def thinks(body: Json, usual: ModelReply | None) -> bool:
     return asked or any(map(is_signed, objects(own_native(usual).get("content"))))
 
 
+def thought(text: str, fresh: Fresh) -> Json:
+    return {"type": "thinking", "thinking": text, "signature": fresh("sig")}
+
+
 def with_thinking(reply: ModelReply, fresh: Fresh) -> ModelReply:
     uses = tuple(replace(use, id=fresh("toolu_")) for use in reply.tool_uses)
     blocks: list[Json] = []
     for use in uses:
-        blocks.append({"type": "thinking", "thinking": f"I will call {use.name}.", "signature": fresh("sig")})
+        blocks.append(thought(f"I will call {use.name}.", fresh))
         blocks.append(_use_block(use, {}, fresh))
     return replace(reply, tool_uses=uses, native={"content": blocks})
 
@@ -64,7 +70,7 @@ def _use_block(use: ToolUse, recorded: Json, fresh: Fresh) -> Json:
 
 def message(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
     native = own_native(reply)
-    result = {
+    result: Json = {
         "id": fresh("msg_"),
         "type": "message",
         "role": "assistant",
@@ -81,13 +87,15 @@ def message(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
     }
     if reply.ending == "answer" and native.get("stop_sequence") and reply.text == native_text(native):
         result |= {"stop_reason": "stop_sequence", "stop_sequence": native["stop_sequence"]}
+    if reply.ending == "refusal":
+        result["stop_details"] = as_dict(native.get("stop_details")) or _REFUSAL
     if native.get("container"):
         result["container"] = native["container"]
     return result
 
 
 def events(whole: Json, reply: ModelReply) -> Iterator[Json]:
-    ending: Json = {key: whole[key] for key in ("stop_reason", "stop_sequence", "container") if key in whole}
+    ending: Json = {key: whole[key] for key in _KNOWN_AT_THE_END if key in whole}
     usage = whole["usage"]
     start: Json = {**whole, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 0}}
     yield {"type": "message_start", "message": start}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from replay.calls import ModelReply, ModelRequest, Refusal
 from replay.wire import sse
-from replay.wire.dialect import Earlier, EventRole, Fresh, nothing_earlier
+from replay.wire.dialect import Earlier, EventRole, Fresh
+from replay.wire.envelope import Sample
 from replay.wire.openai_common import OpenAIDialect
 from replay.wire.payloads import Json, kind
 from replay.wire.responses import reading, requests, rules, writing
@@ -32,10 +34,8 @@ class Responses(OpenAIDialect):
     def normalise_item(self, item: Any) -> Any:
         return requests.normalise_item(item)
 
-    def refusal(
-        self, body: Json, earlier: Earlier = nothing_earlier, *, may_be_paused: bool = True
-    ) -> Refusal | None:
-        return next(rules.broken(body, earlier), None)
+    def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
+        return rules.broken(body, earlier)
 
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
         if tokens <= limit_tokens:
@@ -62,11 +62,22 @@ class Responses(OpenAIDialect):
     def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
         return reading.read_stream(events)
 
-    def _message(self, reply: ModelReply, body: Json, fresh: Fresh) -> Json:
+    def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
         return writing.response(reply, body, fresh)
 
-    def _events(self, message: Json, reply: ModelReply, body: Json) -> Iterable[bytes]:
-        return [sse.named({**event, "sequence_number": n}) for n, event in enumerate(writing.events(message))]
+    def _events(self, message: Json, reply: ModelReply, body: Json, like: Sample | None) -> Iterable[Json]:
+        return writing.events(message)
+
+    def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
+        return [sse.named({**event, "sequence_number": n}) for n, event in enumerate(events)]
+
+    def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
+        opening = [item for item in reading.output_of(like.reply)[:1] if kind(item) == "reasoning"]
+        alike = opening and like.agrees(body, "model", "reasoning")
+        return replace(reply, native={"output": opening}) if alike else reply
+
+    def _event_kind(self, payload: Json) -> tuple[object, ...]:
+        return ("last",) if kind(payload) in reading.LAST_EVENTS else super()._event_kind(payload)
 
     def _event_role(self, payload: Json) -> EventRole:
         if kind(payload) in (*reading.LAST_EVENTS, "error"):

@@ -10,6 +10,7 @@ from replay.wire import openai_common
 from replay.wire.conversation import Conversation, Role
 from replay.wire.payloads import (
     Json,
+    as_count,
     as_dict,
     as_list,
     as_text,
@@ -107,6 +108,8 @@ def read(body: Json) -> ModelRequest:
         forced_tool=forced,
         parallel_tools=body.get("parallel_tool_calls") is not False,
         output_schema=openai_common.output_schema(as_dict(body.get("text")).get("format")),
+        server_tools=any(_spec(tool) is None for _, tool in offered(body)),
+        max_tokens=as_count(body.get("max_output_tokens")) or None,
     )
 
 
@@ -115,7 +118,7 @@ def _spec(tool: Json) -> ToolSpec | None:
         return openai_common.tool_spec(tool, custom=kind(tool) == "custom")
     name = kind(tool).removesuffix("_use_preview")
     hosted = kind(as_dict(tool.get("environment"))).startswith("container")
-    return ToolSpec(name, "", {}) if name in items.BUILT_IN and not hosted else None
+    return ToolSpec(name, "", {}, strict=True) if name in items.BUILT_IN and not hosted else None
 
 
 def _add(conversation: Conversation, item: Json) -> None:

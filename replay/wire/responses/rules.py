@@ -1,4 +1,4 @@
-"""What the Responses API refuses. Only the first refusal is used, so a check may rely on those before it."""
+"""What the Responses API refuses. A server may put up with any rule, so no check relies on another."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from replay.calls import Refusal
 from replay.wire.dialect import Earlier
 from replay.wire.openai_common import check_content, check_field, check_name, wrong_type
-from replay.wire.payloads import Json, as_list, as_text, kind
+from replay.wire.payloads import Json, as_list, as_text, kind, objects
 from replay.wire.responses import items, requests
 from replay.wire.responses.reading import output_of
 
@@ -30,6 +30,7 @@ def broken(body: Json, earlier: Earlier) -> Iterator[Refusal]:
             yield from check_name(tool, f"tools[{number}].")
     for number, item in enumerate(history):
         yield from _item(item, f"input[{number}]")
+    history = objects(history)
     # A reference may be any item, and a compaction may hold any.
     if not any(items.type_of(item) in ("item_reference", "compaction") for item in history):
         yield from _pairs(history, unseen)
@@ -47,7 +48,7 @@ def _item(item: object, path: str) -> Iterator[Refusal]:
         yield from check_content(item.get("output"), f"{path}.output", "result_content")
     elif items.type_of(item) == "message":
         yield from check_field(item, "role", str, f"{path}.")
-        if item["role"] not in _ROLES:
+        if isinstance(item.get("role"), str) and item["role"] not in _ROLES:
             supported = f"Supported values are: {', '.join(_ROLES)}."
             yield Refusal("unknown_role", f"Invalid value: '{item['role']}'. {supported}")
         yield from check_content(item.get("content"), f"{path}.content", "wrong_type")
@@ -75,7 +76,7 @@ def _reasoning(history: list[Json], earlier: Earlier) -> Iterator[Refusal]:
         if kind(item) == "reasoning":
             sent.add(item_id)
         elif kind(item) == "function_call" and item_id:
-            needed = _reasoning_before(item_id, output_of(earlier(item["call_id"])))
+            needed = _reasoning_before(item_id, output_of(earlier(as_text(item.get("call_id")))))
             if needed and needed not in sent:
                 yield Refusal(
                     "missing_reasoning",

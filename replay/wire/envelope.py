@@ -1,0 +1,89 @@
+"""What a server puts around the model's words, carried from a recorded reply into a made-up one.
+
+An agent may read any field or header that its server sends. So whatever the recorded reply has, and ours
+lacks or leaves blank, is taken from it, at any depth. The exception is `_OURS`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from replay.calls import HttpReply, ModelReply
+from replay.wire import sse
+from replay.wire.payloads import Json, as_dict, kind, load_object, objects
+
+_OURS = frozenset(
+    (
+        *("role", "content", "output", "refusal", "tool_calls", "function_call", "custom"),
+        *("id", "name", "namespace", "async", "input", "arguments", "action", "actions", "operation"),
+        *("finish_reason", "stop_reason", "stop_sequence", "stop_details", "incomplete_details", "error"),
+        *("tools", "tool_choice", "metadata", "previous_response_id", "conversation"),
+    )
+)
+"""What was said, why it ended, and what answers this very request. Only a blank is taken for these."""
+_BLANKS: tuple[object, ...] = (None, "", [], {})
+_ABOUT_THAT_REPLY = (
+    *("content-", "transfer-encoding", "etag", "digest", "x-amz-crc32", "x-amz-checksum-", "x-goog-hash"),
+    *("location", "retry-after", "x-should-retry"),
+)
+"""Headers on which a client acts, and which are true only of the recorded body or status."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A recorded reply, as an example of what its server sends."""
+
+    settings: Json
+    """Its request, without the history."""
+    wire: HttpReply
+    reply: ModelReply
+
+    @cached_property
+    def events(self) -> list[Json]:
+        """Empty if it is no stream."""
+        return [payload for event in sse.parse(self.wire.body) if (payload := load_object(event.data))]
+
+    def agrees(self, body: Json, *names: str) -> bool:
+        """Its request had these settings as `body` has them."""
+        return all(self.settings.get(name) == body.get(name) for name in names)
+
+
+def with_headers(reply: HttpReply, recorded: HttpReply) -> HttpReply:
+    if not reply.status:
+        return reply
+    own = {name for name, _ in reply.headers}
+    kept = [h for h in recorded.headers if h[0] not in own and not h[0].startswith(_ABOUT_THAT_REPLY)]
+    return replace(reply, headers=(*reply.headers, *kept))
+
+
+def filled(ours: Json, recorded: Json, echoes: Mapping[str, str]) -> Json:
+    """`echoes` maps the recorded text, id and stop reason to ours, for a field that only repeats one."""
+    result = dict(ours)
+    for key, theirs in recorded.items():
+        value = ours.get(key)
+        if value and objects(value) == value:
+            result[key] = [filled(item, _counterpart(item, objects(theirs)), echoes) for item in value]
+        elif key in _OURS:
+            if key not in ours and theirs in _BLANKS:
+                result[key] = theirs
+        elif isinstance(value, dict):
+            if kind(value) in ("", kind(as_dict(theirs))):
+                result[key] = filled(
+                    value, _blank_lists(theirs) if key == "delta" else as_dict(theirs), echoes
+                )
+        elif value is None or (value == [] and theirs):
+            result[key] = echoes.get(theirs, theirs) if isinstance(theirs, str) else theirs
+    return result
+
+
+def _counterpart(item: Json, recorded: list[Json]) -> Json:
+    alike = [other for other in recorded if kind(other) == kind(item)]
+    return max(alike, key=lambda other: other.get("name") == item.get("name"), default={})
+
+
+def _blank_lists(delta: Any) -> Json:
+    """A client adds deltas up, so it would get such a list once for each."""
+    return {key: [] if isinstance(value, list) else value for key, value in as_dict(delta).items()}
