@@ -27,6 +27,7 @@ from replay.run.sites import Asks, Sites
 from replay.trace import Trace
 from replay.trace.events import Call, HttpCall, ModelCall, Place, Stop, ToolCall
 from replay.world import Stuck, World, frames, real
+from replay.world.outside import outsiders
 
 Recorded = TypeVar("Recorded", RecordedHttp, RecordedTool)
 
@@ -170,6 +171,22 @@ class State:
         if not self.off_script:
             self.off_script = True
             self.world.mark_fault()
+
+    def left_to_other_threads(self) -> list[str]:
+        """Warnings, for a replay that has ended, of work that a thread from before it may yet do for real."""
+        if self.is_live or not (self.trace._listed or self.recording.clean_http):
+            return []
+        threads = list(self.world.interrupted)
+        if self.trace.unplayed or self.world.tape.outsiders_due > 0:
+            threads += outsiders(self.world)
+        if not threads:
+            return []
+        names = ", ".join(map(repr, dict.fromkeys(threads)))
+        return [
+            f"The run may have left work to a thread from before it ({names}). What that thread calls from "
+            "now on is not replayed: a tool may run for real. Have the agent wait until the work is done, "
+            "as with Queue.join(), or list the function that hands it over in tools=."
+        ]
 
     def go_live(self) -> None:
         if not self.is_live:

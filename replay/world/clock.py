@@ -33,6 +33,10 @@ class Timer(Protocol):
     def is_sleep(self) -> bool:
         """False for a timeout, which something else is meant to forestall."""
 
+    @property
+    def is_injected(self) -> bool:
+        """It is the harness that waits, as for a replayed call."""
+
     def fire(self) -> None: ...
 
     def go_real(self, left_s: float) -> None: ...
@@ -49,7 +53,7 @@ flowed_s = 0.0
 """Real time spent waiting for the outside since the last jump."""
 quiet_s = 0.0
 """Real time for which a hang has been suspected."""
-awaiting: Literal["", "io", "others", "hang"] = ""
+awaiting: Literal["", "io", "others", "outsider", "hang"] = ""
 """Why time stood still when last every thread waited."""
 _order = itertools.count()
 
@@ -107,6 +111,8 @@ def skip(world: World, duration_s: float) -> bool:
             return False
         end_s = on_grid(now_s + duration_s)
         if _next_deadline_s() <= end_s or world.jumps == outside.POLLING_JUMPS:
+            return False
+        if outside.expects_outsider(world):
             return False
         for other in active:
             if end_s > other.limit_at_s or other.error is not None:

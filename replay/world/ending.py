@@ -150,6 +150,8 @@ def unfinished(world: World) -> bool:
     for strand in tuple(world.strands):
         waiter = strand.waiter
         rests = waiter is not None and (_is_idle(waiter) or _is_guests(waiter) or waiter.world is not world)
+        if waiter is not None and waiter.kind == "sleep" and strand.kind == "guest" and strand.has_job:
+            world.interrupted.append(strand.name)
         if rests or strand.kind == "root" or (strand.kind == "guest" and strand.binding is None):
             _let_go(world, strand)
     return bool(world.strands or world.jobs or _live_tasks(world))

@@ -16,12 +16,14 @@ from typing import TYPE_CHECKING, Any
 
 from replay.world.frames import is_user_file, passes_through
 from replay.world.scope import active, bound
-from replay.world.sites import Site, locate
+from replay.world.sites import Site
 
 if TYPE_CHECKING:
     from replay.world.lifetime import World
     from replay.world.rebind import Swaps
 
+_WORD_BITS = 32
+"""A generator moves on in words of this size, whatever is drawn from it."""
 _GLOBAL: random.Random = random._inst
 _real_random = _random.Random.random
 _real_bits = _random.Random.getrandbits
@@ -37,7 +39,7 @@ def reading(frame: FrameType | None, kind: str) -> tuple[World, Site, int] | Non
         if len(worlds) != 1:
             return None
         tape = worlds[0].tape
-        found = locate(frame, lambda site: tape.knows(site, kind))
+        found = tape.locate(frame, kind)
         if found is None or passes_through(frame, "socketserver"):
             return None
         # A thread that no run started may be the agent's worker, or may have nothing to do with it.
@@ -45,18 +47,21 @@ def reading(frame: FrameType | None, kind: str) -> tuple[World, Site, int] | Non
     world = binding.world
     if binding.inside or world.ended:
         return None
-    found = locate(frame, lambda site: world.tape.knows(site, kind))
+    found = world.tape.locate(frame, kind)
     return found and (world, found[0], found[1] ^ world.lane(binding))
 
 
-def _draw(generator: random.Random, kind: str, make: Callable[[random.Random], Any]) -> Any:
+def _draw(generator: random.Random, kind: str, make: Callable[[random.Random], Any], bits: int = 64) -> Any:
     read = None if id(generator) in _seeded else reading(sys._getframe(2), kind)
+    words = -(-bits // _WORD_BITS) if generator is _GLOBAL else 0
     if read is None:
+        if words and (binding := bound()) is not None and binding.world.tape.live:
+            binding.world.tape.unread_words += words
         return make(generator)
     world, site, reader = read
     if generator is _GLOBAL and world.tape.seeded is not None:
         return make(world.tape.seeded)
-    return world.tape.draw(site, kind, reader, lambda: make(generator), make)
+    return world.tape.draw(site, kind, reader, lambda: make(generator), make, words)
 
 
 def _bits_as_data(count: int) -> Callable[[random.Random], int | str]:
@@ -74,7 +79,7 @@ def _random_method(generator: random.Random) -> float:
 
 
 def _bits_method(generator: random.Random, count: int, /) -> int:
-    return _bits_from_data(_draw(generator, "bits", _bits_as_data(count)), count)
+    return _bits_from_data(_draw(generator, "bits", _bits_as_data(count), count), count)
 
 
 def _seed_method(generator: random.Random, a: Any = None, version: int = 2) -> None:
@@ -90,7 +95,7 @@ def _global_random() -> float:
 
 
 def _global_bits(count: int, /) -> int:
-    return _bits_from_data(_draw(_GLOBAL, "bits", _bits_as_data(count)), count)
+    return _bits_from_data(_draw(_GLOBAL, "bits", _bits_as_data(count), count), count)
 
 
 def _global_seed(a: Any = None, version: int = 2) -> None:
@@ -124,7 +129,7 @@ def _copy_of_global() -> random.Random:
 
 
 def _hooked(function: Any, version: int) -> CodeType:
-    """Code to swap into `uuid1` or `uuid4`, which reaches them however they were imported."""
+    """Code to swap into `uuid4` or its like, which reaches it however it was imported."""
     original = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
     kind = f"uuid{version}"
 
@@ -147,14 +152,15 @@ def _hooked(function: Any, version: int) -> CodeType:
         return hook()
 
     # It runs with the globals of `uuid`, so a constant is its only way back here.
-    code = (uuid1 if version == 1 else uuid4).__code__
+    code = (uuid1 if version in (1, 6) else uuid4).__code__
     return code.replace(co_consts=tuple(read if value == "hook" else value for value in code.co_consts))
 
 
 _UUID_CODE = [
     (function, _hooked(function, version))
-    for function, version in ((uuid.uuid1, 1), (uuid.uuid4, 4))
-    if isinstance(function, FunctionType) and not function.__closure__
+    for version in (1, 4, 6, 7)
+    if isinstance(function := getattr(uuid, f"uuid{version}", None), FunctionType)
+    and not function.__closure__
 ]
 
 FUNCTIONS: dict[str, tuple[Any, Any]] = {
@@ -189,5 +195,12 @@ def drop_spare() -> None:
     _GLOBAL.gauss_next = None  # type: ignore[attr-defined]
 
 
-def restore(state: tuple[Any, ...]) -> None:
-    _GLOBAL.setstate(state)
+def restore(state: tuple[Any, ...], words: int) -> None:
+    """Leaves the global generator as the recording did: where it was, moved on by the words drawn then."""
+    _GLOBAL.setstate((*state[:2], _GLOBAL.getstate()[2]) if words else state)
+    _real_bits(_GLOBAL, words * _WORD_BITS)
+
+
+def keep_seed(seeded: random.Random) -> None:
+    """A seed that the user's code gave holds after the run too."""
+    _GLOBAL.setstate((*seeded.getstate()[:2], _GLOBAL.getstate()[2]))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from replay.world import entropy, force, pools, real, threads, timing
+from replay.world import entropy, force, interpreter, pools, real, threads, timing
 from replay.world.rebind import Rebinder, Swaps
 
 if TYPE_CHECKING:
@@ -17,13 +17,19 @@ _lock = RLock()
 _swaps = Swaps()
 _rebinder = Rebinder(
     [*timing.FUNCTIONS.values(), *entropy.FUNCTIONS.values()],
-    for_libraries=[real.sleep, real.monotonic, real.monotonic_ns],
+    for_libraries=[
+        real.sleep,
+        real.monotonic,
+        real.monotonic_ns,
+        *(original for original, _ in entropy.FUNCTIONS.values()),
+    ],
 )
 _holders = _keepers = 0
 _listening = False
 
 _replaying: set[World] = set()
 _random_state: tuple[Any, ...] = ()
+_random_words = 0
 _zone: tuple[World, str | None] | None = None
 
 
@@ -39,6 +45,7 @@ def hold(*, watched: bool = False) -> None:
 
 
 def _install() -> None:
+    interpreter.require()
     from replay.world import loops  # Imports asyncio, which a command that runs nothing can do without.
 
     try:
@@ -94,14 +101,20 @@ def begin_live() -> None:
 
 
 def end_replay(world: World) -> None:
+    global _random_words
     _replaying.discard(world)
+    _random_words += world.tape.replayed_words
     if not _replaying:
-        entropy.restore(_random_state)
+        entropy.restore(_random_state, _random_words)
+        _random_words = 0
 
 
 def end_run(world: World) -> None:
     """The zone outlasts going live: a recording that is extended must keep to one zone."""
     global _zone
+    world.tape.finish(world.elapsed_s())
+    if world.tape.seeded is not None:
+        entropy.keep_seed(world.tape.seeded)
     if _zone is not None and _zone[0] is world:
         timing.leave_zone(_zone[1])
         _zone = None

@@ -12,8 +12,8 @@ from threading import get_ident
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
-from replay.world import clock, ending, force, install, outside, real, tasks
-from replay.world.scope import Binding, Scope, Strand, strands
+from replay.world import clock, ending, force, install, outside, real, tasks, trios
+from replay.world.scope import Binding, Scope, Strand, bound, strands
 from replay.world.stay import Stay
 from replay.world.tape import Readings as Readings
 from replay.world.tape import Tape
@@ -73,6 +73,10 @@ class World:
         self.ended = self.closed = self.forced = False
         self.limit_at_s = math.inf
         self.grace_s = outside.GRACE_S
+        self.outsider_wait_s = self.tape.lasted_s + outside.GRACE_S
+        """The real time that sleeps may still take, for a call that is due from a thread of no run."""
+        self.interrupted: list[str] = []
+        """Threads from before the run that it left in the middle of its work."""
         self.idle_real_s = self.stopped_real_s = 0.0
         self.jumps = self.spins = 0
         self.virtual_limit_s = virtual_limit_s
@@ -106,22 +110,26 @@ class World:
 
     def sleep(self, duration_s: float) -> None:
         """An injected wait, which may be for ever."""
-        self._refuse_if_over()
+        self.refuse_if_over()
         if duration_s > 0 and not (self.virtual and clock.skip(self, duration_s)):
             park(Waiter(Binding(self, serial=0), "injected", sys._getframe(1)), duration_s)
 
     async def asleep(self, duration_s: float) -> None:
-        self._refuse_if_over()
+        """As `sleep`, under asyncio or trio."""
+        self.refuse_if_over()
         if duration_s <= 0:
-            return
+            return None
         loop: Loop = tasks.running_loop()
+        if loop is None:
+            return await trios.sleep(self, duration_s)
         alone = self.virtual and not getattr(loop, "_ready", True) and not tasks.watches_files(loop)
         if not (alone and clock.skip(self, duration_s)):
             from replay.world import loops
 
             await loops.sleep(self, duration_s)
+        return None
 
-    def _refuse_if_over(self) -> None:
+    def refuse_if_over(self) -> None:
         if (error := self.error or self.ending) is not None:
             raise self.raising(error)
 
@@ -135,7 +143,11 @@ class World:
                 world.limit_at_s = clock.now_s + world.virtual_limit_s
             world = world.stay.parent
         strand = strands.get(get_ident())
+        if strand is not None:
+            strand.has_job = False
         if (strand is None or (strand.kind == "guest" and strand.binding is None)) and not self.ended:
+            if bound() is None:
+                self.tape.meet_outsider()
             with clock.lock:
                 strand = clock.enlist(get_ident(), self)
                 if tasks.running_loop() is None:
@@ -195,6 +207,7 @@ class World:
 
     def mark_fault(self) -> None:
         self.tape.faulted = True
+        self.outsider_wait_s = min(self.outsider_wait_s, outside.OUTSIDER_AFTER_FAULT_S)
         self.grace_s = min(self.grace_s, outside.GRACE_AFTER_FAULT_S)
 
     def stop(self, error: BaseException) -> None:

@@ -42,6 +42,10 @@ class LoopTimer:
     def is_sleep(self) -> bool:
         return self.handle._callback is _END_OF_SLEEP
 
+    @property
+    def is_injected(self) -> bool:
+        return self.is_sleep and self.handle._args[0] in self.world.injected
+
     def fire(self) -> None:
         self.loop._ready.append(self.handle)
         _rouse(self.loop, self.world)

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Literal
 
 from replay.world import probe, real, tasks
-from replay.world.frames import package_of
+from replay.world.frames import package_of, user_frame
 from replay.world.scope import Strand, active, strands
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ GRACE_S = 1.0
 """The real time that a run may spend on giving busy threads outside it a chance to forestall timeouts."""
 GRACE_AFTER_FAULT_S = 0.03
 """After a fault a timeout is most likely back-off, and the fuzzer meets thousands of them."""
+OUTSIDER_AFTER_FAULT_S = 5.0
+"""After a fault, the call that is due from a thread of no run may never come."""
 
 _AT_REST = frozenset(
     {("selectors", "select"), ("socket", "accept"), ("socket", "readinto"), ("concurrent", "_worker")}
@@ -30,8 +32,10 @@ _AT_REST = frozenset(
 )
 
 
-def awaited(worlds: list[World], timer: Timer | None) -> Literal["", "io", "others"]:
+def awaited(worlds: list[World], timer: Timer | None) -> Literal["", "io", "others", "outsider"]:
     """What must be given real time before this timer fires, if anything."""
+    if timer is not None and not timer.is_injected and expects_outsider(timer.world):
+        return "outsider"
     polling = timer is not None and timer.world.jumps == POLLING_JUMPS
     doubtful = timer is None or polling or not timer.is_sleep
     doubtful = doubtful and not any(world.is_in_injected_wait for world in worlds)
@@ -41,6 +45,24 @@ def awaited(worlds: list[World], timer: Timer | None) -> Literal["", "io", "othe
     if doubtful and timer is not None and timer.world.grace_s > 0 and _others_at_work(timer.world):
         return "others"
     return ""
+
+
+def expects_outsider(world: World) -> bool:
+    """In the recording a thread of no run made a call. It keeps real time, so sleeps must wait for it."""
+    return world.tape.outsiders_due > 0 and world.outsider_wait_s > 0 and bool(outsiders(world))
+
+
+def outsiders(world: World) -> list[str]:
+    """The threads that work for no run. Unless a call is due from one, only those in the user's code."""
+    frames = sys._current_frames()
+    return [
+        thread.name
+        for thread in threading.enumerate()
+        if thread is not threading.main_thread()
+        and thread.ident != threading.get_ident()
+        and ((strand := strands.get(thread.ident or 0)) is None or not strand.worlds)
+        and (world.tape.outsiders_due > 0 or user_frame(frames.get(thread.ident or 0)) is not None)
+    ]
 
 
 def patience_s(world: World, *, stalled: list[Strand], has_deadline: bool) -> float:

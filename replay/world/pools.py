@@ -80,7 +80,7 @@ def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs
     if _forked and not all(thread.is_alive() for thread in tuple(executor._threads)):
         _revive(executor)
     parent = bound()
-    if parent is None or parent.world.closed:
+    if parent is None or parent.world.closed or _uses_interpreters(executor):
         return _original["submit"](executor, function, *args, **kwargs)  # type: ignore[no-any-return]
     world, name = parent.world, _name_of(function)
     binding = Binding(world, parent.inside, world.new_lane(parent, name))
@@ -97,6 +97,12 @@ def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs
         raise
     future.add_done_callback(job.drop_if_queued)
     return future
+
+
+def _uses_interpreters(executor: ThreadPoolExecutor) -> bool:
+    """Its jobs are pickled and run out of reach, like those of a pool of processes."""
+    module = sys.modules.get("concurrent.futures.interpreter")
+    return isinstance(executor, getattr(module, "InterpreterPoolExecutor", ()))
 
 
 def _revive(executor: Any) -> None:
@@ -117,9 +123,15 @@ def after_fork() -> None:
     _forked = True
 
 
+def _function_of(item: Any) -> Any:
+    if sys.version_info >= (3, 14):
+        return item.task[0] if type(item.task) is tuple else None
+    return item.fn
+
+
 def _run(item: Any, *args: Any) -> None:
     """Wraps the whole work item, so that time stands still until the future's waiters have been told."""
-    job = getattr(item, "fn", None)
+    job = _function_of(item)
     strand = _begin(job) if type(job) is Job else None
     try:
         _original["run"](item, *args)

@@ -116,14 +116,16 @@ class _Call(NamedTuple):
 def _call_at(code: CodeType, offset: int) -> _Call:
     before = [step for step in dis.get_instructions(code) if step.offset <= offset]
     call = before.pop()
-    if call.opname == "BEFORE_WITH":
+    if call.opname == "BEFORE_WITH" or (before and before[-1].opname == "LOAD_SPECIAL"):
         return _Call("with")
     if call.opname == "FOR_ITER":
         return _Call("next" if "get" in code.co_names and "iter" in code.co_names else "")
     start = call.positions and (call.positions.lineno, call.positions.col_offset)
     for step in reversed(before):
         # Python 3.13 fuses two loads, or a store and a load, into one instruction.
-        name = step.argval[-1] if "FAST_LOAD_FAST" in step.opname else step.argval
+        name = (
+            step.argval[-1] if "LOAD_FAST" in step.opname and isinstance(step.argval, tuple) else step.argval
+        )
         named = "LOAD_" in step.opname and step.opname != "LOAD_CONST" and isinstance(name, str)
         if named and step.positions and (step.positions.lineno, step.positions.col_offset) == start:
             is_variable = step.opname not in ("LOAD_ATTR", "LOAD_METHOD")

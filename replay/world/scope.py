@@ -66,6 +66,8 @@ class Strand:
     stalled: bool = False
     """Blocked on a lock or the like, which no patch can see."""
     polled_process: bool = False
+    has_job: bool = False
+    """A guest that took an item which the run put in its queue, and has made no call since."""
 
     @property
     def holds_time(self) -> bool:

@@ -7,11 +7,11 @@ import linecache
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from replay.world.frames import REPLAY, TOOLING, USER, installed_as, is_stdlib_file, is_user_file, package_of
+from replay.world.frames import REPLAY, TOOLING, USER, is_stdlib_file, is_user_file, package_of
 
 _MACHINERY = (
     TOOLING
@@ -41,18 +41,23 @@ class Site:
         return f"{kind}|{self.function}|{self.line}|{self.helper}"
 
 
-def locate(frame: FrameType | None, is_stored: Callable[[Site], bool]) -> tuple[Site, int] | None:
+def locate(
+    frame: FrameType | None, kind: str, stored: Container[str], *, has_helpers: bool
+) -> tuple[Site, int] | None:
     """The site on whose behalf this frame reads, and a hash of the line that called it.
 
     That is the innermost of the user's lines, unless the cassette has the reading under another line on the
     way: a package may be known as the user's in the recording and not in the replay, or the other way round.
+    Only a key that names a helper can be that of a line further out.
     """
     users: tuple[Site, int] | None = None
     for site, caller, is_users in _lines_outwards(frame):
-        if is_stored(site):
+        if site.key(kind) in stored:
             return site, caller
         if is_users and users is None:
             users = site, caller
+            if not has_helpers:
+                break
     return users
 
 
@@ -74,9 +79,9 @@ def _lines_outwards(frame: FrameType | None) -> Iterator[tuple[Site, int, bool]]
             if not is_stdlib_file(code.co_filename):
                 site = _site(code, code.co_filename, frame.f_lasti, helper)
                 yield site, _caller(frame.f_back, package), package == USER
-            if (home := installed_as(code.co_filename)) == USER:
-                return
-            helper = helper or f"{home}.{code.co_name}"
+            if package == USER:
+                package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            helper = helper or f"{package}.{code.co_name}"
         frame = frame.f_back
 
 

@@ -12,14 +12,19 @@ import time
 from collections import deque
 from collections.abc import Callable
 from threading import RLock
+from types import FrameType
 from typing import Any
 
 from replay.world.dial import Dial
-from replay.world.sites import Site, former_keys
+from replay.world.sites import Site, former_keys, locate
 
 Readings = dict[str, list[Any]]
 
 ZONE = "zone"
+_WORDS = "words"
+_OUTSIDERS = "outsiders"
+_LASTED = "lasted_ms"
+_MOST_WORDS = 10**7
 MOST_PER_SITE = 2000
 _HEX = re.compile(r"0x[0-9a-f]+")
 _UUID = re.compile(r"[0-9a-f]{32}")
@@ -74,6 +79,15 @@ class Tape:
         self.seeded: random.Random | None = None
         """The global generator as the user's code has seeded it, safe from the SDK's draws."""
         self._stored = stored
+        self._has_helpers = any("|" in key and not key.endswith("|") for key in stored)
+        self.unread_words = 0
+        """Drawn live from the global generator by tools and SDKs, which no replay draws again."""
+        self.replayed_words = min(self._count(_WORDS), _MOST_WORDS)
+        """Drawn from the global generator in the recording, for what has been replayed."""
+        self.outsiders_due = self._count(_OUTSIDERS)
+        """How many more times, in the recording, a thread of no run came with a call."""
+        self.lasted_s = self._count(_LASTED) / 1000
+        """How long the recording took, if it met such a thread."""
         self._start_ns = round(start_s * 1e6) * 1000
         self._wall, self._steady = Dial(), Dial()
         self._tracks: dict[str, _Track | None] = {}
@@ -91,6 +105,21 @@ class Tape:
                 return offset_s, name
         return None
 
+    def _count(self, key: str) -> int:
+        pairs = (pair for pair in self._stored.get(key, ()) if isinstance(pair, list | tuple))
+        return sum(pair[1] for pair in pairs if len(pair) == 2 and _fits("elapsed", pair[1]))
+
+    def meet_outsider(self) -> None:
+        with self.lock:
+            self.outsiders_due -= 1
+            self._keep(_OUTSIDERS, 0, 1)
+
+    def finish(self, elapsed_s: float) -> None:
+        if _OUTSIDERS in self._read:
+            self._keep(_LASTED, 0, round(elapsed_s * 1000))
+        if self.unread_words:
+            self._keep(_WORDS, 0, self.unread_words)
+
     def readings(self) -> Readings:
         with self.lock:
             return {key: list(values) for key, values in self._read.items()}
@@ -100,6 +129,9 @@ class Tape:
             new = {key: values[self._reported.get(key, 0) :] for key, values in self._read.items()}
             self._reported = {key: len(values) for key, values in self._read.items()}
         return {key: values for key, values in new.items() if values}
+
+    def locate(self, frame: FrameType | None, kind: str) -> tuple[Site, int] | None:
+        return locate(frame, kind, self._stored, has_helpers=self._has_helpers)
 
     def knows(self, site: Site, kind: str) -> bool:
         return site.key(kind) in self._stored
@@ -130,6 +162,7 @@ class Tape:
         reader: int,
         real: Callable[[], Any],
         make: Callable[[random.Random], Any],
+        words: int = 0,
     ) -> Any:
         """A value from entropy, as plain data. `make` makes one of the same sort from a generator."""
         key = site.key(kind)
@@ -141,6 +174,8 @@ class Tape:
             value = real() if self.live else self._take(site, kind, reader)
             if value is None:
                 value = make(self._generator(f"{key}|{reader}", lambda: f"{self.seed}|{key}|{reader}"))
+            elif not self.live:
+                self.replayed_words += words
             self._keep(key, reader, value)
             return value
 

@@ -34,6 +34,10 @@ class Waiter:
     def is_sleep(self) -> bool:
         return self.kind != "wait"
 
+    @property
+    def is_injected(self) -> bool:
+        return self.kind == "injected"
+
     def release(self) -> None:
         with clock.lock:
             if not self.pending:
@@ -115,3 +119,4 @@ def hand_work(ident: int, waiting_in: FrameType | None) -> None:
     strand = clock.enlist(ident, waker.world)
     if probe.takes_from_queue(waiting_in):
         strand.binding = Binding(waker.world, waker.inside, serial=0)
+        strand.has_job = True

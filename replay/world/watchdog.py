@@ -79,7 +79,10 @@ def _keep_time(passed_s: float) -> None:
     elif clock.awaiting == "others":
         for world in active:
             world.grace_s -= passed_s
-    outside = clock.awaiting in ("io", "others") or "io" in states
+    elif clock.awaiting == "outsider":
+        for world in active:
+            world.outsider_wait_s -= passed_s
+    outside = clock.awaiting in ("io", "others", "outsider") or "io" in states
     if clock.holds or (outside and "working" not in states):
         clock.flow(passed_s)
     clock.advance()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import threading
 import time
 import urllib.request
@@ -107,7 +108,7 @@ async def unguarded_async(key):
 
 
 def scenario(server, path, call, **options):
-    use = use_tool_async if asyncio.iscoroutinefunction(call) else use_tool
+    use = use_tool_async if inspect.iscoroutinefunction(call) else use_tool
     made = replay.Scenario(
         name=path.parent.name,
         agent=lambda prompt: use(server.url, prompt, call),

@@ -1,6 +1,7 @@
 """Prompts that hold the time, ids and random numbers. Each test compares what the agent's code read."""
 
 import asyncio
+import contextlib
 import dataclasses
 import datetime as dt
 import importlib.util
@@ -148,6 +149,91 @@ def test_a_deadline_sees_a_faults_delay(server, path):
     with replay.use(path, mode="replay", tools=[lookup], faults=[faults.timeout("lookup")]):
         use_tool(server.url, "a", call)
     assert took == pytest.approx([30] * 4, abs=1)
+
+
+def seconds_now():
+    return time.time()  # the user's clock
+
+
+def moment_now():
+    moment = datetime.now(dt.UTC)
+    return moment  # noqa: RET504  (by way of a variable)
+
+
+def noted_now():
+    return {"at": datetime.now(), "note": "a - b"}["at"]
+
+
+def shown_and_kept():
+    moment = datetime.now()
+    log.debug(f"{moment:%H}")
+    return moment
+
+
+@pytest.mark.parametrize("now", [seconds_now, moment_now, noted_now, shown_and_kept])
+def test_a_delay_is_seen_however_the_clock_is_read(server, path, now):
+    def call(key):
+        began = now()
+        with contextlib.suppress(TimeoutError):
+            lookup(key)
+        took.append(now() - began)
+
+    took = []
+    with replay.use(path, mode="record", tools=[lookup]):
+        use_tool(server.url, "a", call)
+    with replay.use(path, mode="replay", tools=[lookup], faults=[faults.timeout("lookup")]):
+        use_tool(server.url, "a", call)
+    assert getattr(took[1], "total_seconds", lambda: took[1])() == pytest.approx(30, abs=1)
+
+
+def test_a_time_that_only_becomes_text_stays_as_recorded_after_a_delay(server, path):
+    def agent():
+        ask(server.url, "first")
+        moment = datetime.now()  # moment - began
+        texts = [
+            f"{moment:%M %S %f}",
+            moment.strftime("%S.%f"),
+            time.strftime("%M %S"),
+            moment_now().astimezone(dt.UTC).strftime("%S %f"),
+            f"{seconds_now():.4f}",
+        ]
+        return ask(server.url, "; ".join(texts))
+
+    recorded, replayed = twice(path, agent, faults=[faults.rate_limited("model#1")])
+    assert replayed == recorded
+
+
+def roll():
+    return random.random()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: chance(),
+        shuffled,
+        lambda: (random.getrandbits(100), random.gauss()),
+        lambda: (roll(), random.randrange(10), roll()),
+        lambda: (random.seed(7), random.random()),
+    ],
+)
+def test_the_global_generator_goes_on_after_a_replay_as_after_its_recording(server, path, draw):
+    after = []
+    for mode in ("record", "replay"):
+        random.seed(5)
+        with replay.use(path, mode=mode, tools=[roll]):
+            inside = draw()
+            ask(server.url, "a")
+        after.append((inside, random.gauss(), random.random()))
+    random.seed(5)
+    assert after == [(draw(), random.gauss(), random.random())] * 2
+    random.seed()
+
+
+@pytest.mark.skipif(not hasattr(uuid, "uuid7"), reason="Python 3.14 brought them.")
+def test_the_newer_uuids_replay(server, path):
+    recorded, replayed = twice(path, lambda: ask(server.url, f"{uuid.uuid6()} {uuid.uuid7()} {uuid.uuid8()}"))
+    assert replayed == recorded
 
 
 @pytest.mark.parametrize("levels", [(logging.DEBUG, logging.ERROR), (logging.ERROR, logging.DEBUG)])

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import replay
+from replay import faults
 from replay.errors import Halt
 from replay.world import ending, real
 from tests.world.agents import ask, ask_async, lookup, ran
@@ -256,3 +257,45 @@ def test_work_left_in_a_workers_queue_never_runs_the_real_tool(recorded, started
     jobs.put(None)
     worker.join()
     assert ran == []
+
+
+@contextlib.contextmanager
+def draining(take):
+    """A thread from before any run, which looks up each key that `take` gives it."""
+    stop = threading.Event()
+
+    def drain():
+        while not stop.is_set():
+            with contextlib.suppress(queue.Empty):
+                lookup(take())
+
+    thread = threading.Thread(target=drain, name="mailer")
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def polling(outbox):
+    time.sleep(0.02)
+    return outbox.get_nowait()
+
+
+@pytest.mark.parametrize("pause", [time.sleep, lambda seconds: asyncio.run(asyncio.sleep(seconds))])
+@pytest.mark.parametrize(
+    ("kind", "take"), [(queue.Queue, polling), (queue.SimpleQueue, lambda outbox: outbox.get(timeout=0.02))]
+)
+@pytest.mark.parametrize("planned", [[], [faults.overloaded("model#1")]])
+def test_a_sleep_waits_for_the_call_of_a_thread_from_before_the_run(server, path, kind, take, pause, planned):
+    outbox = kind()
+    for options in ({"mode": "record"}, {"mode": "replay", "faults": planned}):
+        with draining(lambda: take(outbox)), replay.use(path, tools=[lookup], **options) as trace:
+            ask(server.url, "a")
+            outbox.put("mail")
+            pause(0.1)
+            while options["mode"] == "record" and not ran:
+                pause(0.1)
+        assert trace.has_tool_call("lookup")
+    assert ran == ["mail"]
