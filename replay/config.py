@@ -22,6 +22,11 @@ Severity = Literal["defect", "hardening"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """Worst first."""
 
+
+def fails(severity: Severity, fail_on: Severity) -> bool:
+    return SEVERITIES.index(severity) <= SEVERITIES.index(fail_on)
+
+
 command_line_mode: list[str] = []
 """A stack: the last item is the `--replay-mode` of the pytest session that is running."""
 
@@ -104,6 +109,8 @@ class Settings:
     examples: int = 200
     seed: int = 0
     workers: int = 1
+    fail_on: Severity = "hardening"
+    """The mildest severity that fails."""
     ignore: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
@@ -173,6 +180,10 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             return tuple(value)
         raise UsageError(f'{name} is {value!r}; write a list of strings, such as {name} = ["a", "b"].')
+    if name == "fail_on" and value not in SEVERITIES:
+        raise UsageError(
+            f'fail_on is {value!r}; write "defect" or "hardening".{did_you_mean(str(value), SEVERITIES)}'
+        )
     if type(value) is not type(default) or (isinstance(value, int) and value < 0):
         raise UsageError(f"{name} is {value!r}; write a value like {default!r}.")
     # A path typed on Windows must name the same folder in CI.

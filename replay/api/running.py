@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from replay import report
 from replay.api.scenario import runner_for
 from replay.checks import Verdict
+from replay.config import Severity
 from replay.errors import Divergence, ReplayError
 from replay.faults import Fault
 from replay.fuzz import branches
-from replay.fuzz.plans import finding_id
 from replay.report import Entry
 from replay.report.shape import Action
 from replay.scenario import importing
@@ -24,7 +24,7 @@ from replay.scenario.driver import drive
 from replay.scenario.memory import forgotten
 from replay.scenario.result import Result
 from replay.scenario.runner import Runner
-from replay.scenario.spec import Spec, cassette_path
+from replay.scenario.spec import Spec, cassette_path, settings_of
 from replay.scenario.takes import Samples, takes_on_disk
 
 if TYPE_CHECKING:
@@ -47,7 +47,9 @@ def take_name(spec: Spec, take: int, takes: int) -> str:
     return spec.name if takes == 1 else f"{spec.name} (take {take})"
 
 
-def run(spec: Spec, faults: Sequence[Fault] = (), reaction: str = "give_up") -> list[Entry]:
+def run(
+    spec: Spec, faults: Sequence[Fault] = (), reaction: str = "give_up", fail_on: Severity | None = None
+) -> list[Entry]:
     """An entry for each take. Faults are aimed at the first take alone."""
     paths = [cassette_path(spec)] if faults else takes_on_disk(cassette_path(spec))
     results: list[Result] = []
@@ -60,7 +62,9 @@ def run(spec: Spec, faults: Sequence[Fault] = (), reaction: str = "give_up") -> 
         stale = [] if faults else list(stale_branches(runner).values())
         notes = [str(Samples(tuple(results)))] if len(results) == len(paths) > 1 else []
         seconds = time.perf_counter() - started_s
-        return judged(spec, name, result, cassette=runner.path, stale=stale, notes=notes, seconds=seconds)
+        return judged(
+            spec, name, result, fail_on, cassette=runner.path, stale=stale, notes=notes, seconds=seconds
+        )
 
     names = {take: take_name(spec, take, len(paths)) for take in range(1, len(paths) + 1)}
     return [guarded(spec, "run", partial(play, take, name), name) for take, name in names.items()]
@@ -71,18 +75,14 @@ def stale_branches(runner: Runner) -> dict[int, str]:
         return branches.stale_branches(runner)
 
 
-def judged(spec: Spec, name: str, result: Result, **details: Any) -> Entry:
-    """A run's entry, in which the scenario's known findings are shown and fail nothing."""
-    entry = report.of_run(name, result, **details)
-    failed = {check: verdict for check, verdict in result._details.items() if verdict.outcome == "fail"}
-    ids = [finding_id(check, verdict) for check, verdict in failed.items()]
-    if ids and set(ids) <= set(spec.known) and not entry["stale"]:
-        entry["status"], entry["message"] = "passed", f"{', '.join(ids)} (known)"
-    return entry
+def judged(spec: Spec, name: str, result: Result, fail_on: Severity | None = None, **details: Any) -> Entry:
+    """A run's entry, in which known findings, and those milder than `fail_on`, are shown and fail nothing."""
+    fail_on = fail_on or settings_of(spec).fail_on
+    return report.of_run(name, result, known=spec.known, fail_on=fail_on, **details)
 
 
 def finding(spec: Spec, id: str) -> Entry:
-    """Passed if the scenario no longer has it, or accepts it."""
+    """Passed if the scenario no longer has it. One that is known, or mild, fails all the same."""
     from replay.fuzz import campaign
 
     def work() -> Entry:
@@ -91,13 +91,12 @@ def finding(spec: Spec, id: str) -> Entry:
             entry = report.of_skip(spec.name, f"{id} no longer occurs", action="run")
             entry["status"] = "passed"
             return entry
-        verdict = Verdict("fail", found.message, real=found.real, place=found._place, fix=found.fix)
+        verdict = Verdict("fail", found.message, "", found._place, found.fix, found.real, found.severity)
         notes = ["Replies: real" if found.real else f"Replies: simulated (reaction {found.reaction})"]
         notes += [f"Input: {found._input}"] if found._input else []
         result = Result(found.trace, _details={found.check: verdict})
         entry = report.of_run(spec.name, result, cassette=cassette_path(spec), notes=notes)
         entry["message"] = found.id + (" (known)" if found.known else "")
-        entry["status"] = "passed" if found.known else "failed"
         return entry
 
     return guarded(spec, "run", work)

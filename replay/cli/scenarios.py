@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from replay.cli.shared import Command, Output, find, report_options, scenario_paths
+from replay.config import SEVERITIES, Severity
 from replay.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
     from replay.scenario.spec import Spec
 
 _MAX_CALLS = 50
+_fail_on = click.option(
+    "--fail-on",
+    type=click.Choice(SEVERITIES),
+    help="The mildest severity that fails. With defect, hardening is only shown.  [default: hardening]",
+)
 
 
 @click.command(
@@ -127,8 +133,9 @@ def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
 @scenario_paths
 @click.option("--fault", "texts", metavar="TEXT", multiple=True, help="Inject NAME:SITE. May be repeated.")
 @click.option("--reaction", metavar="NAME", help="The stand-in's: give_up, follow, retry or rephrase.")
-@click.option("--finding", metavar="ID", help="Show this finding again.")
+@click.option("--finding", metavar="ID", help="Show this finding again. It fails until it is gone.")
 @click.option("--allow-writes", is_flag=True, help="As for `record`, where REPLAY_MODE makes this run live.")
+@_fail_on
 @report_options
 def run(
     paths: Sequence[Path],
@@ -137,6 +144,7 @@ def run(
     reaction: str | None,
     finding: str | None,
     allow_writes: bool,
+    fail_on: Severity | None,
     **reports: Any,
 ) -> None:
     """Replay scenarios from their cassettes, with no network and no key, and judge each run.
@@ -162,7 +170,7 @@ def run(
             output.add(*_show_finding(specs, finding))
         for spec in () if finding else specs:
             if mode == "replay":
-                output.add(*running.run(spec, faults, reaction))
+                output.add(*running.run(spec, faults, reaction, fail_on))
             else:
                 output.add(recording.record_now(spec, mode, allow_writes=allow_writes))
 
@@ -205,6 +213,7 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 @click.option("--seconds", type=float, metavar="S", help="A budget of real time, for each scenario.")
 @click.option("--exhaustive", is_flag=True, help="In a long run, skip no fault.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes to use.")
+@_fail_on
 @report_options
 def fuzz(
     paths: Sequence[Path],
@@ -214,6 +223,7 @@ def fuzz(
     seconds: float | None,
     exhaustive: bool,
     workers: int | None,
+    fail_on: Severity | None,
     **reports: Any,
 ) -> None:
     """Inject every fault that fits at every site, then search combinations. All of it is offline.
@@ -232,6 +242,7 @@ def fuzz(
         seconds=seconds,
         exhaustive=exhaustive,
         workers=workers or load_settings().workers,
+        fail_on=fail_on,
         snapshot=report.snapshot if reports["html"] else None,
     )
     output = Output(**reports)

@@ -14,8 +14,8 @@ from replay.fuzz.findings import finding_of
 from replay.fuzz.inputs import runner_for
 from replay.fuzz.ledger import Ledger
 from replay.fuzz.options import Options
-from replay.fuzz.plans import Plan
-from replay.fuzz.results import Finding, Record, Report, counted
+from replay.fuzz.plans import Plan, id_prefix
+from replay.fuzz.results import Finding, NotJudged, Record, Report, counted
 from replay.fuzz.space import Space, spot_of
 from replay.fuzz.stages import Stages
 from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
@@ -46,12 +46,27 @@ def fuzz(spec: Spec, options: Options) -> Report:
 
 
 def show_finding(spec: Spec, id: str) -> Finding | None:
-    """From its file if that still shows it; with no file, from a search. None if it doesn't occur."""
+    """From its file; with no file, from a search. None if it is gone. Raises where that can't be told."""
     if id not in saved.saved_ids(spec):
-        return next((finding for finding in fuzz(spec, Options()).findings if finding.id == id), None)
-    plan, runner = saved.load(spec, id), runner_for(spec)
-    played = Trials(runner, baseline.first_run(runner), None).play(plan)
-    return None if isinstance(played, Run) else finding_of(spec, id, plan, played)
+        report = fuzz(spec, Options())
+        if report._interrupted:
+            raise KeyboardInterrupt
+        finding = next((finding for finding in report.findings if finding.id == id), None)
+        doubt = "; ".join(report._doubts)
+    else:
+        plan, runner = saved.load(spec, id), runner_for(spec)
+        trials = Trials(runner, baseline.first_run(runner), None)
+        played = trials.play(plan)
+        record = trials.read(plan, "saved", played).record
+        finding, doubt = None, record.why if record.outcome == "unjudged" else ""
+        if not isinstance(played, Run):
+            finding = finding_of(spec, id, plan, played)
+            for check, verdict in played.result._details.items():
+                if verdict.outcome == "inconclusive" and id.startswith(id_prefix(check)):
+                    doubt = doubt or played.result.reasons[check]
+    if doubt and not finding:
+        raise NotJudged(f"It can't be told whether {id} is gone: {doubt}")
+    return finding
 
 
 class _Campaign:
@@ -131,17 +146,16 @@ class _Campaign:
             )
         if self._workers.note:
             notes.append(self._workers.note)
-        unjudged = Counter(r.why for r in self._ledger.records if r.outcome == "unjudged" and r.fired)
+        unjudged = Counter(record.why for record in self._ledger.records if record.outcome == "unjudged")
         return notes + [
             f"{counted(n, 'run')} could not be judged: {why}" for why, n in unjudged.most_common(3)
         ]
 
     def _report(self, confirmed: Confirmed, interrupted: bool) -> Report:
         runner, clean = self._runner, self._trials.clean
-        whole = not (interrupted or self._stages.ran_out_in)
-        return Report(
+        report = Report(
             findings=confirmed.findings,
-            fixed=[id for id in runner.spec.known if whole and id not in self._ledger.best],
+            fixed=[],
             notes=[*clean.result.notes, *confirmed.notes, *self._notes(interrupted)],
             _scenario=runner.spec.name,
             _cassette=runner.path,
@@ -152,11 +166,18 @@ class _Campaign:
             _seconds=real.monotonic() - self._started_s,
             _stale=tuple(self._stages.stale),
             _skipped=self._sweep.skipped,
+            _untried=tuple(plan.key[0] for plan in self._stages.untried.values()),
+            _unheard=tuple(map(clean.run.trace._scrub, clean.run.trace._unheard)),
             _interrupted=interrupted,
+            _fail_on=self._options.fail_on or runner.settings.fail_on,
         )
+        if report._doubts or self._stages.ran_out_in:
+            return report
+        return replace(report, fixed=[id for id in runner.spec.known if id not in self._ledger.best])
 
 
 def _renamed(record: Record, ids: dict[str, str]) -> Record:
     if ids.keys().isdisjoint(record.findings):
         return record
-    return replace(record, findings=tuple(ids.get(id, id) for id in record.findings))
+    findings, defects = (tuple(ids.get(id, id) for id in own) for own in (record.findings, record.defects))
+    return replace(record, findings=findings, defects=defects)

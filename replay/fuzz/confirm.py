@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from replay.checks.crash import crash_of
 from replay.fuzz import saved
-from replay.fuzz.findings import finding_of, severity
+from replay.fuzz.findings import finding_of, worst_first
 from replay.fuzz.plans import Outcome, Plan
 from replay.fuzz.results import Finding
 from replay.fuzz.trials import Trials
@@ -33,14 +33,14 @@ def confirm(trials: Trials, failed: dict[str, Outcome], smallest: dict[str, Plan
                 f"again, so it is no finding. The agent may have a race. It was: {best.record.why}"
             )
     first: dict[object, str] = {}
-    for finding, plan in sorted(shown, key=lambda item: (not item[0].known, item[1].size)):
-        other = first.setdefault(_defect(finding), finding.id)
+    for finding, plan in sorted(shown, key=_precedence):
+        other = first.setdefault(_cause(finding), finding.id)
         if other != finding.id and not finding.known:
             confirmed.shown_as[finding.id] = other
         else:
             confirmed.findings.append(finding)
             confirmed.notes += filter(None, [saved.save(spec, finding, plan)])
-    confirmed.findings.sort(key=severity)
+    confirmed.findings.sort(key=worst_first)
     return confirmed
 
 
@@ -54,8 +54,14 @@ def _again(trials: Trials, id: str, best: Outcome, smallest: Plan | None) -> tup
     return None
 
 
-def _defect(finding: Finding) -> object:
-    """One class of exception at one line is one defect, whichever kind of fault led there."""
+def _precedence(shown: tuple[Finding, Plan]) -> tuple[object, ...]:
+    """Which of several doubles stands for the others."""
+    finding, plan = shown
+    return not finding.known, finding.severity != "defect", plan.size
+
+
+def _cause(finding: Finding) -> object:
+    """One class of exception at one line is one finding, whichever kind of fault led there."""
     if finding.check == "no_crash" and finding.where:
         return finding.where, type(crash_of(finding.trace))
     return finding.id

@@ -1,4 +1,4 @@
-"""What a fuzz has seen so far: every run once, and for each cause the simplest run that shows it."""
+"""What a fuzz has seen so far: every run once, and for each cause the simplest run that shows it at its worst."""
 
 from __future__ import annotations
 
@@ -14,27 +14,34 @@ class Ledger:
         self.records: list[Record] = []
         self.best: dict[str, Outcome] = {}
         self.loops = False
-        """`terminates` has a finding."""
+        """`terminates` has a finding, and no run could make it worse."""
         self._seen: set[object] = set()
         self._progress = progress
 
     def add(self, outcome: Outcome) -> list[str]:
-        """Gives the ids that are new."""
+        """Gives the ids that are new, or worse than they were."""
         if outcome.record.stage != "clean" and outcome.plan.key in self._seen:
             return []
         self._seen.add(outcome.plan.key)
         self.records.append(outcome.record)
-        new = [id for id in outcome.record.findings if id not in self.best]
+        new = self.news_in(outcome)
         for id in outcome.record.findings:
-            self.loops |= id.startswith("terminates-")
-            if id in new or _rank(outcome) < _rank(self.best[id]):
+            self.loops |= id.startswith("terminates-") and id in outcome.record.defects
+            if id in new or _rank(outcome, id) < _rank(self.best[id], id):
                 self.best[id] = outcome
         return new
+
+    def news_in(self, outcome: Outcome) -> list[str]:
+        record, best = outcome.record, self.best
+        return [
+            id for id in record.findings if id not in best or record.weight(id) > best[id].record.weight(id)
+        ]
 
     def tell(self, stage: Stage, done: int, total: int | None) -> None:
         if self._progress:
             self._progress(Progress(stage, done, total, len(self.records), len(self.best)))
 
 
-def _rank(outcome: Outcome) -> tuple[int, ...]:
-    return len(outcome.record.fired), not outcome.record.real, *outcome.plan.size
+def _rank(outcome: Outcome, id: str) -> tuple[int, ...]:
+    record = outcome.record
+    return -record.weight(id), len(record.fired), not record.real, *outcome.plan.size

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from replay.config import Severity
 from replay.errors import UsageError
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Options:
     seconds: float | None = None
     exhaustive: bool = False
     workers: int = 1
+    fail_on: Severity | None = None
+    """None: the setting."""
     progress: Callable[[Progress], None] | None = None
     """Called in the calling process, between runs."""
     snapshot: Callable[[Trace], object] | None = None

@@ -61,5 +61,8 @@ class Outcome:
 def finding_id(check: str, verdict: Verdict) -> str:
     """Users keep these in `known=`, so the recipe must not change."""
     digest = hashlib.sha256(f"{check}\n{verdict.cause}".encode(errors="replace")).hexdigest()
-    name = "".join(char if char.isalnum() else "_" for char in check).strip("_")
-    return f"{name[:60]}-{digest[:6]}"
+    return id_prefix(check) + digest[:6]
+
+
+def id_prefix(check: str) -> str:
+    return "".join(char if char.isalnum() else "_" for char in check).strip("_")[:60] + "-"

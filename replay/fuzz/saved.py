@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from replay import faults, standin
@@ -13,6 +14,7 @@ from replay.errors import CassetteError, ReplayError, UsageError, did_you_mean
 from replay.fuzz.plans import Plan
 from replay.fuzz.results import Finding
 from replay.scenario.spec import NO_INPUT, Spec, settings_of
+from replay.trace.lines import inert, printable
 
 _VERSION = 1
 _KEYS = ("replay finding", "fault", "reaction", "input")
@@ -30,18 +32,18 @@ def saved_ids(spec: Spec) -> list[str]:
 def load(spec: Spec, id: str) -> Plan:
     path = _folder(spec) / f"{id}.txt"
     try:
-        return _parse(path.read_bytes())
+        return _parse(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, ReplayError) as error:
+        why = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else str(error).rstrip(".")
         raise UsageError(
-            f"The saved finding {path} can't be used: {str(error).rstrip('.')}.\n"
+            f"The saved finding {path} can't be used: {why}.\n"
             "Correct the file, or delete it: the next fuzz saves the finding again if it still occurs."
         ) from None
 
 
-def _parse(data: bytes) -> Plan:
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+def _parse(text: str) -> Plan:
     found: dict[str, list[str]] = {key: [] for key in _KEYS}
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         key, _, value = (part.strip() for part in line.partition(":"))
@@ -61,16 +63,20 @@ def _parse(data: bytes) -> Plan:
     return Plan(tuple(map(faults.parse, found["fault"])), standin.check_reaction(found["reaction"][0]), given)
 
 
+def input_text(input: object, scrub: Callable[[str], str]) -> str:
+    """As JSON on one printable line. It is redacted first, since an escaped secret would not be recognised."""
+    text = scrub(json.dumps(values.encode(input, where="the input"), ensure_ascii=False))
+    return inert("".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text), "\\u{:04x}")
+
+
 def save(spec: Spec, finding: Finding, plan: Plan) -> str | None:
     """Gives a note if it can't."""
     path = _folder(spec) / f"{finding.id}.txt"
-    lines = [f"{_KEYS[0]}: {_VERSION}", f"# {' '.join(finding.message.split())}"]
+    lines = [f"{_KEYS[0]}: {_VERSION}", inert(printable(f"# {' '.join(finding.message.split())}"))]
     lines += [*(f"fault: {fault}" for fault in plan.faults), f"reaction: {plan.reaction}"]
     try:
         if plan.input is not NO_INPUT:
-            # Escaped, a secret would no longer be recognised.
-            text = json.dumps(values.encode(plan.input, where="the input"), ensure_ascii=False)
-            lines.append(f"input: {text}")
+            lines.append(f"input: {input_text(plan.input, finding.trace._scrub)}")
         data = finding.trace._scrub("\n".join([*lines, ""])).encode(errors="backslashreplace")
         if not path.exists() or path.read_bytes() != data:
             path.parent.mkdir(parents=True, exist_ok=True)

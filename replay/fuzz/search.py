@@ -65,7 +65,7 @@ def shrink_drawn(trials: Trials, share: Share, failing: Outcome, id: str) -> Out
             if len(outcomes) > _SHRINK_RUNS:
                 raise _OutOfTime
             outcomes[plan.key] = trials.attempt(plan, "shrink", early=share.early)
-        if found := id in outcomes[plan.key].record.findings:
+        if found := outcomes[plan.key].record.weight(id) >= failing.record.weight(id):
             best = outcomes[plan.key]
         return found
 

@@ -18,7 +18,7 @@ _COUNTED_TIMES = 12
 
 
 def shrink(failing: Outcome, id: str, attempt: Callable[[Plan], Outcome]) -> Outcome:
-    """Every fault of the result fired, and none can be dropped."""
+    """Every fault of the result fired, and none can be dropped. A defect stays a defect."""
     tried = {failing.plan.key}
     best = _only_fired(failing)
     while len(tried) < _MOST_RUNS:
@@ -27,8 +27,9 @@ def shrink(failing: Outcome, id: str, attempt: Callable[[Plan], Outcome]) -> Out
                 continue
             tried.add(plan.key)
             outcome = attempt(plan)
+            shows = outcome.record.weight(id) >= best.record.weight(id)
             # What a real model did says more than what the stand-in can be made to do.
-            if id in outcome.record.findings and (outcome.record.real or not best.record.real):
+            if shows and (outcome.record.real or not best.record.real):
                 best = _only_fired(outcome)
                 break
         else:

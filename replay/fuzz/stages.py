@@ -47,6 +47,8 @@ class Stages:
         """Only the runs that the sweep may ask for again."""
         self._drawn: dict[str, tuple[Outcome, Share]] = {}
         self.smallest: dict[str, Plan] = {}
+        self.untried: dict[object, Plan] = {}
+        """What the sweep has planned and not yet run."""
         self.stale: list[str] = []
         self.ran_out_in: str | None = None
 
@@ -58,7 +60,7 @@ class Stages:
     def book_saved(self) -> None:
         """Last, and only for what nothing else found, so that a fuzz goes the same with or without them."""
         for outcome in self._saved:
-            if any(id not in self._ledger.best for id in outcome.record.findings):
+            if self._ledger.news_in(outcome):
                 self._ledger.add(outcome)
 
     def follow_branches(self) -> None:
@@ -87,19 +89,22 @@ class Stages:
                         ask(sweep.after(self._done[plan.key]))
                     else:
                         queue.append(plan)
+                        self.untried[plan.key] = plan
 
         ask(first)
-        while (queue or jobs) and not self._out_of_time("the sweep"):
+        # Past the deadline a job runs nothing, and gives what it had finished.
+        while jobs or (queue and real.monotonic() < self._deadline_s):
             while queue and len(jobs) < _JOBS_AHEAD:
                 plans = [queue.popleft() for _ in range(min(_PLANS_IN_A_JOB, len(queue)))]
                 jobs.append(self._workers.submit(_attempt_all, plans, self._ledger.loops, self._deadline_s))
             for outcome in self._workers.result(jobs.popleft(), self._trials):
                 self._book(outcome)
+                del self.untried[outcome.plan.key]
                 if any(fault.name == "loop" for fault in outcome.plan.faults):
                     self._done[outcome.plan.key] = outcome
                 ask(sweep.after(outcome))
-            left = len(queue) + sum(len(job.arguments[0]) for job in jobs)
-            self._ledger.tell("sweep", len(asked) - left, len(asked))
+            self._ledger.tell("sweep", len(asked) - len(self.untried), len(asked))
+        self.ran_out_in = "the sweep" if self.untried else None
 
     def search(self, space: Space, seed: int, total: int | None) -> None:
         """With no `total`, until the deadline."""
@@ -120,14 +125,16 @@ class Stages:
                 self._drawn.update(dict.fromkeys(self._book(outcome), (outcome, share)))
             done += share.examples
             self._ledger.tell("search", done, total)
-        if total:
-            self._out_of_time("the search")
+        if total and real.monotonic() >= self._deadline_s:
+            self.ran_out_in = "the search"
 
     def shrink(self) -> None:
         jobs = {}
         for id, best in self._ledger.best.items():
             failing, share = self._drawn.get(id, (best, None))
-            if share:
+            if failing.record.weight(id) < best.record.weight(id):
+                failing, share = best, None
+            elif share:
                 share = replace(share, deadline_s=math.inf)
             jobs[id] = self._workers.submit(_shrink, id, failing, share, self._ledger.loops)
         for id, job in jobs.items():
@@ -138,9 +145,3 @@ class Stages:
         if outcome.left_recording:
             baseline.run_again(self._trials.runner, self._trials.clean, after_faults=True)
         return self._ledger.add(outcome)
-
-    def _out_of_time(self, stage: str) -> bool:
-        over = real.monotonic() >= self._deadline_s
-        if over and not self.ran_out_in:
-            self.ran_out_in = stage
-        return over

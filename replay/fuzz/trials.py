@@ -13,7 +13,7 @@ from replay.calls import MODEL
 from replay.errors import Divergence
 from replay.fuzz.options import Stage
 from replay.fuzz.plans import Outcome, Plan, finding_id
-from replay.fuzz.results import Record
+from replay.fuzz.results import STOPPED_EARLY, Record
 from replay.intercept import network
 from replay.run import Run
 from replay.scenario.runner import Played, Runner
@@ -98,21 +98,22 @@ class Trials:
     def _judge(self, record: Record, played: Played) -> Record:
         trace, verdicts = played.run.trace, played.result._details
         if trace.stop and trace.stop.reason == "calls" and self._cut_early(trace):
-            return replace(record, why="Stopped early, since terminates already has a finding.")
+            return replace(record, why=STOPPED_EARLY)
         failed = {finding_id(name, v): v for name, v in verdicts.items() if v.outcome == "fail"}
         outcome: Literal["held", "failed", "unjudged"] = "unjudged"
         if failed:
             outcome, why = "failed", next(iter(failed.values())).message
         elif record.faults and not record.fired:
             return replace(record, why="No fault fired.")
-        elif verdicts["no_crash"].outcome == "inconclusive":
-            why = verdicts["no_crash"].message
+        elif doubts := played.result._doubts:
+            why = doubts[0]
         else:
             outcome, why = "held", ""
         return replace(
             record,
             outcome=outcome,
             findings=tuple(failed),
+            defects=tuple(id for id, verdict in failed.items() if verdict.severity == "defect"),
             why=trace._scrub(why) if why else "",
             real=trace.real,
             verdicts=sum(verdict.outcome != "inconclusive" for verdict in verdicts.values()),

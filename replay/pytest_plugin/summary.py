@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMATS = ("json", "junit", "markdown", "html")
 _KEPT_TRACES = 2
+_KEPT_DOUBTS = 3
 
 
 class Summary:
@@ -33,8 +34,9 @@ class Summary:
         self._item: pytest.Item | None = None
         self._made: Counter[str] = Counter()
         self._last: Any = None
+        self._doubts: dict[str, None] = {}
         self._failure: tuple[str, str] | None = None
-        """These four are about the test that is running."""
+        """These five are about the test that is running."""
         self._usage: Counter[str] = Counter()
         self._entries: dict[str, list[Entry]] = {}
         self._notices: dict[str, list[str]] = {}
@@ -46,11 +48,14 @@ class Summary:
         """Counts at once, since a test with `@given` makes more runs than could be kept."""
         if self._item is None:
             return
-        from replay.report.traces import usage_of
+        from replay.report.traces import shown, usage_of
+        from replay.scenario.result import Result
 
         trace: Trace = getattr(outcome, "trace", outcome)
         self._made.update(usage_of(trace))
         self._last = outcome
+        if len(self._doubts) < _KEPT_DOUBTS:
+            self._doubts.update(dict.fromkeys(map(shown, Result(trace)._doubts)))
         traces = self._item.stash.setdefault(TRACES, [])
         if trace not in traces:
             traces[:] = [*traces, trace][-_KEPT_TRACES:]
@@ -80,7 +85,7 @@ class Summary:
                 # An attribute of the report travels with it, also from a worker on another host.
                 vars(made)["replay_harness"] = json.dumps(shipment)
             traces.clear()
-            self._made, self._last, self._failure = Counter(), None, None
+            self._made, self._last, self._failure, self._doubts = Counter(), None, None, {}
         return made
 
     def _shipment(self, item: pytest.Item) -> dict[str, Any]:
@@ -97,8 +102,11 @@ class Summary:
             if entry["action"] != "fuzz":
                 usage.update(entry["usage"])
             total = report.totals([entry])
-            usage.update({key: total[key] for key in ("runs", "findings", "known_findings")})
-            notices += words.notices(entry) if entry["status"] == "passed" else []
+            usage.update({key: total[key] for key in ("runs", "findings", "defects", "known_findings")})
+            notices += [*words.tolerated(entry), *words.notices(entry)] if entry["status"] == "passed" else []
+        if not entries:
+            # The test decides whether it passes, but it is not left to think that the run was judged.
+            notices += [f"Not judged: {doubt}" for doubt in self._doubts]
         if self._files and not entries:
             entries = [self._entry_of_test(item)]
         return {"usage": usage, "notices": notices, "entries": entries if self._files else []}
@@ -144,15 +152,17 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         notices = [f"{id}: {text}" for id in sorted(self._notices) for text in self._notices[id]]
         if lines := [*notices, *self._sentences(), *self._written]:
+            from replay.trace.lines import inert
+
             terminalreporter.section("replay")
             for line in lines:
-                terminalreporter.line(line)
+                terminalreporter.line(inert(line))
 
     def _sentences(self) -> list[str]:
         usage = self._usage
         if not any(usage.values()):
             return []
-        from replay.report.words import count
+        from replay.report.words import count, new_findings
 
         replayed, saved = count(usage["calls_replayed"], "call"), count(usage["tokens_saved"], "token")
         lines = [f"{replayed} replayed, {saved} saved."] if usage["calls_replayed"] else []
@@ -160,6 +170,7 @@ class Summary:
             spent = count(usage["tokens_spent"], "token")
             lines.append(f"{count(usage['calls_live'], 'live call')}, {spent} spent.")
         if usage["runs"]:
-            found = f"{count(usage['findings'], 'new finding')} and {usage['known_findings']:,} known"
+            new = new_findings(usage["defects"], usage["findings"] - usage["defects"]) or "0 new findings"
+            found = f"{new} and {usage['known_findings']:,} known"
             lines.append(f"{found} in {count(usage['runs'], 'fuzzed run')}.")
         return lines

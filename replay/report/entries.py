@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replay.cassette.redaction import Redactor
+from replay.config import Severity, fails
 from replay.errors import Divergence, LimitError, ReplayError
 from replay.fuzz import results
+from replay.fuzz.plans import finding_id
 from replay.matching.recording import Recording
 from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
 from replay.report.traces import LineTable, label, lines_of, shown, usage_of
-from replay.report.words import count
+from replay.report.words import count, new_in
 from replay.run.history import trace_of
 from replay.scenario.result import Result
 from replay.trace import Trace
@@ -37,18 +39,25 @@ def of_run(
     stale: Iterable[str] = (),
     notes: Iterable[str] = (),
     seconds: float = 0.0,
+    known: Collection[str] = (),
+    fail_on: Severity = "hardening",
 ) -> Entry:
-    """`stale` holds a message for each branch that its own faults no longer reach."""
+    """`stale` holds a message for each branch that its own faults no longer reach.
+
+    A failed check that is `known`, or milder than `fail_on`, is shown and fails nothing.
+    """
     result = Result(result) if isinstance(result, Trace) else result
     scrub = result.trace._scrub
     entry = _entry(name, action, "passed", result.trace, cassette)
     entry["seconds"] = round(seconds, 3)
     entry["stale"] = [shown(message, scrub) for message in stale]
+    entry["doubts"] = [shown(doubt) for doubt in result._doubts]
     entry["notes"] = [shown(note, scrub) for note in dict.fromkeys((*result.notes, *notes))]
     entry["checks"] = [
         Check(
             name=label(check, scrub),
             outcome=verdict.outcome,
+            severity=verdict.severity if verdict.outcome == "fail" else None,
             message=shown(verdict.message, scrub),
             where=label(verdict.place, scrub) if verdict.place else None,
             fix=shown(verdict.fix, scrub),
@@ -61,14 +70,26 @@ def of_run(
         )
         for item in result.criteria
     ]
-    outcomes = {check["outcome"] for check in entry["checks"]}
-    if failed := [check["name"] for check in entry["checks"] if check["outcome"] == "fail"]:
-        entry["status"], entry["message"] = "failed", f"{', '.join(failed)} failed"
+    failed, excused = [], []
+    for check, verdict in sorted(result._details.items(), key=lambda item: item[1].severity != "defect"):
+        if verdict.outcome != "fail":
+            continue
+        if (id := finding_id(check, verdict)) in known:
+            excused.append(f"{id} (known)")
+        elif fails(verdict.severity, fail_on):
+            failed.append(check)
+        else:
+            excused.append(f"{id} ({verdict.severity})")
+    entry["message"] = label(", ".join(excused), scrub)
+    if failed:
+        entry["status"], entry["message"] = "failed", label(f"{', '.join(failed)} failed", scrub)
     elif entry["stale"]:
         entry["status"], entry["message"] = "failed", count(len(entry["stale"]), "stale branch")
-    elif not result.success:
+    elif entry["doubts"]:
+        entry["status"], entry["message"] = "unjudged", entry["doubts"][0]
+    elif any(item.verdict == "inconclusive" for item in result.criteria):
         entry["status"], entry["message"] = "unjudged", "a success criterion could not be judged"
-    elif outcomes == {"inconclusive"}:
+    elif set(result.verdicts.values()) == {"inconclusive"}:
         entry["status"], entry["message"] = "unjudged", "no check could be judged"
     return entry
 
@@ -80,15 +101,14 @@ def of_fuzz(report: results.Report) -> Entry:
     entry["seconds"] = round(report._seconds, 3)
     entry["notes"] = [shown(note, scrub) for note in report.notes]
     entry["stale"] = [shown(message, scrub) for message in report._stale]
+    entry["doubts"] = [shown(doubt) for doubt in (*report._unheard, *report._doubts)]
     entry["fuzz"] = _fuzz(report, scrub)
-    if new := sum(not finding.known for finding in report.findings):
-        entry["status"], entry["message"] = "failed", count(new, "new finding")
+    if report._failing:
+        entry["status"], entry["message"] = "failed", new_in(entry["fuzz"])
     elif report._stale:
         entry["status"], entry["message"] = "failed", count(len(report._stale), "stale branch")
-    elif report._interrupted:
-        entry["status"], entry["message"] = "unjudged", "interrupted"
-    elif not report.ok:
-        entry["status"], entry["message"] = "unjudged", "no run with a fault could be judged"
+    elif report._doubts:
+        entry["status"], entry["message"] = "unjudged", report._doubts[0]
     return entry
 
 
@@ -103,7 +123,7 @@ def of_error(
     """Pass the trace where there is one: it is shown, and its redactor is used on the message."""
     if status is None:
         status = "failed" if isinstance(error, Divergence | LimitError) else "error"
-        status = "unjudged" if isinstance(error, results.NotDeterministic) else status
+        status = "unjudged" if isinstance(error, results.NotJudged) else status
     ours = isinstance(error, str | ReplayError | Divergence)
     entry = _entry(name, action, status, trace or Trace())
     message = error if ours else f"{type(error).__name__}: {error}"
@@ -145,6 +165,7 @@ def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: St
         seconds=0.0,
         notes=[],
         stale=[],
+        doubts=[],
         faults=[label(fault, trace._scrub) for fault in trace.faults],
         trace=lines_of(trace),
         token_limit=int(limit) if limit and limit < 2**53 else None,
@@ -179,18 +200,19 @@ def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
         )
         for record in report._records
     ]
-    # Stable, so each half stays worst first.
-    findings = [_finding(finding) for finding in sorted(report.findings, key=lambda finding: finding.known)]
+    findings = [_finding(finding) for finding in report.findings]
+    untried = [one_line(faults[-1]) for faults in report._untried]
     skipped = {
         one_line(site): [one_line(fault) for fault in faults] for site, faults in report._skipped.items()
     }
     return Fuzz(
         seed=report._seed,
         interrupted=report._interrupted,
+        fail_on=report._fail_on,
         coverage=report._coverage,
         findings=findings,
         fixed=[one_line(id) for id in report.fixed],
-        grid=cells(runs, skipped, [finding["id"] for finding in findings]),
+        grid=cells(runs, skipped, [finding["id"] for finding in findings], untried),
         runs=runs,
         lines=table.lines,
     )
@@ -201,6 +223,7 @@ def _finding(finding: results.Finding) -> Finding:
     return Finding(
         id=label(finding.id, scrub),
         check=label(finding.check, scrub),
+        severity=finding.severity,
         known=finding.known,
         message=shown(finding.message, scrub),
         where=finding.where and label(finding.where, scrub),

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from replay.errors import UsageError
 from replay.report import summary
 from replay.report.shape import VERSION, Entry
+from replay.trace.lines import inert
 
 Format = Literal["json", "junit", "markdown", "html"]
 StrPath = str | os.PathLike[str]
@@ -21,7 +22,8 @@ def render(entries: Sequence[Entry], format: Format) -> str:
     from replay.report import html, junit, markdown
 
     if format == "json":
-        return jsonlib.dumps(_document(entries), ensure_ascii=False, indent=1, allow_nan=False) + "\n"
+        text = jsonlib.dumps(_document(entries), ensure_ascii=False, indent=1, allow_nan=False)
+        return inert(text, "\\u{:04x}") + "\n"
     return {"junit": junit.render, "markdown": markdown.render, "html": html.render}[format](entries)
 
 

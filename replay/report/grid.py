@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
@@ -15,27 +16,34 @@ _MARKS = {"held": "ok", "unjudged": "?", "skipped": "-", "failed": "F"}
 
 
 def cells(
-    runs: Sequence[Run], skipped: Mapping[str, Iterable[str]], worst_first: Sequence[str]
+    runs: Sequence[Run],
+    skipped: Mapping[str, Iterable[str]],
+    worst_first: Sequence[str],
+    untried: Iterable[str] = (),
 ) -> list[Cell]:
-    """A cell holds every variant of one fault at one site, and shows the worst of them."""
+    """A cell holds every variant of one fault at one site, and shows the worst of them.
+
+    `untried` has the last fault of each run that was planned and not made.
+    """
     numbers: dict[tuple[str, str], list[int]] = {}
     for number, run in enumerate(runs):
         if run["stage"] in ("sweep", "branch") and run["faults"]:
-            name, _, rest = _last_fault(run).partition(":")
-            numbers.setdefault((_site(rest), name), []).append(number)
-    for site, faults in skipped.items():
-        for fault in faults:
-            numbers.setdefault((site, fault.partition(":")[0]), [])
+            numbers.setdefault(_cell_of(_last_fault(run)), []).append(number)
+    left = Counter(map(_cell_of, untried))
+    for cell in (*left, *(_cell_of(fault) for faults in skipped.values() for fault in faults)):
+        numbers.setdefault(cell, [])
     found = []
     for (site, name), held in numbers.items():
         ids = {id for number in held for id in runs[number]["findings"]}
+        outcome = _worst([runs[number] for number in held])
         found.append(
             Cell(
                 site=site,
                 fault=name,
-                outcome=_worst([runs[number] for number in held]),
+                outcome="unjudged" if outcome == "held" and left[site, name] else outcome,
                 findings=[id for id in worst_first if id in ids],
                 runs=held,
+                untried=left[site, name],
             )
         )
     return found
@@ -47,10 +55,11 @@ def _last_fault(run: Run) -> str:
     return fired[-1] if fired and run["faults"][-1] not in fired else run["faults"][-1]
 
 
-def _site(rest: str) -> str:
-    spelled = rest.partition(",")[0]
+def _cell_of(fault: str) -> tuple[str, str]:
+    """Its site and its name."""
+    name, _, spelled = fault.partition(",")[0].partition(":")
     plain = unquote(spelled)
-    return plain if plain.isprintable() else spelled
+    return plain if plain.isprintable() else spelled, name
 
 
 def _worst(runs: Sequence[Run]) -> Outcome:

@@ -22,7 +22,7 @@ def render(entries: Sequence[Entry]) -> str:
     showing = bool(entries) and all(entry["action"] == "show" for entry in entries)
     data = {
         "summary": "" if showing else summary.sentence(entries),
-        "entries": [packer.entry(entry) for entry in entries],
+        "entries": [packer.entry(entry) for entry in words.worst_first(entries)],
         "texts": list(packer.texts),
         "lines": packer.lines,
     }
@@ -33,7 +33,7 @@ def render(entries: Sequence[Entry]) -> str:
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
         title=escape(title),
         style=style,
-        plain=escape("\n\n".join(map(terminal.text, entries))),
+        plain=escape("\n\n".join(map(terminal.text, words.worst_first(entries)))),
         # With no "<" in it, nothing in users' text can end the element or open a comment.
         data=json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c"),
         script=script,

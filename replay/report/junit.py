@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from replay.config import fails
 from replay.report import terminal, words
-from replay.report.shape import Entry
+from replay.report.shape import Entry, Fuzz
+from replay.trace.lines import inert
 
 # What could not be judged is an error: CI shows a skip as green, and it tested nothing.
 _TAGS = {"failed": "failure", "error": "error", "unjudged": "error", "skipped": "skipped"}
@@ -14,9 +16,8 @@ _TAGS = {"failed": "failure", "error": "error", "unjudged": "error", "skipped": 
 
 def render(entries: Sequence[Entry]) -> str:
     root = Element("testsuites", name="replay")
-    for entry in entries:
+    for entry in words.worst_first(entries):
         suite = SubElement(root, "testsuite", name=entry["name"], time=f"{entry['seconds']:.3f}")
-        findings = entry["fuzz"]["findings"] if entry["fuzz"] else []
         case = _case(suite, entry, entry["action"], entry["seconds"])
         if entry["status"] == "passed":
             SubElement(case, "system-out").text = terminal.text(entry)
@@ -25,18 +26,23 @@ def render(entries: Sequence[Entry]) -> str:
             SubElement(case, tag, message=words.headline(entry), type=entry["status"]).text = terminal.text(
                 entry
             )
-        for number, finding in enumerate(findings, 1):
-            message = f"{'Known finding: ' if finding['known'] else ''}{finding['message']}"
-            tag = "skipped" if finding["known"] else "failure"
-            told = SubElement(
-                _case(suite, entry, finding["id"], 0), tag, message=message, type=finding["check"]
-            )
-            told.text = terminal.finding_text(finding, number)
+        if entry["fuzz"]:
+            _findings(suite, entry, entry["fuzz"])
         _count(suite)
     _count(root)
     root.set("time", f"{sum(entry['seconds'] for entry in entries):.3f}")
     indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
+    return inert(f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n', "&#{};")
+
+
+def _findings(suite: Element, entry: Entry, fuzz: Fuzz) -> None:
+    for number, finding in enumerate(fuzz["findings"], 1):
+        severity, case = finding["severity"], _case(suite, entry, finding["id"], 0)
+        SubElement(SubElement(case, "properties"), "property", name="severity", value=severity)
+        lead = "Known finding: " if finding["known"] else "Hardening: " if severity == "hardening" else ""
+        tag = "failure" if fails(severity, fuzz["fail_on"]) and not finding["known"] else "skipped"
+        told = SubElement(case, tag, message=lead + finding["message"], type=finding["check"])
+        told.text = terminal.finding_text(finding, number)
 
 
 def _case(suite: Element, entry: Entry, name: str, seconds: float) -> Element:

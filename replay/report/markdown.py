@@ -5,28 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from replay.config import SEVERITIES
 from replay.report import summary, terminal, words
 from replay.report.shape import Entry
-from replay.trace.lines import shortened
+from replay.trace.lines import inert, shortened
 
 _MOST_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
-_WORST_FIRST = ("error", "failed", "unjudged", "passed", "skipped")
+_NOTES, _KNOWN = len(SEVERITIES), len(SEVERITIES) + 1
 
 
 def render(entries: Sequence[Entry]) -> str:
-    ordered = sorted(entries, key=lambda entry: _WORST_FIRST.index(entry["status"]))
+    ordered = words.worst_first(entries)
     head = f"## replay\n\n{summary.sentence(entries)}\n"
     table = "\n| Scenario | Action | Result | Summary |\n|---|---|---|---|\n" if entries else ""
     rows, rows_left = _fitting([_row(entry) for entry in ordered], _MOST_BYTES // 3)
-    blocks = [block for entry in ordered for block in _blocks(entry, known=False)]
-    blocks += [block for entry in ordered for block in _blocks(entry, known=True)]
+    ranked = sorted((block for entry in ordered for block in _blocks(entry)), key=lambda block: block[0])
+    blocks = [text for _, text in ranked]
     details, details_left = _fitting(blocks, _MOST_BYTES - len(rows.encode()))
     left = rows_left + details_left
     tail = (
         f"\n{words.count(left, 'more item')} did not fit here. `--html` shows everything.\n" if left else ""
     )
-    return head + table + rows + details + tail
+    return inert(head + table + rows + details + tail)
 
 
 def _fitting(parts: list[str], room: int) -> tuple[str, int]:
@@ -50,25 +51,27 @@ def _bar(found: re.Match[str]) -> str:
     return "\\ \\|" if found[1] else "\\|"
 
 
-def _blocks(entry: Entry, *, known: bool) -> Iterator[str]:
+def _blocks(entry: Entry) -> Iterator[tuple[int, str]]:
+    """Each with its rank, so that one scenario's hardening never pushes out another's defect."""
     fuzz, name = entry["fuzz"], _code(entry["name"])
     if not fuzz:
-        if not known and (entry["status"] not in ("passed", "skipped") or entry["notes"]):
-            yield f"\n### {name}: {words.STATUS[entry['status']]}\n\n{_fenced(terminal.text(entry))}"
+        quiet = entry["status"] in ("passed", "skipped")
+        if not quiet or entry["notes"] or any(check["severity"] for check in entry["checks"]):
+            text = f"\n### {name}: {words.STATUS[entry['status']]}\n\n{_fenced(terminal.text(entry))}"
+            yield _NOTES if quiet else 0, text
         return
     for number, finding in enumerate(fuzz["findings"], 1):
-        if finding["known"] == known:
-            title = f"{name}: {_code(finding['id'])}"
-            yield (
-                f"\n{f'Known in {title}' if known else f'### {title}'}\n\n"
-                f"{'' if known else _fenced(shortened(finding['message'], 1_000)) + chr(10)}"
-                "<details><summary>Faults, trace and how to show it again</summary>\n\n"
-                f"{_fenced(terminal.finding_text(finding, number))}\n</details>\n"
-            )
-    if not known and (notices := words.notices(entry)):
-        yield f"\nNotes on {name}:\n\n{_fenced(chr(10).join(notices))}"
-    if known:
-        yield f"\nCovered in {name}: {words.coverage(fuzz)}\n"
+        known, title = finding["known"], f"{name}: {_code(finding['id'])} ({finding['severity']})"
+        yield (
+            _KNOWN if known else SEVERITIES.index(finding["severity"]),
+            f"\n{f'Known in {title}' if known else f'### {title}'}\n\n"
+            f"{'' if known else _fenced(shortened(finding['message'], 1_000)) + chr(10)}"
+            "<details><summary>Faults, trace and how to show it again</summary>\n\n"
+            f"{_fenced(terminal.finding_text(finding, number))}\n</details>\n",
+        )
+    if notices := words.notices(entry):
+        yield _NOTES, f"\nNotes on {name}:\n\n{_fenced(chr(10).join(notices))}"
+    yield _KNOWN, f"\nCovered in {name}: {words.coverage(fuzz)}\n"
 
 
 def _code(text: str) -> str:

@@ -10,6 +10,8 @@ from typing import TextIO
 
 from rich.cells import cell_len, chop_cells
 
+from replay.trace.lines import inert
+
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
 _ASCII = str.maketrans({"→": "->", "←": "<-", "…": "..."})
 _COMMAND = re.compile(r"(^|: |`|  )(replay|pytest) ")
@@ -46,7 +48,7 @@ class Page:
                 start = " " * indent
 
     def __str__(self) -> str:
-        return "\n".join(self._lines).strip("\n")
+        return inert("\n".join(self._lines).strip("\n"))
 
 
 def wrapped(line: str, width: int, hang: int = 0) -> Iterator[str]:
@@ -103,7 +105,7 @@ def width_of(stream: TextIO) -> int:
 
 def emit(stream: TextIO, text: str) -> None:
     """What the stream's encoding lacks is spelled out rather than raised."""
-    encoding = getattr(stream, "encoding", None) or "utf-8"
+    text, encoding = inert(text), getattr(stream, "encoding", None) or "utf-8"
     try:
         text.encode(encoding)
     except UnicodeEncodeError:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from replay.calls import Origin
+from replay.config import Severity
 from replay.trace.lines import Kind
 
 VERSION = 1
@@ -37,6 +38,8 @@ class Line(TypedDict):
 class Check(TypedDict):
     name: str
     outcome: Literal["pass", "fail", "inconclusive"]
+    severity: Severity | None
+    """Of a failure."""
     message: str
     where: str | None
     fix: str
@@ -51,6 +54,7 @@ class Criterion(TypedDict):
 class Finding(TypedDict):
     id: str
     check: str
+    severity: Severity
     known: bool
     message: str
     where: str | None
@@ -83,11 +87,14 @@ class Cell(TypedDict):
     outcome: Outcome
     findings: list[str]
     runs: list[int]
+    untried: int
+    """Runs that were planned for it when the sweep was cut short."""
 
 
 class Fuzz(TypedDict):
     seed: int
     interrupted: bool
+    fail_on: Severity
     coverage: dict[str, int]
     findings: list[Finding]
     fixed: list[str]
@@ -121,6 +128,8 @@ class Entry(TypedDict):
     seconds: float
     notes: list[str]
     stale: list[str]
+    doubts: list[str]
+    """Why it can't pass, whatever its checks say."""
     faults: list[str]
     trace: list[Line]
     token_limit: int | None

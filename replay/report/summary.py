@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from replay.report.shape import Entry
-from replay.report.words import STATUS, count
+from replay.report.words import STATUS, count, new_findings
 
 
 def exit_code(entries: Sequence[Entry]) -> int:
@@ -28,6 +28,7 @@ def totals(entries: Sequence[Entry]) -> dict[str, int]:
         **{status: statuses[status] for status in STATUS},
         "runs": sum(len(fuzz["runs"]) for fuzz in fuzzes),
         "findings": sum(not finding["known"] for finding in findings),
+        "defects": sum(not finding["known"] and finding["severity"] == "defect" for finding in findings),
         "known_findings": sum(finding["known"] for finding in findings),
         "calls_replayed": sum(usage["calls_replayed"] for usage in usages),
         "tokens_saved": sum(usage["tokens_saved"] for usage in usages),
@@ -48,8 +49,8 @@ def sentence(entries: Sequence[Entry]) -> str:
     parts = [", ".join(outcomes)]
     if total["runs"]:
         known = f" and {total['known_findings']:,} known" if total["known_findings"] else ""
-        new = count(total["findings"], "new finding") if total["findings"] else "No new finding"
-        parts.append(f"{new}{known} in {count(total['runs'], 'run')}")
+        new = new_findings(total["defects"], total["findings"] - total["defects"])
+        parts.append(f"{new or 'No new finding'}{known} in {count(total['runs'], 'run')}")
     if total["calls_live"]:
         parts.append(
             f"{count(total['calls_live'], 'live call')}, {count(total['tokens_spent'], 'token')} spent"

@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TextIO
 
 from rich.cells import cell_len
 
+from replay.config import SEVERITIES
 from replay.report import summary, terminal_grid, words
 from replay.report.page import Page, clipped, emit, padded, wants_color, width_of, wrapped
 from replay.report.shape import Entry, Finding, Fuzz, Line
@@ -67,7 +69,7 @@ def summary_text(entries: Sequence[Entry], *, width: int = 100, color: bool = Fa
     listed = [entry for entry in entries if entry["fuzz"] or entry["status"] not in ("passed", "skipped")]
     if len(entries) > 1 and listed:
         names = min(max(cell_len(entry["name"]) for entry in listed), page.width // 3)
-        for entry in listed:
+        for entry in words.worst_first(listed):
             status = page.paint(padded(words.STATUS[entry["status"]], 12), _STYLES[entry["status"]])
             line = f"{padded(clipped(entry['name'], names), names)}  {words.headline(entry)}"
             page.add(status + clipped(line, page.width - 12))
@@ -98,20 +100,31 @@ class _View:
             self._fuzz(entry, entry["fuzz"])
         else:
             self._run(entry)
-        for notice in words.notices(entry):
-            page.prose(notice, "yellow", lead="  Stale: " if notice in entry["stale"] else "  Note: ")
+        leads = ["  Stale: "] * len(entry["stale"]) + ["  "] * len(entry["doubts"])
+        for notice, lead in zip_longest(words.notices(entry), leads, fillvalue="  Note: "):
+            page.prose(notice, "yellow", lead=lead)
 
     def _run(self, entry: Entry) -> None:
         page = self.page
         detailed = self.verbose or entry["status"] != "passed" or bool(entry["faults"])
         if entry["faults"]:
             self._field("Faults", "\n".join(entry["faults"]), "yellow")
-        for check in entry["checks"]:
+        for check in sorted(entry["checks"], key=lambda check: (*SEVERITIES, None).index(check["severity"])):
             if check["name"] == "success_criteria" and entry["criteria"]:
+                continue
+            if (
+                check["outcome"] == "inconclusive"
+                and check["message"] in entry["doubts"]
+                and not self.verbose
+            ):
                 continue
             if self.verbose or check["outcome"] == "fail" or (detailed and check["outcome"] != "pass"):
                 self._verdict(check["outcome"], ": ".join(filter(None, [check["name"], check["message"]])))
-                for name, value in (("At", check["where"]), ("Usual fix", check["fix"])):
+                for name, value in (
+                    ("Severity", check["severity"]),
+                    ("At", check["where"]),
+                    ("Usual fix", check["fix"]),
+                ):
                     if value and check["outcome"] == "fail":
                         page.prose(value, lead=f"       {name}: ", lead_style="dim")
         for item in entry["criteria"] if detailed else ():
@@ -146,8 +159,9 @@ class _View:
         page, known = self.page, finding["known"]
         brief = known and not self.verbose
         title = f"F{number} {finding['id']}{' (known)' if known else ''}"
-        page.add(page.paint(title, "bold magenta" if known else "bold red"))
+        page.add(page.paint(title, terminal_grid.style_of(finding)))
         page.prose(self._cut(finding["message"]), lead="  ")
+        self._field("Severity", finding["severity"])
         self._field("At", finding["where"], copied=True)
         self._field(
             "Fewest faults", "\n".join(finding["faults"]) or "none: the clean run fails", "yellow", True

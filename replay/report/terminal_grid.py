@@ -10,16 +10,22 @@ from rich.cells import cell_len
 from replay.report import grid
 from replay.report.grid import Column
 from replay.report.page import Page, clipped, padded
-from replay.report.shape import Fuzz
+from replay.report.shape import Finding, Fuzz
 
 _GAP = 2
 _LONGEST_NAME = 24
-_LEGEND = {"ok": "ok held", "F": "F1 failed: see finding 1", "?": "? not judged", "-": "- skipped"}
+_LEGEND = {"ok": "ok held", "F": "F1 failed: see finding 1", "?": "? not judged", "-": "- not tried"}
+
+
+def style_of(finding: Finding) -> str:
+    if finding["known"]:
+        return "magenta"
+    return "bold red" if finding["severity"] == "defect" else "bold yellow"
 
 
 def draw(page: Page, fuzz: Fuzz) -> None:
     styles = {"ok": "green", "?": "yellow", "-": "dim", "": ""}
-    styles |= {f"F{at}": "magenta" for at, finding in enumerate(fuzz["findings"], 1) if finding["known"]}
+    styles |= {f"F{at}": style_of(finding) for at, finding in enumerate(fuzz["findings"], 1)}
     met: set[str] = set()
     for table in grid.tables(fuzz):
         names = {fault: clipped(fault, _LONGEST_NAME) for fault in grid.faults_of(table)}

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 
+from replay.config import SEVERITIES
 from replay.report.shape import Entry, Finding, Fuzz, Line
 from replay.trace import lines
 
@@ -15,6 +18,7 @@ STATUS = {
     "error": "error",
     "skipped": "skipped",
 }
+_WORST_FIRST = ("error", "failed", "unjudged", "passed", "skipped")
 
 
 def count(number: int, noun: str) -> str:
@@ -34,25 +38,65 @@ def headline(entry: Entry) -> str:
     usage, parts = entry["usage"], [lines.shortened(entry["message"].strip().partition("\n")[0], 500)]
     if fuzz := entry["fuzz"]:
         known = sum(finding["known"] for finding in fuzz["findings"])
-        if known or (entry["status"] == "passed"):
-            parts.append(count(known, "known finding") if known else "no finding")
-        return f"{', '.join(filter(None, parts))} in {count(len(fuzz['runs']), 'run')}"
+        found = [new_in(fuzz), count(known, "known finding") if known else ""]
+        said = f"{', '.join(filter(None, found)) or 'no finding'} in {count(len(fuzz['runs']), 'run')}"
+        return "; ".join(filter(None, ["" if parts[0] in found else parts[0], said]))
     if entry["action"] == "show":
         parts = [count(usage["calls_replayed"], "call"), count(usage["tokens_saved"], "token")]
         parts.append(count(len(entry["branches"]), "branch") if entry["branches"] else "")
     elif entry["status"] == "passed":
-        passed = sum(check["outcome"] == "pass" for check in entry["checks"])
+        outcomes = Counter[str](check["outcome"] for check in entry["checks"])
         parts += [
             f"{count(usage['calls_live'], 'call')} recorded" if usage["calls_live"] else "",
             f"{count(usage['calls_replayed'], 'call')} replayed" if usage["calls_replayed"] else "",
-            f"{passed} of {count(len(entry['checks']), 'check')} passed" if entry["checks"] else "",
+            f"{count(outcomes['pass'], 'check')} passed" if outcomes else "",
+            f"{outcomes['fail']} failed" if outcomes["fail"] else "",
+            f"{outcomes['inconclusive']} inconclusive" if outcomes["inconclusive"] else "",
         ]
     return ", ".join(filter(None, parts))
 
 
+def new_findings(defects: int, hardening: int) -> str:
+    """Such as `3 new findings (1 defect, 2 hardening)`. Empty if there is none."""
+    kinds = [count(defects, "defect") if defects else "", f"{hardening:,} hardening" if hardening else ""]
+    split = ", ".join(filter(None, kinds))
+    return split and f"{count(defects + hardening, 'new finding')} ({split})"
+
+
+def new_in(fuzz: Fuzz) -> str:
+    new = Counter(finding["severity"] for finding in fuzz["findings"] if not finding["known"])
+    return new_findings(new["defect"], new["hardening"])
+
+
+def tolerated(entry: Entry) -> list[str]:
+    """Of an entry that passed, the failures that are not known but too mild to fail it."""
+    if fuzz := entry["fuzz"]:
+        found = [(finding["id"], finding["message"]) for finding in fuzz["findings"] if not finding["known"]]
+    else:
+        found = [
+            (each["name"], each["message"]) for each in entry["checks"] if each["severity"] == "hardening"
+        ]
+    return [f"{name} (hardening): {lines.shortened(message, 300)}" for name, message in found]
+
+
+def worst_first(entries: Iterable[Entry]) -> list[Entry]:
+    def rank(entry: Entry) -> tuple[int, int]:
+        found = [check["severity"] for check in entry["checks"] if check["severity"]]
+        if fuzz := entry["fuzz"]:
+            found = [finding["severity"] for finding in fuzz["findings"] if not finding["known"]]
+        # A failure with no severity, such as a divergence, is no milder than a defect.
+        worst = min(
+            map(SEVERITIES.index, found), default=0 if entry["status"] == "failed" else len(SEVERITIES)
+        )
+        return _WORST_FIRST.index(entry["status"]), worst
+
+    return sorted(entries, key=rank)
+
+
 def is_error(entry: Entry) -> bool:
     """It came to no result, so its message is all there is, and may be long."""
-    return entry["status"] != "passed" and not (entry["fuzz"] or entry["checks"] or entry["stale"])
+    has_result = entry["fuzz"] or entry["checks"] or entry["stale"] or entry["doubts"]
+    return entry["status"] != "passed" and not has_result
 
 
 def replies(finding: Finding) -> str:
@@ -64,16 +108,17 @@ def replies(finding: Finding) -> str:
 def coverage(fuzz: Fuzz) -> str:
     covered = fuzz["coverage"]
     unjudged = f", {covered['unjudged_runs']:,} of them not judged" if covered["unjudged_runs"] else ""
+    untried = f"; {covered['untried_runs']:,} more planned and not tried" if covered["untried_runs"] else ""
     return (
-        f"{count(covered['runs'], 'run')} with seed {fuzz['seed']}{unjudged}. "
+        f"{count(covered['runs'], 'run')} with seed {fuzz['seed']}{unjudged}{untried}. "
         f"{covered['faults_fired']:,} of {count(covered['faults_planned'], 'planned fault')} fired. "
         f"{covered['real_verdicts']:,} of {count(covered['verdicts'], 'verdict')} rest on real replies."
     )
 
 
 def notices(entry: Entry) -> list[str]:
-    """What should be seen besides the findings. Stale branches come first, since they fail the entry."""
-    found = list(entry["stale"])
+    """What should be seen besides the findings. What keeps the entry from passing comes first."""
+    found = [*entry["stale"], *(f"Not judged: {doubt}" for doubt in entry["doubts"])]
     if fuzz := entry["fuzz"]:
         found += [f"The known finding {id} no longer occurs. Take it out of known=." for id in fuzz["fixed"]]
     return found + entry["notes"]

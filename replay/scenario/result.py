@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from replay.checks import Verdict
 from replay.scenario.judge import Ruling
 from replay.trace import Trace
+from replay.trace.lines import inert, printable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,23 +44,43 @@ class Result:
 
     @property
     def success(self) -> bool:
-        """No check failed, and every criterion passed."""
+        """The run was seen to its end, no check failed, and every criterion passed."""
         failed = any(verdict.outcome == "fail" for verdict in self._details.values())
-        return not failed and all(ruling.verdict == "pass" for ruling in self.criteria)
+        return not (failed or self._doubts) and all(ruling.verdict == "pass" for ruling in self.criteria)
+
+    @property
+    def _doubts(self) -> list[str]:
+        """Why the run as a whole can't be judged, if it can't."""
+        trace, crash = self.trace, self._details.get("no_crash")
+        doubts = list(trace._unheard)
+        if trace.stop and trace.stop.reason in ("watchdog", "unanswerable"):
+            doubts.append(trace.stop.message)
+        elif crash and crash.outcome == "inconclusive":
+            doubts.append(crash.message)
+        return [trace._scrub(doubt) for doubt in dict.fromkeys(doubts)]
 
     def __bool__(self) -> bool:
         """So that `assert result` can fail."""
         return self.success
 
+    def _told(self, *outcomes: str) -> list[str]:
+        """The doubts, each once, and the checks that came out in one of these ways."""
+        doubts = self._doubts
+        return [
+            *(
+                f"{self.verdicts[name]}: {name}: {reason}"
+                for name, reason in self.reasons.items()
+                if self.verdicts[name] in outcomes and reason not in doubts
+            ),
+            *(f"not judged: {doubt}" for doubt in doubts),
+        ]
+
     def __str__(self) -> str:
-        lines = [f"{self.verdicts[name]}: {name}: {reason}" for name, reason in self.reasons.items()]
-        return "\n".join([self.trace.render(fold=True), *lines, *self.notes])
+        lines = [self.trace.render(fold=True), *self._told("fail", "inconclusive"), *self.notes]
+        return inert(printable("\n".join(lines)))
 
     def __repr__(self) -> str:
-        spoiling = (
-            ("fail",) if all(r.verdict != "inconclusive" for r in self.criteria) else ("fail", "inconclusive")
-        )
-        reasons = [
-            f"{name}: {text}" for name, text in self.reasons.items() if self.verdicts[name] in spoiling
-        ]
-        return f"<Result: {'success' if self.success else '; '.join(reasons)}>"
+        unruled = any(ruling.verdict == "inconclusive" for ruling in self.criteria)
+        reasons = self._told("fail", "inconclusive") if unruled else self._told("fail")
+        said = "; ".join(reason.removeprefix("fail: ") for reason in reasons)
+        return inert(printable(f"<Result: {'success' if self.success else said}>"))

@@ -26,6 +26,7 @@ _PADDED_CHARS = 2_000
 _PADDING_SHOWN_CHARS = 240
 _LONGEST_SECRET_CHARS = 8_000
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CI_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#[\w-]*\[)", re.MULTILINE)
 _ENDINGS = {"cut": "cut off", "pause": "paused", "refusal": "refused to answer"}
 
 
@@ -61,6 +62,9 @@ class Line:
         return ", ".join(part for part in parts if part)
 
     def __str__(self) -> str:
+        return inert(self._spelled())
+
+    def _spelled(self) -> str:
         # Indented, so that a result can't pass for a line of the trace.
         text = self.text.replace("\n", "\n      ")
         match self.kind:
@@ -101,6 +105,14 @@ def lines(trace: Trace, *, max_chars: int | None = None, fold: bool = False) -> 
 def printable(text: str) -> str:
     """With terminal escape codes, and the characters that hide or reorder text, spelled out."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def inert(text: str, escape: str = "\\x{:02x}") -> str:
+    """With the first character escaped of what a CI system would obey in a log: `::error::`, `##[group]`.
+
+    For finished lines, since wrapping can bring any word to the start of one.
+    """
+    return _CI_COMMAND.sub(lambda found: (found[1] or "") + escape.format(ord(found[0][-1])), text)
 
 
 def shortened(text: str, max_chars: int | None) -> str:

@@ -54,9 +54,8 @@ def test_once_mended_it_fails_nothing(record):
     assert mended.fuzz(examples=0).ok and show_finding(mended, finding.id) is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_that_an_editor_saved_again(record, encoding):
-    _write("replay finding: 1\r\nfault: error:lookup\r\nreaction: give_up\r\n".encode(encoding))
+def test_a_file_that_an_editor_saved_again(record):
+    _write("replay finding: 1\r\nfault: error:lookup\r\nreaction: give_up\r\n".encode("utf-8-sig"))
     with cases.only({"empty"}):
         assert record(Fragile).fuzz(examples=0).findings[0].faults == [faults.error("lookup")]
 
@@ -65,7 +64,7 @@ def test_a_file_that_an_editor_saved_again(record, encoding):
     ("data", "cause"),
     [
         (b"", "needs the line 'replay finding: 1'"),
-        (b"\x80\x00\xff", "can't decode"),
+        ("replay finding: 1\n".encode("utf-16"), "not UTF-8"),
         (b"replay finding: 2\nnovel: 1\n", "version 2.*Upgrade"),
         (b"replay finding: 1\nfault: timeout:lookup\n", "one line 'reaction"),
         (b"replay finding: 1\n<<<<<<< HEAD\n", "line 2 begins with '<<<<<<< HEAD'"),

@@ -1,6 +1,7 @@
 """Entries made by hand, so that snapshots change only when the report does."""
 
 from replay import report
+from replay.report import words
 from replay.report.grid import cells
 
 NASTY = (
@@ -65,6 +66,7 @@ def finding(id, fault, rounds=1, **fields):
     return {
         "id": id,
         "check": id.partition("-")[0],
+        "severity": "defect",
         "known": False,
         "message": "The tool raised, and the agent crashed with TimeoutError: no reply came within 30 s",
         "where": "shop/agent.py:43 in answer",
@@ -81,13 +83,15 @@ def finding(id, fault, rounds=1, **fields):
 
 
 def fuzzed(name, runs, findings=(), skipped=None, rounds=1, fixed=(), lines=(), **fields):
-    new = sum(not item["known"] for item in findings)
+    new = any(not item["known"] for item in findings)
     fuzz = {
         "seed": 0,
         "interrupted": False,
+        "fail_on": "hardening",
         "coverage": {
             "runs": len(runs),
             "unjudged_runs": sum(item["outcome"] == "unjudged" for item in runs),
+            "untried_runs": 0,
             "faults_planned": sum(len(item["faults"]) for item in runs),
             "faults_fired": sum(len(item["fired"]) for item in runs),
             "verdicts": 9 * len(runs),
@@ -99,7 +103,7 @@ def fuzzed(name, runs, findings=(), skipped=None, rounds=1, fixed=(), lines=(), 
         "runs": runs,
         "lines": list(lines),
     }
-    status, message = ("failed", f"{new} new finding") if new else ("passed", "")
+    status, message = ("failed", words.new_in(fuzz)) if new else ("passed", "")
     fields = {"source": "a scripted server", "trace": conversation(rounds), "token_limit": 100_000, **fields}
     return entry(name, "fuzz", status, message=message, fuzz=fuzz, **fields)
 
@@ -140,7 +144,15 @@ def long_fuzz():
 
 
 def check(name, outcome="pass", message="", where=None, fix=""):
-    return {"name": name, "outcome": outcome, "message": message, "where": where, "fix": fix}
+    severity = "defect" if outcome == "fail" else None
+    return {
+        "name": name,
+        "outcome": outcome,
+        "severity": severity,
+        "message": message,
+        "where": where,
+        "fix": fix,
+    }
 
 
 def runs():

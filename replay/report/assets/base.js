@@ -1,7 +1,7 @@
 // The data, and the few ways in which elements are made. Text only ever becomes a text node.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
-const OUTCOMES = { held: "held", failed: "failed", unjudged: "not judged", skipped: "skipped" };
+const OUTCOMES = { held: "held", failed: "failed", unjudged: "not judged", skipped: "not tried" };
 const state = { query: "" };
 
 function fill(node, attributes, children) {

@@ -5,13 +5,15 @@ function tiles(...pairs) {
     el(`div.card.tile.${kind || ""}`, null, el("strong", null, value), el("span.hint", null, name))));
 }
 
+const severityPill = (severity) => severity && pill(severity === "defect" ? "failed" : "hardening", severity);
+
 function findingCard(entry, finding, index) {
   const view = findingView(finding, index);
   return el(`details.card.finding.${view.badge[0]}`, { open: !finding.known },
     el("summary", null,
       el(`span.cell.${view.badge[0]}`, null, `F${index + 1}`),
       el("span.what", null,
-        el("span", null, el("code.id", null, finding.id), finding.known && pill("known", "known")),
+        el("span", null, el("code.id", null, finding.id), severityPill(finding.severity), finding.known && pill("known", "known")),
         el("span.message", null, finding.message.slice(0, 2000)))),
     facts(
       ["At", finding.where && el("code", null, finding.where)],
@@ -73,12 +75,15 @@ function traceSection(entry, title) {
 
 function fuzzSections(entry) {
   const { findings, coverage, runs, covered } = entry.fuzz;
-  const fresh = findings.filter((finding) => !finding.known).length;
+  const fresh = findings.filter((finding) => !finding.known);
+  const defects = fresh.filter((finding) => finding.severity === "defect").length;
   const of = (part, whole) => `${number(part)} / ${number(whole)}`;
   return [
     tiles(
-      [number(fresh), fresh === 1 ? "new finding" : "new findings", fresh ? "failed" : ""],
-      [number(findings.length - fresh), "known"],
+      [number(defects), defects === 1 ? "new defect" : "new defects", defects ? "failed" : ""],
+      [number(fresh.length - defects), "new, hardening", fresh.length > defects ? "hardening" : ""],
+      [number(findings.length - fresh.length), "known"],
+      ...(coverage.untried_runs ? [[number(coverage.untried_runs), "runs not tried", "unjudged"]] : []),
       [number(coverage.runs), coverage.unjudged_runs ? `runs, ${number(coverage.unjudged_runs)} not judged` : "runs"],
       [of(coverage.faults_fired, coverage.faults_planned), "planned faults fired"],
       [of(coverage.real_verdicts, coverage.verdicts), "verdicts on real replies"]),
@@ -93,13 +98,13 @@ function fuzzSections(entry) {
 
 function checkList(entry) {
   const kinds = { fail: "failed", inconclusive: "unjudged", pass: "held" };
-  const rank = (item) => Object.keys(kinds).indexOf(item.outcome);
+  const rank = (item) => 2 * Object.keys(kinds).indexOf(item.outcome) + (item.severity === "hardening");
   const told = entry.checks.filter((check) => check.outcome !== "pass").sort((a, b) => rank(a) - rank(b));
   const passed = entry.checks.filter((check) => check.outcome === "pass");
   const row = (outcome, ...children) => el("div.row", null, pill(kinds[outcome], outcome), el("div.verdict", null, children));
   return entry.checks.length > 0 && section("Checks", null, el("div.card.rows", null,
     told.map((check) => row(check.outcome, el("code.id", null, check.name), longText(check.message),
-      facts(["At", check.where], ["Usual fix", check.outcome === "fail" && check.fix]))),
+      facts(["Severity", severityPill(check.severity)], ["At", check.where], ["Usual fix", check.outcome === "fail" && check.fix]))),
     entry.criteria.map((item) => row(item.outcome, el("strong", null, item.criterion), longText(item.reason))),
     passed.length > 0 && row("pass", el("code", null, passed.map((check) => check.name).join(", ")))));
 }
@@ -116,7 +121,7 @@ function entryPage(entry) {
       ["Seed", entry.fuzz && String(entry.fuzz.seed)],
       ["Faults", entry.faults.length > 0 && faultChips(entry.faults)]),
     entry.is_error && el("div.card.error", null, el("pre", null, entry.message)),
-    entry.notices.map((notice, at) => el(`p.notice.${at < entry.stale.length ? "failed" : ""}`, null, notice)),
+    entry.notices.map((notice, at) => el(`p.notice.${at < entry.stale.length + entry.doubts.length ? "failed" : ""}`, null, notice)),
     entry.fuzz
       ? fuzzSections(entry)
       : [checkList(entry), traceSection(entry, showing ? "Clean run" : "Trace"), branchTree(entry, entry.branches.map(branchView))],

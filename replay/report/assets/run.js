@@ -5,8 +5,11 @@ dialog.addEventListener("click", (event) => event.target === dialog && dialog.cl
 
 function findingTag(entry, id) {
   const at = entry.fuzz.findings.findIndex((finding) => finding.id === id);
-  return at < 0 ? null : { tag: `F${at + 1}`, known: entry.fuzz.findings[at].known };
+  const finding = entry.fuzz.findings[at];
+  return finding && { tag: `F${at + 1}`, known: finding.known, tone: toneOf(finding) };
 }
+
+const toneOf = (finding) => (finding.known ? "known" : finding.severity === "defect" ? "failed" : "hardening");
 
 function runView(entry, index) {
   const run = entry.fuzz.runs[index];
@@ -30,7 +33,7 @@ function findingView(finding, index) {
   return {
     title: `F${index + 1} ${finding.id}`,
     faults: finding.faults,
-    badge: finding.known ? ["known", "known"] : ["failed", "failed"],
+    badge: [toneOf(finding), finding.known ? "known" : finding.severity],
     why: finding.message,
     facts: [["At", finding.where], ["Replies", finding.replies]],
     spans: finding.trace,
