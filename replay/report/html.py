@@ -22,7 +22,7 @@ def render(entries: Sequence[Entry]) -> str:
     showing = bool(entries) and all(entry["action"] == "show" for entry in entries)
     data = {
         "summary": "" if showing else summary.sentence(entries),
-        "entries": [packer.entry(entry) for entry in words.worst_first(entries)],
+        "entries": [packer.entry(entry) for entry in entries],
         "texts": list(packer.texts),
         "lines": packer.lines,
     }

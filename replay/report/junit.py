@@ -16,7 +16,7 @@ _TAGS = {"failed": "failure", "error": "error", "unjudged": "error", "skipped": 
 
 def render(entries: Sequence[Entry]) -> str:
     root = Element("testsuites", name="replay")
-    for entry in words.worst_first(entries):
+    for entry in entries:
         suite = SubElement(root, "testsuite", name=entry["name"], time=f"{entry['seconds']:.3f}")
         case = _case(suite, entry, entry["action"], entry["seconds"])
         if entry["status"] == "passed":
@@ -38,7 +38,6 @@ def render(entries: Sequence[Entry]) -> str:
 def _findings(suite: Element, entry: Entry, fuzz: Fuzz) -> None:
     for number, finding in enumerate(fuzz["findings"], 1):
         severity, case = finding["severity"], _case(suite, entry, finding["id"], 0)
-        SubElement(SubElement(case, "properties"), "property", name="severity", value=severity)
         lead = "Known finding: " if finding["known"] else "Hardening: " if severity == "hardening" else ""
         tag = "failure" if fails(severity, fuzz["fail_on"]) and not finding["known"] else "skipped"
         told = SubElement(case, tag, message=lead + finding["message"], type=finding["check"])

@@ -49,7 +49,7 @@ def headline(entry: Entry) -> str:
         parts += [
             f"{count(usage['calls_live'], 'call')} recorded" if usage["calls_live"] else "",
             f"{count(usage['calls_replayed'], 'call')} replayed" if usage["calls_replayed"] else "",
-            f"{count(outcomes['pass'], 'check')} passed" if outcomes else "",
+            f"{outcomes['pass']} of {count(outcomes.total(), 'check')} passed" if outcomes else "",
             f"{outcomes['fail']} failed" if outcomes["fail"] else "",
             f"{outcomes['inconclusive']} inconclusive" if outcomes["inconclusive"] else "",
         ]

@@ -7,7 +7,9 @@ const nav = document.getElementById("entries");
 function entryInAddress() {
   const asked = Number(location.hash.slice(1)) - 1;
   if (DATA.entries[asked]) return asked;
-  return Math.max(0, DATA.entries.findIndex((entry) => !["passed", "skipped"].includes(entry.status)));
+  const troubled = DATA.entries.filter((entry) => !["passed", "skipped"].includes(entry.status));
+  const hasDefect = (entry) => (entry.fuzz?.findings || entry.checks).some((item) => item.severity === "defect" && !item.known);
+  return Math.max(0, DATA.entries.indexOf(troubled.find(hasDefect) || troubled[0]));
 }
 
 function show(index) {
