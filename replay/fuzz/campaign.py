@@ -95,11 +95,13 @@ class _Campaign:
 
     def run(self, saved_plans: list[Plan]) -> Report:
         stages, interrupted = self._stages, False
+        # Before the opening run, which may meet sites that no fault reaches alone.
+        plans = list(self._sweep.plans())
         try:
             stages.rerun_saved(saved_plans)
             stages.follow_branches()
             stages.sweep(self._sweep, self._sweep.opening())
-            stages.sweep(self._sweep, self._sweep.plans())
+            stages.sweep(self._sweep, plans)
             self._search()
             baseline.run_again(self._runner, self._trials.clean, after_faults=True)
             stages.book_saved()

@@ -1,4 +1,4 @@
-"""What a fuzz has seen so far: every run once, and for each cause the simplest run that shows it at its worst."""
+"""What a fuzz has seen so far: every run once, and for each cause the simplest of its worst runs."""
 
 from __future__ import annotations
 

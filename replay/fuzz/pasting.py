@@ -112,6 +112,6 @@ def _ways(value: object, spec: Spec, depth: int = 2) -> Iterator[tuple[object, .
     if value is spec:
         yield ()
     elif depth and type(value) in (list, tuple, dict):
-        items = value.items() if isinstance(value, dict) else enumerate(value)  # type: ignore[var-annotated,arg-type]
+        items = value.items() if isinstance(value, dict) else enumerate(value)  # type: ignore[arg-type]
         for key, item in items:
             yield from ((key, *rest) for rest in _ways(item, spec, depth - 1) if _is_literal(key))

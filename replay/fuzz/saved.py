@@ -64,7 +64,7 @@ def _parse(text: str) -> Plan:
 
 
 def input_text(input: object, scrub: Callable[[str], str]) -> str:
-    """As JSON on one printable line. It is redacted first, since an escaped secret would not be recognised."""
+    """As JSON on one printable line. Redacted first, since an escaped secret would not be recognised."""
     text = scrub(json.dumps(values.encode(input, where="the input"), ensure_ascii=False))
     return inert("".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text), "\\u{:04x}")
 

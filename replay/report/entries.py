@@ -102,9 +102,9 @@ def of_fuzz(report: results.Report) -> Entry:
     entry["notes"] = [shown(note, scrub) for note in report.notes]
     entry["stale"] = [shown(message, scrub) for message in report._stale]
     entry["doubts"] = [shown(doubt) for doubt in (*report._unheard, *report._doubts)]
-    entry["fuzz"] = _fuzz(report, scrub)
+    entry["fuzz"] = fuzz = _fuzz(report, scrub)
     if report._failing:
-        entry["status"], entry["message"] = "failed", new_in(entry["fuzz"])
+        entry["status"], entry["message"] = "failed", new_in(fuzz)
     elif report._stale:
         entry["status"], entry["message"] = "failed", count(len(report._stale), "stale branch")
     elif report._doubts:

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.quality import cases, plain
+from tests.support.projects import project  # noqa: F401
 
 
 @pytest.fixture
