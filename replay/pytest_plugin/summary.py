@@ -162,7 +162,7 @@ class Summary:
         usage = self._usage
         if not any(usage.values()):
             return []
-        from replay.report.words import count, new_findings
+        from replay.report.words import by_severity, count
 
         replayed, saved = count(usage["calls_replayed"], "call"), count(usage["tokens_saved"], "token")
         lines = [f"{replayed} replayed, {saved} saved."] if usage["calls_replayed"] else []
@@ -170,7 +170,8 @@ class Summary:
             spent = count(usage["tokens_spent"], "token")
             lines.append(f"{count(usage['calls_live'], 'live call')}, {spent} spent.")
         if usage["runs"]:
-            new = new_findings(usage["defects"], usage["findings"] - usage["defects"]) or "0 new findings"
-            found = f"{new} and {usage['known_findings']:,} known"
+            found = f"{count(usage['findings'], 'new finding')} and {usage['known_findings']:,} known"
             lines.append(f"{found} in {count(usage['runs'], 'fuzzed run')}.")
+        if usage["findings"]:
+            lines.append(f"New: {by_severity(usage['defects'], usage['findings'] - usage['defects'])}.")
         return lines

@@ -56,10 +56,14 @@ def headline(entry: Entry) -> str:
     return ", ".join(filter(None, parts))
 
 
+def by_severity(defects: int, hardening: int) -> str:
+    kinds = [count(defects, "defect") if defects else "", f"{hardening:,} hardening" if hardening else ""]
+    return ", ".join(filter(None, kinds))
+
+
 def new_findings(defects: int, hardening: int) -> str:
     """Such as `3 new findings (1 defect, 2 hardening)`. Empty if there is none."""
-    kinds = [count(defects, "defect") if defects else "", f"{hardening:,} hardening" if hardening else ""]
-    split = ", ".join(filter(None, kinds))
+    split = by_severity(defects, hardening)
     return split and f"{count(defects + hardening, 'new finding')} ({split})"
 
 
