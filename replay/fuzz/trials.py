@@ -107,6 +107,8 @@ class Trials:
             return replace(record, why="No fault fired.")
         elif doubts := played.result._doubts:
             why = doubts[0]
+        elif verdicts["no_crash"].outcome == "inconclusive":
+            why = verdicts["no_crash"].message
         else:
             outcome, why = "held", ""
         return replace(

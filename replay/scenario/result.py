@@ -51,12 +51,10 @@ class Result:
     @property
     def _doubts(self) -> list[str]:
         """Why the run as a whole can't be judged, if it can't."""
-        trace, crash = self.trace, self._details.get("no_crash")
+        trace = self.trace
         doubts = list(trace._unheard)
         if trace.stop and trace.stop.reason in ("watchdog", "unanswerable"):
             doubts.append(trace.stop.message)
-        elif crash and crash.outcome == "inconclusive":
-            doubts.append(crash.message)
         return [trace._scrub(doubt) for doubt in dict.fromkeys(doubts)]
 
     def __bool__(self) -> bool:
