@@ -13,6 +13,7 @@ import pytest
 import replay
 from replay import faults
 from replay.cassette.store import load
+from tests.support.newer import needs
 from tests.support.servers import RESET, STALL, Response, Server, calls, model_server, says
 
 ANSWER = "The lamp is 19,000 won, and 3 are in stock."
@@ -154,6 +155,7 @@ def test_a_file_upload(twice):
 
 
 def test_the_aiohttp_option_streams_and_takes_faults(twice, path):
+    needs("anthropic>=0.55")
     urls = []
 
     async def ask(url):

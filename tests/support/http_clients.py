@@ -15,6 +15,8 @@ import httpx2
 import requests
 import urllib3
 
+from tests.support.newer import needs
+
 
 @dataclass
 class Call:
@@ -148,7 +150,7 @@ _SENDERS = {
     "httpx": _httpx(httpx),
     "httpx2-async": _async_httpx(httpx2.AsyncClient),
     "httpx-async": _async_httpx(httpx.AsyncClient),
-    "sdk-aiohttp": _async_httpx(anthropic.DefaultAioHttpClient),
+    "sdk-aiohttp": _async_httpx(lambda **options: anthropic.DefaultAioHttpClient(**options)),
     "aiohttp": lambda call: asyncio.run(_aiohttp(call)),
     "requests": _requests,
     "urllib3": _urllib3,
@@ -159,6 +161,8 @@ CLIENTS = tuple(_SENDERS)
 
 
 def fetch(client, url, **options):
+    if client == "sdk-aiohttp":
+        needs("anthropic>=0.55")
     call = Call(client, url, **options)
     try:
         _SENDERS[client](call)

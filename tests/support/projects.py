@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import os
 import sys
 import textwrap
@@ -24,6 +25,8 @@ TOOLS = [replay.tool(agent.check_stock, effect="read"), replay.tool(agent.create
 stock = replay.Scenario(name="stock", agent=agent.run_agent, input="Any L1 left?", tools=TOOLS)
 """
 TICKET = 'ticket = replay.Scenario(name="ticket", agent=agent.run_agent, input="It broke.", tools=TOOLS)\n'
+# Before click 8.2, a runner keeps the two streams apart only when told to, and then doesn't interleave them.
+_APART = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}
 
 
 def role_of(asked):
@@ -96,14 +99,15 @@ class Project:
     def replay(self, *arguments, status=0):
         """Runs the command as a fresh process would, and gives what it printed."""
         with self.fresh_imports():
-            done = CliRunner().invoke(
+            done = CliRunner(**_APART).invoke(
                 main, list(map(str, arguments)), prog_name="replay", catch_exceptions=False
             )
-        assert done.exit_code == status, done.output
-        assert "Traceback" not in done.output
-        assert "not expected" not in done.output
+        output = done.stdout + done.stderr if _APART else done.output
+        assert done.exit_code == status, output
+        assert "Traceback" not in output
+        assert "not expected" not in output
         self.stdout = done.stdout
-        return done.output
+        return output
 
     def record(self, *arguments, status=0):
         with self.live():
