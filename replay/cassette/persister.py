@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from vcr.cassette import Cassette
 from vcr.persisters.filesystem import CassetteNotFoundError
 from vcr.request import Request
 
@@ -19,6 +20,9 @@ from replay.cassette.foreign import conversion, reading
 from replay.cassette.redaction import PLACEHOLDER, Redactor
 from replay.cassette.requests import body_of
 from replay.errors import CassetteError
+
+# An older vcrpy can't be handed a cassette's metadata, and so doesn't hand it back.
+_KNOWS_METADATA = hasattr(Cassette, "get_metadata")
 
 
 class Persister:
@@ -49,12 +53,15 @@ class Persister:
         requests = [_vcr_request(entry.request) for entry in entries]
         responses = [conversion.vcr_response(entry.reply) for entry in entries]
         metadata = cassettes[0].metadata
-        return (requests, responses, metadata) if metadata else (requests, responses)
+        return (requests, responses, metadata) if metadata and _KNOWS_METADATA else (requests, responses)
 
     @classmethod
     def save_cassette(
         cls, cassette_path: StrPath, cassette_dict: dict[str, Any], serializer: object = None
     ) -> None:
+        metadata = cassette_dict.get("metadata") or {}
+        if not _KNOWS_METADATA and os.path.exists(cassette_path):
+            metadata = store.load(cassette_path).metadata
         if store.is_ours(cassette_path):
             earlier = store.load(cassette_path)
             if earlier.branches or len(conversion.answered(earlier)) < len(earlier.entries):
@@ -71,7 +78,7 @@ class Persister:
         cassette = dataclasses.replace(
             cassette,
             source=f"a vcrpy suite's {cassette.source}",
-            metadata=dict(cassette_dict.get("metadata") or {}),
+            metadata=dict(metadata),
         )
         store.save(cassette_path, conversion.redacted(cassette, Redactor(cls._redact)), over_foreign=True)
 

@@ -1,6 +1,7 @@
 """Files that the real vcrpy and cassetter write are read, and the real vcrpy replays what we write."""
 
 import codecs
+import dataclasses
 import gc
 import gzip
 import http.client
@@ -263,6 +264,18 @@ def test_the_persister_never_records_over_a_damaged_file_or_a_cassette_with_tool
     # After a failed save vcrpy unpatches only when it is collected, which would be during some later test.
     gc.collect()
     assert http.client.HTTPConnection is unpatched
+
+
+def test_the_persister_keeps_metadata_whether_or_not_vcrpy_knows_of_it(tmp_path):
+    path = tmp_path / "shop.yaml"
+    with Server(shop) as server:
+        with persisting().use_cassette(path):
+            secret_call(server.url)
+        store.save(path, dataclasses.replace(store.load(path), metadata={"seed": 7}))
+        with persisting(record_mode="all").use_cassette(path):
+            requests.get(server.url + "/more")
+    assert store.load(path).entries[-1].request.url.endswith("/more")
+    assert store.load(path).metadata == {"seed": 7}
 
 
 def test_the_persister_under_pytest_recording(pytester, monkeypatch):
