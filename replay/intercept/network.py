@@ -5,9 +5,17 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 
-from replay.intercept import credentials, credentials_sdks, sockets, sockets_async, telemetry, tls
+from replay.intercept import (
+    credentials,
+    credentials_sdks,
+    sockets,
+    sockets_async,
+    sockets_saved,
+    telemetry,
+    tls,
+)
 from replay.intercept.http import aiohttp_hook, httplib_hook, httpx_hook
-from replay.intercept.patches import Install, hold, when_imported
+from replay.intercept.patches import Install, Patches, hold, when_imported
 from replay.intercept.required import required
 from replay.run import Run
 
@@ -49,18 +57,19 @@ for _module_name, _install in _HOOKS:
 
 def hook(run: Run) -> Callable[[], None]:
     """Puts the hooks in place for one run. Returns what takes them away."""
-    release = hold()
-    setup = run.state.setup
-    urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
-    give_back = credentials.lend(urls) if setup.mode != "record" else None
-
-    def undo() -> None:
-        sockets.forget(run)
-        if give_back:
-            give_back()
-        release()
-
-    return undo
+    setup, patches = run.state.setup, Patches()
+    patches.on_undo(hold())
+    try:
+        if setup.mode != "record":
+            urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
+            patches.on_undo(credentials.lend(urls))
+        if not run.live:
+            sockets_saved.divert(run, patches)
+    except BaseException:
+        patches.undo()
+        raise
+    patches.on_undo(lambda: sockets.forget(run))
+    return patches.undo
 
 
 @contextlib.contextmanager

@@ -92,7 +92,7 @@ def admit(address: Address | None, data: object = None) -> Run | None:
     if address is None or getattr(threading.current_thread(), "is_pydev_daemon_thread", False):
         return None
     run = run_to_ask()
-    if run is None or _allows(run, address):
+    if run is None or allows(run, address):
         return run
     if not run.live:
         run.refuse_connection(*address)
@@ -104,7 +104,7 @@ def admit(address: Address | None, data: object = None) -> Run | None:
     return None
 
 
-def _allows(run: Run, address: Address) -> bool:
+def allows(run: Run, address: Address) -> bool:
     host, port = address
     return run.allows(host, port) or any(run.allows(name, port) for name in tuple(_names_of.get(host, ())))
 
@@ -117,8 +117,8 @@ def run_that_allows(sock: Any) -> Run | None:
     run = owning_run()
     if run is None or not run.allows.hosts or is_passing():
         return None
-    peer = _peer(sock)
-    return run if peer is not None and _allows(run, peer) else None
+    peer = peer_of(sock)
+    return run if peer is not None and allows(run, peer) else None
 
 
 def socket_under(transport: Any) -> Any:
@@ -139,7 +139,7 @@ def _is_heard(sock: socket.socket) -> bool:
     return run is not None and run is owning_run()
 
 
-def _peer(sock: Any) -> Address | None:
+def peer_of(sock: Any) -> Address | None:
     """Whom a client's socket is connected to. None for a server's end, and for either end of a pair."""
     if _is_heard(sock):
         return None
@@ -262,7 +262,7 @@ def _sending(original: Callable[..., Any]) -> Any:
         if is_passing() or _serves_a_pair():
             return original(sock, *args, **kwargs)
         data = args[0] if args else None
-        run = admit(_peer(sock), data[0] if isinstance(data, list) and data else data)
+        run = admit(peer_of(sock), data[0] if isinstance(data, list) and data else data)
         if run and sock.gettimeout() == 0 and sock.type == socket.SOCK_STREAM and sock not in _expecting:
             # Code built on an asyncio protocol awaits its answer on a plain future, which shows nothing.
             _expecting[sock] = run, contextlib.ExitStack()

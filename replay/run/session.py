@@ -64,6 +64,8 @@ class Run:
         self.allows = setup.allow
         self._tools = ToolCalls(state)
         self._http = HttpCalls(state)
+        self._unexplained: list[str] = []
+        """Requests past every hook that may or may not be a model's. Replay refuses them either way."""
         for info in setup.known_tools:
             self.declare(info)
 
@@ -122,8 +124,9 @@ class Run:
         if not is_model:
             note += f" If it is neither a model nor a tool, let it through with allow=[{address!r}]."
         with self.state.lock:
-            if note not in self.trace._unheard and len(self.trace._unheard) < _MOST_UNHEARD:
-                self.trace._unheard.append(note)
+            notes = self.trace._unheard if is_model else self._unexplained
+            if note not in notes and len(notes) < _MOST_UNHEARD:
+                notes.append(note)
 
     def aide(
         self, role: Literal["judge", "user"], key: str, ask: Callable[[], AideEntry] | None
@@ -154,6 +157,8 @@ class Run:
             for cut_short in list(state.open.values()):
                 cut_short()
             state.ended = True
+        if not self.trace.model_calls:
+            self.trace._unheard += self._unexplained
         self.trace.faults = tuple(map(str, state.schedule.fired))
         if state.setup.mode == "replay" and not state.off_script:
             recorded: tuple[RecordedHttp | RecordedTool, ...] = (

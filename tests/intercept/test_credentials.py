@@ -63,7 +63,10 @@ def ask(client, text="Hello"):
 
 
 def keys_sent(server):
-    return [request.headers["authorization"].removeprefix("Bearer ") for request in server.requests]
+    sent = (
+        request.headers.get("authorization") or request.headers["x-api-key"] for request in server.requests
+    )
+    return [key.removeprefix("Bearer ") for key in sent]
 
 
 @both_sdks

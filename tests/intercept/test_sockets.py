@@ -11,12 +11,13 @@ import time
 from pathlib import Path
 
 import aiohttp
+import anthropic
 import anyio
 import pytest
 
 import replay
 from tests.support.http_clients import fetch
-from tests.support.servers import Pause, Response, Server
+from tests.support.servers import Pause, Response, Server, model_server, says
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
 
@@ -226,9 +227,9 @@ def raw_agent(port, data=ASK):
 
 
 def test_a_model_on_a_raw_socket_is_said_to_be_unheard(path, server):
-    with contextlib.suppress(replay.ReplayError), replay.use(path, mode="extend") as trace:
+    with pytest.raises(replay.UsageError) as unheard, replay.use(path, mode="record"):
         raw_agent(server.port)("Hi")
-    (note,) = trace._unheard
+    note = str(unheard.value)
     assert f"The model was not heard: POST /v1/chat/completions went to 127.0.0.1:{server.port}" in note
     assert "allow=" not in note
 
@@ -245,8 +246,8 @@ def test_a_raw_request_that_is_accounted_for_is_not_unheard(path, server):
     ask = raw_agent(server.port)
     with replay.use(path, mode="record", tools=[ask]) as by_a_tool:
         ask("Hi")
-    with replay.use(path, mode="record", allow=["localhost"]) as allowed:
-        ask("Hi")
+    with replay.use(path.with_name("other.cassette"), mode="record", allow=["localhost"]) as allowed:
+        raw_agent(server.port)("Hi")
     assert by_a_tool._unheard == allowed._unheard == []
 
 
@@ -278,3 +279,48 @@ def test_an_end_accepted_before_the_run_may_answer(path):
             with replay.use(path, mode="replay"):
                 accepted.sendall(b"hello")
             assert client.recv(10) == b"hello"
+
+
+def test_a_request_to_an_unknown_path_is_taken_for_the_models_only_if_no_model_was_heard(path, server):
+    post = raw_agent(server.port, b"POST /generate HTTP/1.1\r\ncontent-length: 0\r\n\r\n")
+    with pytest.raises(replay.UsageError, match="POST /generate"), replay.use(path, mode="record"):
+        post("Hi")
+    with (
+        model_server([says("Hi.")]) as model,
+        anthropic.Anthropic(base_url=model.url, api_key="k") as client,
+        replay.use(path, mode="record") as trace,
+    ):
+        client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
+        post("Hi")
+    assert trace.answer == "Hi."
+
+
+def test_a_saved_sendall_is_refused_and_works_again_after_the_run(path, server):
+    with socket.create_connection(("127.0.0.1", server.port)) as sock:
+        send = sock.sendall
+        with replay.use(path, mode="replay"):
+            pass
+        with pytest.raises(replay.Divergence, match=str(server.port)), replay.use(path, mode="replay"):
+            send(b"GET /refused HTTP/1.1\r\n\r\n")
+            assert sock.recv(100) == b""
+        with replay.use(path, mode="replay", allow=["localhost"]):
+            send(GET)
+            assert sock.recv(100).startswith(b"HTTP/1.1 200")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+def test_an_asyncio_client_is_unheard_too(path, encrypted):
+    async def agent(address):
+        with contextlib.suppress(OSError):
+            tls = {"ssl": True, "ssl_handshake_timeout": 0.01} if encrypted else {}
+            _, writer = await asyncio.open_connection(*address, **tls)
+            writer.writelines([ASK])
+            writer.close()
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        pytest.raises(replay.UsageError, match="was not heard"),
+        replay.use(path, mode="record"),
+    ):
+        asyncio.run(agent(listener.getsockname()))
