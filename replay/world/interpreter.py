@@ -36,6 +36,3 @@ def _missing() -> Iterator[str]:
         ("asyncio.futures", asyncio.futures, ("_set_result_unless_cancelled",)),
     ):
         yield from (f"{name}.{part}" for part in parts if not hasattr(owner, part))
-    job = "task" if sys.version_info >= (3, 14) else "fn"
-    if work_item is not None and job not in work_item.__init__.__code__.co_names:
-        yield f"concurrent.futures.thread._WorkItem.{job}"

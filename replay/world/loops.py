@@ -89,7 +89,7 @@ def _rouse(loop: Loop, world: World | None) -> None:
 
 def is_driven(loop: Loop) -> bool:
     """False for uvloop, and for a loop whose insides another library has replaced."""
-    return getattr(type(loop), "_run_once", None) is _run_once
+    return getattr(getattr(type(loop), "_run_once", None), "__code__", None) is _run_once.__code__
 
 
 def _run_once(loop: Loop) -> None:
@@ -231,4 +231,4 @@ def install(swaps: Swaps) -> None:
         (BaseEventLoop, "create_task", _create_task),
         (base_subprocess.BaseSubprocessTransport, "_wait", _wait_for_process),
     ):
-        _original[name] = swaps.set(owner, name, patch)
+        _original[name] = swaps.wrap(owner, name, patch)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 import sys
 from _thread import get_ident, get_native_id
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures import thread as executors
 from dataclasses import dataclass, field
-from threading import Semaphore
+from threading import Semaphore, local
 from typing import TYPE_CHECKING, Any
 
 from replay.world import clock, force
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from replay.world.rebind import Swaps
 
 _original: dict[str, Any] = {}
+_submitting = local()
 _forked = False
 
 
@@ -42,13 +42,9 @@ class Pool:
 
 @dataclass(slots=True, eq=False)
 class Job:
-    function: Callable[..., Any]
     name: str
     binding: Binding
     pool: Pool
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
 
     def drop_if_queued(self, _: object = None) -> None:
         """Its future is done although it never ran: it was cancelled, or the pool is broken."""
@@ -80,29 +76,26 @@ def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs
     if _forked and not all(thread.is_alive() for thread in tuple(executor._threads)):
         _revive(executor)
     parent = bound()
-    if parent is None or parent.world.closed or _uses_interpreters(executor):
+    if parent is None or parent.world.closed:
         return _original["submit"](executor, function, *args, **kwargs)  # type: ignore[no-any-return]
     world, name = parent.world, _name_of(function)
     binding = Binding(world, parent.inside, world.new_lane(parent, name))
     with clock.lock:
         pool = clock.pools.get(id(executor)) or clock.pools.setdefault(id(executor), Pool(executor))
-        job = Job(function, f"job {name}", binding, pool)
+        job = Job(f"job {name}", binding, pool)
         pool.queued.add(job)
         if not parent.inside:
             world.jobs.add(job)
+    _submitting.job = job
     try:
-        future: Future[Any] = _original["submit"](executor, job, *args, **kwargs)
+        future: Future[Any] = _original["submit"](executor, function, *args, **kwargs)
     except BaseException:
         job.drop_if_queued()
         raise
+    finally:
+        _submitting.job = None
     future.add_done_callback(job.drop_if_queued)
     return future
-
-
-def _uses_interpreters(executor: ThreadPoolExecutor) -> bool:
-    """Its jobs are pickled and run out of reach, like those of a pool of processes."""
-    module = sys.modules.get("concurrent.futures.interpreter")
-    return isinstance(executor, getattr(module, "InterpreterPoolExecutor", ()))
 
 
 def _revive(executor: Any) -> None:
@@ -123,16 +116,16 @@ def after_fork() -> None:
     _forked = True
 
 
-def _function_of(item: Any) -> Any:
-    if sys.version_info >= (3, 14):
-        return item.task[0] if type(item.task) is tuple else None
-    return item.fn
+def _make_item(item: Any, *args: Any, **kwargs: Any) -> None:
+    """The item is marked, and not its function, which another library's `submit` may have wrapped."""
+    _original["__init__"](item, *args, **kwargs)
+    item._replay_job = vars(_submitting).pop("job", None)
 
 
 def _run(item: Any, *args: Any) -> None:
     """Wraps the whole work item, so that time stands still until the future's waiters have been told."""
-    job = _function_of(item)
-    strand = _begin(job) if type(job) is Job else None
+    job: Job | None = getattr(item, "_replay_job", None)
+    strand = None if job is None else _begin(job)
     try:
         _original["run"](item, *args)
     finally:
@@ -175,6 +168,7 @@ def _shutdown(executor: ThreadPoolExecutor, wait: bool = True, *, cancel_futures
 
 
 def install(swaps: Swaps) -> None:
-    _original["submit"] = swaps.set(ThreadPoolExecutor, "submit", _submit)
-    _original["shutdown"] = swaps.set(ThreadPoolExecutor, "shutdown", _shutdown)
-    _original["run"] = swaps.set(executors._WorkItem, "run", _run)
+    _original["submit"] = swaps.wrap(ThreadPoolExecutor, "submit", _submit)
+    _original["shutdown"] = swaps.wrap(ThreadPoolExecutor, "shutdown", _shutdown)
+    _original["run"] = swaps.wrap(executors._WorkItem, "run", _run)
+    _original["__init__"] = swaps.wrap(executors._WorkItem, "__init__", _make_item)

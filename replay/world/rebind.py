@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,8 +20,7 @@ class Swaps:
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []
 
-    def set(self, owner: Any, name: str, patch: Any) -> Any:
-        """Returns what was there."""
+    def set(self, owner: Any, name: str, patch: Any) -> None:
         original = getattr(owner, name)
         inherited = isinstance(owner, type) and name not in vars(owner)
         setattr(owner, name, patch)
@@ -34,9 +34,24 @@ class Swaps:
                 setattr(owner, name, original)
 
         self._undo.append(undo)
-        if original is patch:
-            return _first[owner, name]
-        _first[owner, name] = original
+
+    def wrap(self, owner: Any, name: str, patch: Any) -> Any:
+        """As `set`, for a function that calls what was there, which is returned.
+
+        A library may wrap the patch in turn and keep it for good, as OpenTelemetry does. The next run's patch
+        would then reach itself. So each run has its own copy, which from then on only passes calls along.
+        """
+        original = getattr(owner, name)
+        copy = FunctionType(patch.__code__, patch.__globals__, None, patch.__defaults__)
+        copy.__kwdefaults__ = patch.__kwdefaults__
+
+        def retire() -> None:
+            if getattr(owner, name) is not copy:
+                copy.__kwdefaults__ = {**(patch.__kwdefaults__ or {}), "_replay_next": original}
+                copy.__code__ = (_pass_async if inspect.iscoroutinefunction(patch) else _pass).__code__
+
+        self.set(owner, name, copy)
+        self.on_undo(retire)
         return original
 
     def on_undo(self, action: Callable[[], None]) -> None:
@@ -47,7 +62,12 @@ class Swaps:
             self._undo.pop()()
 
 
-_first: dict[tuple[Any, str], Any] = {}
+def _pass(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
+    return _replay_next(*args, **kwargs)
+
+
+async def _pass_async(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
+    return await _replay_next(*args, **kwargs)
 
 
 @dataclass(frozen=True, slots=True)

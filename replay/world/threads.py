@@ -8,6 +8,7 @@ import sys
 import threading
 from _thread import LockType, get_ident, get_native_id
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -203,15 +204,19 @@ def _join(thread: threading.Thread, timeout: float | None = None) -> None:
     _original["join"](thread, timeout)
 
 
-def _as_real_io(name: str) -> Callable[..., Any]:
-    def awaited(process: Any, *args: Any, **kwargs: Any) -> Any:
-        binding = bound()
-        if binding is None:
-            return _original[f"Popen.{name}"](process, *args, **kwargs)
-        with binding.world.real_io():
-            return _original[f"Popen.{name}"](process, *args, **kwargs)
+def _real_io() -> AbstractContextManager[None]:
+    binding = bound()
+    return nullcontext() if binding is None else binding.world.real_io()
 
-    return awaited
+
+def _wait_for_process(process: Any, *args: Any, **kwargs: Any) -> Any:
+    with _real_io():
+        return _original["Popen.wait"](process, *args, **kwargs)
+
+
+def _communicate(process: Any, *args: Any, **kwargs: Any) -> Any:
+    with _real_io():
+        return _original["Popen.communicate"](process, *args, **kwargs)
 
 
 def _poll(process: Any) -> Any:
@@ -222,13 +227,13 @@ def _poll(process: Any) -> Any:
 
 
 _POPEN = subprocess.Popen
-_POPEN_PATCHES = {"wait": _as_real_io("wait"), "communicate": _as_real_io("communicate"), "poll": _poll}
+_POPEN_PATCHES = {"wait": _wait_for_process, "communicate": _communicate, "poll": _poll}
 
 
 def install(swaps: Swaps) -> None:
-    _original["wait"] = swaps.set(threading.Condition, "wait", _wait)
-    _original["notify"] = swaps.set(threading.Condition, "notify", _notify)
-    _original["start"] = swaps.set(threading.Thread, "start", _start)
-    _original["join"] = swaps.set(threading.Thread, "join", _join)
+    _original["wait"] = swaps.wrap(threading.Condition, "wait", _wait)
+    _original["notify"] = swaps.wrap(threading.Condition, "notify", _notify)
+    _original["start"] = swaps.wrap(threading.Thread, "start", _start)
+    _original["join"] = swaps.wrap(threading.Thread, "join", _join)
     for name, patch in _POPEN_PATCHES.items():
-        _original[f"Popen.{name}"] = swaps.set(_POPEN, name, patch)
+        _original[f"Popen.{name}"] = swaps.wrap(_POPEN, name, patch)

@@ -150,3 +150,31 @@ def test_a_child_forked_within_a_run_keeps_real_time_and_can_start_its_own():
         POOL.submit(time.sleep, 10 * HOUR)
         with run.world.real_io():
             assert in_a_child(work) == 0
+
+
+def test_a_library_may_wrap_the_patches_in_one_run_and_keep_them(monkeypatch):
+    def traced(original):
+        def call(*args, **kwargs):
+            seen.append(original)
+            return original(*args, **kwargs)
+
+        return call
+
+    def submit(executor, function, *args):
+        return inner_submit(executor, traced(function), *args)
+
+    seen, hooked = [], [(ThreadPoolExecutor, "submit"), (threading.Thread, "start")]
+    for owner, name in hooked:
+        monkeypatch.setattr(owner, name, getattr(owner, name))  # To be put back.
+    with running():
+        inner_submit, ThreadPoolExecutor.submit = ThreadPoolExecutor.submit, submit
+        threading.Thread.start = traced(threading.Thread.start)
+    for _ in range(2):
+        seen.clear()
+        with running() as run:
+            POOL.submit(time.sleep, HOUR).result()
+            (thread := threading.Timer(HOUR, int)).start()
+            thread.join()
+        assert run.world.elapsed_s() == 2 * HOUR
+        assert len(seen) >= 2
+    assert POOL.submit(int).result() == 0
