@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_driven = contextvars.ContextVar("replay_driven", default=False)
+"""Otherwise the caller's own loop runs the coroutine, and that may be trio's."""
 _local = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: vars(_local).clear())
@@ -27,7 +29,7 @@ class _NeedsLoop:
 
 
 async def on_loop(awaitable: Awaitable[T]) -> T:
-    if asyncio._get_running_loop() is None:
+    if _driven.get() and asyncio._get_running_loop() is None:
         await _NeedsLoop()
     return await awaitable
 
@@ -47,6 +49,7 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs it to its end, in a copy of this context."""
     __tracebackhide__ = True
     context = contextvars.copy_context()
+    context.run(_driven.set, True)
     with outside_loop():
         try:
             context.run(coroutine.send, None)

@@ -21,7 +21,7 @@ def writer(frame: FrameType | None) -> None:
     """The code that wrote a scenario or a `use` block, which is in this frame or called it through Python."""
     while frame is not None:
         filename = frame.f_code.co_filename
-        if not (filename.startswith("<") or frames.is_stdlib_file(filename)):
+        if not frames.is_stdlib_file(filename):
             return _claim(filename, even_if_published=True)
         frame = frame.f_back
     return None

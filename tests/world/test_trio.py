@@ -52,6 +52,18 @@ def test_a_run_may_be_entered_in_a_task(server, path):
     assert [trio.run(agent, mode) for mode in ("record", "replay")] == ["a", "a"]
 
 
+def test_a_scenario_may_be_awaited_in_a_task(server, path):
+    async def agent(key):
+        return await use_tool_async(server.url, key, fetch)
+
+    async def answer(mode):
+        return (await scenario.run(mode=mode)).answer
+
+    scenario = replay.Scenario(name="trio", agent=agent, input="a", tools=[fetch], cassette=path)
+    assert [trio.run(answer, mode) for mode in ("record", "replay")] == ['Found: "value of a"'] * 2
+    assert ran == ["a"]
+
+
 def test_a_faults_wait_is_virtual_where_nothing_else_can_happen(path):
     async def agent():
         began = time.monotonic()

@@ -79,6 +79,7 @@ def crash_of(shop, path, agent, *, record):
     ("folder", "how", "agent"),
     [
         *((*place, lambda shop: shop.run) for place in PLACES),
+        *((*place, lambda shop: shop.Desk()) for place in PLACES[:2]),
     ],
 )
 def test_an_installed_agent_has_the_same_findings_and_readings(installed, path, folder, how, agent):
@@ -129,3 +130,10 @@ def test_a_python_that_lacks_a_hooked_part_is_refused_by_name(monkeypatch):
         running(),
     ):
         pass
+
+
+def test_the_distribution_that_the_project_names_is_the_users(installed, path, tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "LampShop"\n')
+    monkeypatch.chdir(tmp_path)
+    with installed("site-packages", published=True) as shop:
+        assert crash_of(shop, path, lambda item: shop.run(item), record=True)[2] == 10
