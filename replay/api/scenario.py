@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 from replay import standin
+from replay.cassette.redaction import Redactor
 from replay.config import announce, load_settings, resolve_mode
 from replay.errors import Divergence, UsageError
 from replay.faults import Fault
@@ -62,10 +63,13 @@ class Scenario(Spec):
         from replay.scenario.table import read_rows
 
         here = Path(sys._getframe(1).f_code.co_filename).absolute().parent
-        places = (here / path, load_settings(here).root / path, Path(path))
+        settings = load_settings(here)
+        places = (here / path, settings.root / path, Path(path))
         file = next(filter(Path.exists, places), places[0])
         if "tools" in shared:
             shared["tools"] = session.as_tools(shared["tools"])
+        shared["redact"] = session.as_tuple(shared.get("redact"), "redact")
+        scrub = Redactor((*settings.redact, *shared["redact"])).text
         scenarios, lines = [], dict[str, int]()
         for line, row in read_rows(file):
             own = (
@@ -74,11 +78,16 @@ class Scenario(Spec):
                 or " ".join(row.get("turns", ()))
                 or row.get("description")
             )
-            name = "-".join(filter(None, [shared.get("name"), " ".join((own or "").split())]))
+            typed = "-".join(filter(None, [shared.get("name"), " ".join((own or "").split())]))
+            # A name is printed, and names a file.
+            name = typed if row.get("name") else scrub(typed)
+            fields = {**shared, **row, "name": name}
+            if name != typed and (earlier := load_settings().cassette_for(typed)).exists():
+                fields.setdefault("cassette", earlier)
             try:
                 if lines.setdefault(name, line) != line:
                     raise UsageError(f"line {lines[name]} is named {name!r} too. Give one its own name.")
-                scenarios.append(cls(**{**shared, **row, "name": name}))
+                scenarios.append(cls(**fields))
             except UsageError as error:
                 raise UsageError(f"{file}, line {line}: {error}") from None
         return scenarios

@@ -4,26 +4,11 @@ from __future__ import annotations
 
 import codecs
 
-from replay.cassette.limits import Unusable, damaged
-
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from replay.cassette.limits import Unusable
 
 
 def as_utf8(data: bytes) -> bytes:
     """Without a byte order mark, and with LF for line ends."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            try:
-                data = data.decode(encoding).encode()
-            except UnicodeError:
-                raise damaged(f"it begins as {encoding.upper()} text but does not go on so") from None
-            break
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"\r" not in data:
         return data
@@ -31,6 +16,16 @@ def as_utf8(data: bytes) -> bytes:
         return data.replace(b"\r", b"\n")
     # CR CR LF is CRLF that was converted once more.
     return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
+
+
+def refuse_other_encoding(data: bytes) -> None:
+    try:
+        data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Unusable(
+            "is not a cassette, or is damaged, or was saved in another encoding: it is neither replay's "
+            "binary format nor UTF-8 text. Save it as UTF-8, or restore it from version control."
+        ) from None
 
 
 def refuse_placeholder(text: bytes) -> None:

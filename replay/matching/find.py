@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from json import dumps, loads
 from typing import Any
 from urllib.parse import urlsplit
 
 from replay.cassette.entries import Value
+from replay.cassette.redaction import PLACEHOLDER
+from replay.cassette.redaction.marks import differing_marks
 from replay.cassette.requests import body_of
+from replay.matching.addresses import addresses_of
 from replay.matching.compare import Comparison, Difference, identical
 from replay.matching.probe import Probe, content_of, endpoint, fields_of, history_length
 from replay.matching.recording import RecordedHttp, RecordedTool, Recording
@@ -39,16 +43,16 @@ def same_meaning(
     """Those that are equal come first, then those that differ only in volatile parts."""
     if round_ is None:
         compare = comparison()
-        address = endpoint(compare.volatile.redact(probe.request.url))
+        request, addresses = probe.request, addresses_of(recording, compare.ignore)
+        content = content_of(request.headers, request.body, probe.json)
         found = [
             item
-            for item in recording.http
-            if item.round is None
-            and item.entry.request.method == probe.request.method
-            and compare.same(endpoint(item.entry.request.url), address)
-            and next(http_differences(item, probe, None, compare), None) is None
+            for twins in addresses.near(compare.volatile.redact(request.url), content)
+            if twins[0].entry.request.method == request.method
+            and next(http_differences(twins[0], probe, None, compare), None) is None
+            for item in twins
         ]
-        return sorted(found, key=lambda item: item.entry.request.url != probe.request.url)
+        return sorted(found, key=lambda item: (item.entry.request.url != request.url, addresses.order[item]))
     dialect, body = round_.dialect, round_.body()
     equal, similar = [], []
     for item in recording.by_length.get((dialect.name, history_length(dialect, body)), ()):
@@ -94,6 +98,9 @@ def http_differences(
         yield from by.differences(recorded, round_.dialect.normalise(round_.body()))
         return
     stored, request = item.entry.request, probe.request
+    for name, then, now in differing_marks(stored.url, request.url):
+        if not by.ignore.covers((name,)):
+            yield Difference((name,), then, now)
     url = by.volatile.redact(request.url)
     yield from by.differences(stored.method, request.method, ("method",))
     yield from by.differences(endpoint(stored.url), endpoint(url), ("url",))
@@ -126,7 +133,15 @@ def same_arguments(
     equal = [
         item for item in candidates if item.arguments == arguments and identical(item.arguments, arguments)
     ]
-    return equal or [item for item in candidates if comparison().same(item.arguments, arguments)]
+    if equal or not candidates:
+        return equal
+    by = comparison()
+    similar = [item for item in candidates if by.same(item.arguments, arguments)]
+    if similar or not PLACEHOLDER.search(repr(arguments)):
+        return similar
+    # Whatever wrote the cassette may have taken less for a secret than this run does.
+    redact = by.volatile.redact
+    return [item for item in candidates if by.same(loads(redact(dumps(item.arguments))), arguments)]
 
 
 def nearest_tool(

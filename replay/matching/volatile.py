@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 
-from replay.cassette.redaction import PLACEHOLDER
+from replay.cassette.redaction import PLACEHOLDER, placeholder
 
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?"
 _ZONE = r"(?:Z|[+-]\d\d:?\d\d)?"
@@ -29,13 +29,19 @@ _TOKEN = re.compile(
     + r")(?![0-9])"
 )
 _SHAPE = {kind: re.compile(shape) for kind, shape in _SHAPES.items()}
-_UNKNOWN_SECRET = re.compile(r"[^\s\"']*")
+_UNKNOWN_SECRET = re.compile(r"""(?:(?![&;][\w.-]{1,40}=)[^\s"'])*""")
+"""One word, and no more than one field of a URL or a form."""
 _DAY_S = 86_400
 _KEPT_CHARS = 20_000
 
 
 def _tokens(text: str) -> tuple[re.Match[str], ...]:
     return tuple(_TOKEN.finditer(text))
+
+
+def may_vary(recorded: str) -> bool:
+    """False if only the same text matches it."""
+    return _TOKEN.search(recorded) is not None
 
 
 _tokens_kept = lru_cache(maxsize=256)(_tokens)
@@ -54,8 +60,14 @@ class Volatile:
 
     def same(self, recorded: str, live: str) -> bool:
         tokens = _tokens_kept(recorded) if len(recorded) <= _KEPT_CHARS else _tokens(recorded)
-        if any(token["secret"] for token in tokens):
-            live = self.redact(live)
+        if not any(token["secret"] for token in tokens):
+            return self._fits(recorded, tokens, live)
+        if recorded == placeholder("token"):
+            return True  # A field that was a password, which may hold spaces and quotes.
+        # Unredacted too: whatever wrote the cassette may have taken less for a secret.
+        return self._fits(recorded, tokens, self.redact(live)) or self._fits(recorded, tokens, live)
+
+    def _fits(self, recorded: str, tokens: tuple[re.Match[str], ...], live: str) -> bool:
         at = done = 0
         for token in tokens:
             if not live.startswith(recorded[done : token.start()], at):

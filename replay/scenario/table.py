@@ -13,6 +13,9 @@ from replay.errors import UsageError, did_you_mean
 _TEXTS = ("name", "input", "description")
 _LISTS = ("turns", "expect_tools", "success_criteria", "known")
 _NAME_LISTS = ("expect_tools", "known")
+_NUMBER_SIGN = re.compile(r"[ \t]+(#(?: ?\d+|[^\s#]{1,12}))")
+_MARK = re.compile(r"!(?!!str\b)\S{0,12}|&\S+")
+"""A tag, or an anchor."""
 _EXAMPLE = "\n- input: Show me my orders.\n  expect_tools: [get_my_orders]"
 
 
@@ -24,10 +27,9 @@ class _Mistake(Exception):
 def read_rows(path: Path) -> list[tuple[int, dict[str, Any]]]:
     """Each row with its line. Read as nodes: `no` and `1.10` stay text, and a doubled key is seen."""
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = path.read_bytes().decode("utf-8-sig")
         documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_blank(node)]
-        rows = [(row.start_mark.line + 1, _row(row)) for node in documents for row in _rows(node)]
+        rows = [(row.start_mark.line + 1, _row(row, text)) for node in documents for row in _rows(node)]
     except OSError as error:
         raise UsageError(f"The table {path} can't be read: {error.strerror}. Check its path.") from None
     except UnicodeError:
@@ -55,7 +57,7 @@ def _rows(document: yaml.Node) -> list[yaml.Node]:
     return [row for row in document.value if not _is_blank(row)]
 
 
-def _row(node: yaml.Node) -> dict[str, Any]:
+def _row(node: yaml.Node, source: str) -> dict[str, Any]:
     if not isinstance(node, yaml.MappingNode):
         raise _Mistake(node, f"a row names its fields:{_EXAMPLE}")
     row: dict[str, Any] = {}
@@ -70,6 +72,9 @@ def _row(node: yaml.Node) -> dict[str, Any]:
         if name in seen:
             raise _Mistake(key, f"this row has {name} twice. If a new row starts here, put a dash before it.")
         seen.add(name)
+        if name not in _NAME_LISTS:
+            for item in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                _check_as_typed(item, source)
         if not _is_blank(value):
             row[name] = _text(value, name) if name in _TEXTS else _list(value, name)
     if not row.keys() & {"input", "turns", "description"}:
@@ -80,7 +85,30 @@ def _row(node: yaml.Node) -> dict[str, Any]:
 def _text(node: yaml.Node, name: str) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise _Mistake(node, f"{name} must be text. Put it in quotes.")
-    return str(node.value)
+    try:
+        # JSON spells an emoji as two escapes, which the YAML reader leaves apart.
+        return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise _Mistake(
+            node, f"{name} holds half of an escaped character. Type the character itself."
+        ) from None
+
+
+def _check_as_typed(node: yaml.Node, source: str) -> None:
+    """Refuses unquoted text of which YAML would silently drop a part."""
+    if not isinstance(node, yaml.ScalarNode) or node.style:
+        return
+    if cut := _NUMBER_SIGN.match(source, node.end_mark.index):
+        raise _Mistake(
+            node,
+            f"YAML takes {cut[1]!r} for the start of a comment, and drops it. Put the whole text in quotes. "
+            "If it is a comment, begin it with '# ' and a word.",
+        )
+    mark = _MARK.match(source, node.start_mark.index)
+    if mark and (mark[0].startswith("!") or f"*{mark[0][1:]}" not in source):
+        raise _Mistake(
+            node, f"YAML takes {mark[0]!r} for a mark, and drops it. Put the whole text in quotes."
+        )
 
 
 def _list(node: yaml.Node, name: str) -> list[str]:

@@ -227,7 +227,6 @@ def test_later_releases_can_add_fields_and_optional_records(tmp_path):
     [
         lambda content: content.replace(b"\n", b"\r\n"),
         lambda content: codecs.BOM_UTF8 + content.replace(b"\n", b"\r\n"),
-        lambda content: content.decode().encode("utf-16"),
         lambda content: content.rstrip(),
         lambda content: content + b"\n\n",
     ],
@@ -237,6 +236,12 @@ def test_the_text_spelling_opens_as_editors_and_git_leave_it(tmp_path, resave):
     path.write_bytes(resave(saved(path)))
     assert contents(store.load(path)) == contents(every_record())
     assert store.is_ours(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_another_encoding_is_named_as_the_cause(tmp_path, encoding):
+    path = tmp_path / "a.jsonl"
+    assert "Save it as UTF-8" in refused(path, saved(path).decode().encode(encoding))
 
 
 @both

@@ -49,7 +49,7 @@ def table(project, text, encoding="utf-8", **shared):
     return replay.Scenario.table("set.yaml", agent=run_agent, tools=iter(TOOLS), **shared)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_table_gives_a_scenario_for_each_row(project, encoding):
     rows = table(project, TABLE.replace("\n", "\r\n"), encoding, name="shop")
     assert [row.name for row in rows] == ["shop-Any L1 left?", "shop-고장", "shop-no 1.10"]

@@ -67,6 +67,7 @@ def _read(data: bytes) -> Cassette | None:
             data = bodies.gunzip(data)
         except zlib.error as error:
             raise damaged(f"it can't be decompressed ({error})") from None
+    text.refuse_other_encoding(data)
     data = text.as_utf8(data)
     text.refuse_placeholder(data)
     syntax = "TOML" if _TOML.match(data) else "JSON" if _JSON.match(data) else "YAML"

@@ -10,19 +10,18 @@ from urllib.parse import unquote_plus
 
 from replay.cassette.redaction.aws_events import in_frames
 from replay.cassette.redaction.edits import PLACEHOLDER, Edit, as_text, in_bytes, merged, placeholder, shifted
-from replay.cassette.redaction.names import is_distinctive, secrecy
+from replay.cassette.redaction.names import is_ordinary_name, is_secret_value, secrecy
 from replay.cassette.redaction.scanner import JSON_STRING, Scanner, is_json
 from replay.cassette.redaction.streams import in_stream, is_stream
 
 _EXCHANGE_BYTES = 32_768
 """A token exchange or a login is never larger."""
 _GRANT_FIELDS = frozenset({"code", "code_verifier", "device_code", "subject_token", "actor_token", "token"})
-_ALSO_ORDINARY = frozenset({"authorization", "assertion", "credential", "credentials", "secret"})
-"""As in `"authorization": "granted"`."""
 _FORM = re.compile(r"[\w.%\[\]-]++=[^&\s]*+(?:&[^&\s]*+)*+\s*+", re.ASCII)
 _FORM_FIELD = re.compile(r"(?:^|&)([^&=]++)=([^&\s]*+)")
 _JSON_MEMBER = re.compile(rf"({JSON_STRING.pattern})(?:\s*+:\s*+({JSON_STRING.pattern}))?|[{{}}\[\]]")
 _XML_FIELD = re.compile(r"<(SecretAccessKey|SessionToken)>([^<]++)")
+_MULTIPART_FIELD = re.compile(r'; name="([^"\r]{1,64})"(?:\r\n[^\r]++){0,3}\r\n\r\n([^\r]*+)')
 _HINTS = (b"token", b"secret", b"passw", b"key", b"grant_type", b"assertion", b"credential")
 _OBJECT_START = re.compile(rb'\{"[A-Za-z]')
 """In valid JSON this is never inside a string, so a body can be cut before it."""
@@ -58,14 +57,15 @@ def _credentials(body: bytes, text: str, scanner: Scanner, exchange: bool) -> li
     elif is_json(text):
         fields = _json_fields(text, nested=exchange)
     else:
-        fields = [(match[1], match[2], match.span(2)) for match in _XML_FIELD.finditer(text)]
+        field = _MULTIPART_FIELD if text.startswith("--") else _XML_FIELD
+        fields = [(match[1], match[2], match.span(2)) for match in field.finditer(text)]
     granting = any(name == "grant_type" for name, _, _ in fields)
     edits = []
     for name, value, span in fields:
         secret = secrecy(name) == "sure" or (
             name in _GRANT_FIELDS if granting else exchange and name == "token"
         )
-        if name.lower() in _ALSO_ORDINARY and not (exchange or is_distinctive(value)):
+        if is_ordinary_name(name) and not (exchange or (is_secret_value(name, value) and " " not in value)):
             continue
         if secret and value and not PLACEHOLDER.fullmatch(text, *span):
             scanner.learn(value, "token")

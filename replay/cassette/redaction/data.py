@@ -10,7 +10,8 @@ from replay.cassette.entries import Value
 from replay.cassette.redaction.bodies import in_body
 from replay.cassette.redaction.edits import apply, apply_to_bytes, placeholder
 from replay.cassette.redaction.envelope import clean_header, clean_url, learn_headers
-from replay.cassette.redaction.scanner import Scanner
+from replay.cassette.redaction.names import is_token, secrecy
+from replay.cassette.redaction.scanner import Scanner, field_name, is_pairs_name
 from replay.cassette.values.plain import BULK_ITEMS, TAG
 from replay.cassette.values.scalars import read_bytes, write_bytes
 
@@ -30,6 +31,8 @@ def clean_data(node: Any, scanner: Scanner, name: str = "") -> Any:
             return node
         # A pair is how a header, or an item of a dict with odd keys, is stored.
         key = node[0] if len(node) == 2 and isinstance(node[0], str) else ""
+        if key and isinstance(node[1], str) and node[1].isidentifier() and not is_token(node[1]):
+            key = ""  # They may as well be two names.
         items = [clean_data(item, scanner, key if number else "") for number, item in enumerate(node)]
         return node if _same(items, node) else items if isinstance(node, list) else tuple(items)
     if isinstance(node, dict):
@@ -44,11 +47,12 @@ def _clean_dict(node: dict[Any, Any], scanner: Scanner, *, keys: bool) -> dict[A
     if len(node) >= BULK_ITEMS and _is_clean(node, scanner):
         return node
     result: dict[Any, Any] = {}
+    paired = next((item for key, item in node.items() if type(item) is str and is_pairs_name(key)), "")
     for key, item in node.items():
         new_key = clean_data(key, scanner) if keys and isinstance(key, str) else key
         if new_key is not key and (new_key in result or new_key in node):
             new_key = f"{new_key}#{len(result) + 1}"
-        result[new_key] = clean_data(item, scanner, key if isinstance(key, str) else "")
+        result[new_key] = clean_data(item, scanner, field_name(key, paired) if isinstance(key, str) else "")
     return node if _same(result, node) and _same(result.values(), node.values()) else result
 
 
@@ -77,11 +81,20 @@ def _clean_tagged(node: dict[str, Value], scanner: Scanner) -> Value:
             learn_headers(item, scanner)
             headers = [[name, clean_header(name, value, scanner)] for name, value in item]
             result[key] = item if headers == item else headers
+        elif (key, kind) == ("state", "namespace") and "class" in node and isinstance(item, dict):
+            # An ordinary object among the arguments may be a client, which holds its credentials.
+            hidden = {name: placeholder("token") for name in item if _is_credential(name, item[name])}
+            result[key] = _clean_dict(item | hidden if hidden else item, scanner, keys=False)
         elif (key == "state" or (key, kind) == ("items", "namedtuple")) and isinstance(item, dict):
             result[key] = _clean_dict(item, scanner, keys=False)
         else:
             result[key] = clean_data(item, scanner)
     return node if _same(result.values(), node.values()) else result
+
+
+def _is_credential(attribute: str, value: object) -> bool:
+    how = secrecy(attribute)
+    return type(value) is str and (how == "sure" or (how == "maybe" and is_token(value)))
 
 
 def _are_headers(item: object) -> bool:

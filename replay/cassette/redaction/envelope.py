@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from replay.calls import Headers
 from replay.cassette.redaction import shapes
 from replay.cassette.redaction.edits import apply, merged, placeholder
-from replay.cassette.redaction.names import MIN_SECRET_CHARS, header_kind
+from replay.cassette.redaction.names import MIN_SECRET_CHARS, header_kind, is_random
 from replay.cassette.redaction.scanner import Scanner
 
 _USERINFO = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+:)?//([^/?#]*)@")
@@ -26,7 +26,7 @@ def clean_url(url: str, scanner: Scanner) -> str:
     if "=" in url:
         edits = merged(shapes.parameters(url, max(url.find("?"), 0), len(url), own=True))
         for start, end, _ in edits:
-            if end - start >= MIN_SECRET_CHARS and shapes.is_random(url[start:end]):
+            if end - start >= MIN_SECRET_CHARS and is_random(url[start:end]):
                 scanner.learn(unquote(url[start:end]), "url")
         url = apply(url, edits)
     return apply(url, scanner.in_plain(url))
@@ -43,11 +43,11 @@ def learn_header(name: str, kind: str, value: str, scanner: Scanner) -> None:
         for cookie in value.split(";")[: 1 if name.lower().startswith("set") else None]:
             cookie_name, _, secret = cookie.partition("=")
             # Other cookies hold such things as a language or an order's number.
-            if _SESSION_COOKIE.search(cookie_name) or (len(secret) >= 24 and shapes.is_random(secret)):
+            if _SESSION_COOKIE.search(cookie_name) or (len(secret) >= 24 and is_random(secret)):
                 scanner.learn(secret.strip(' "'), kind)
     elif kind == "id":
         # A project may be called by an ordinary word.
-        if len(value) >= 12 and shapes.is_random(value):
+        if len(value) >= 12 and is_random(value):
             scanner.learn(value, kind)
     elif scheme := _SCHEME.fullmatch(value):
         scanner.learn(scheme[2], kind)

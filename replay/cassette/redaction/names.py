@@ -13,7 +13,16 @@ MIN_SECRET_CHARS = 16
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDINGS = (
     *("apikey", "accesskey", "secretkey", "privatekey", "subscriptionkey", "authkey", "appkey", "licensekey"),
-    *("functionskey", "accesskeyid", "secret", "password", "passwd", "passphrase", "authorization"),
+    *(
+        "functionskey",
+        "accesskeyid",
+        "accountkey",
+        "secret",
+        "password",
+        "passwd",
+        "passphrase",
+        "authorization",
+    ),
     *("credential", "credentials", "assertion", "jwt"),
 )
 _CURSORS = frozenset(
@@ -30,6 +39,14 @@ _PATH = re.compile(
     r"(?:~|\.\.?)[/\\].*|[A-Za-z]:[/\\].*|(?:/[a-z_.][a-z0-9_.-]*+){2,}/?|[^:]*/[^/]+\.[a-z]{2,5}"
 )
 _PLAIN_URL = re.compile(r"[a-z][a-z0-9+.-]*://[^@?\s]*")
+_TOKEN = re.compile(r"[\w+/=.~-]{12,}", re.ASCII)
+_WORD_OF_A_PATH = re.compile(r"(?<![^/.])[a-z]{3,}+(?![^/.])")
+_CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])")
+_REFERENCE = re.compile(r"\$[{(]|\$[A-Z_]+\Z|%\(|[{<]|[A-Za-z_.]+[(\[]|[a-z][a-z0-9+.-]*://")
+"""It says where the secret is: a template, a call, a lookup or a URL."""
+_PUNCTUATION = re.compile(r"[!#$%&*+=?@^~|;](?![!?*.]*\Z)|[#$%&@^~]")
+_ALSO_ORDINARY = frozenset({"authorization", "assertion", "credential", "credentials", "secret"})
+"""As in `"authorization": "granted"`."""
 
 
 def _words(name: str) -> list[str]:
@@ -79,10 +96,55 @@ def header_kind(name: str) -> Literal["header", "cookie", "id"] | None:
 
 def is_distinctive(value: str) -> bool:
     """Whether it can be replaced wherever it appears, with no fear of hitting an ordinary word."""
-    if "[redacted:" in value or "%5Bredacted" in value:
+    if "[redacted:" in value or "%5bredacted" in value.lower():
         return False
-    mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-    return len(value) >= (8 if mixed else MIN_SECRET_CHARS)
+    return len(value) >= (8 if _is_mixed(value) else MIN_SECRET_CHARS)
+
+
+def _is_mixed(value: str) -> bool:
+    return any(map(str.isalpha, value)) and (any(map(str.isdigit, value)) or bool(_PUNCTUATION.search(value)))
+
+
+def is_random(value: str) -> bool:
+    """Not a name from code or documentation, such as `YOUR_ACCESS_TOKEN` or `settings.openai_api_key`."""
+    if value.startswith(("%5Bredacted", "%5bredacted")):
+        return False
+    return any(map(str.isdigit, value)) or len(_CHANGE.findall(value[:200])) >= 4
+
+
+def is_token(value: str) -> bool:
+    """Drawn at random, unlike what people name things by: `payroll/a.pdf`, `order-10001`, `user:12:cart`."""
+    if not _TOKEN.fullmatch(value) or _WORD_OF_A_PATH.search(value):
+        return False
+    unbroken = value.isalnum() and not value.isdigit() and len(value) >= MIN_SECRET_CHARS
+    return unbroken or len(_CHANGE.findall(value)) >= max(3, len(value) // 10)
+
+
+def is_ordinary_name(name: str) -> bool:
+    return name.lower() in _ALSO_ORDINARY
+
+
+@lru_cache(maxsize=4096)
+def names_a_secret(name: str) -> bool:
+    """In a text. A name in capitals is read as an environment variable's."""
+    if secrecy(name) == "sure" or header_kind(name) == "cookie":
+        return name != "PWD"
+    return name.isupper() and "_" in name and _CURSORS.isdisjoint(_words(name)) and _is_secret_variable(name)
+
+
+def is_secret_value(name: str, value: str) -> bool:
+    """Under a name that `names_a_secret`. It can be learned, so that it is replaced alike everywhere."""
+    if not is_distinctive(value) or _REFERENCE.match(value) or (len(value) < 1024 and _is_path(value)):
+        return False
+    if secrecy(name) is None and name.endswith("_KEY"):  # As in PARTITION_KEY.
+        return is_token(value)
+    if is_ordinary_name(name) and len(value) < MIN_SECRET_CHARS:
+        return is_token(value) or bool(_PUNCTUATION.search(value))
+    return _is_mixed(value) or is_random(value)
+
+
+def _is_path(value: str) -> bool:
+    return _PATH.fullmatch(value) is not None
 
 
 _last_environment: tuple[dict[Any, Any], tuple[str, ...]] = ({}, ())
@@ -105,13 +167,17 @@ def _secrets_among(variables: Mapping[str, str]) -> tuple[str, ...]:
     )
 
 
-def _holds_secret(name: str, value: str) -> bool:
+def _is_secret_variable(name: str) -> bool:
     words = _words(name)
     joined = "".join(words)
     named = not _ENV_WORDS.isdisjoint(words) or _ENV_PARTS.search(joined) or joined.endswith(_SECRET_ENDINGS)
-    if not (named or _ENV_TENANTS.fullmatch(name)) or name == "PWD" or words[-1] in _ENV_NOT_SECRET:
+    return bool(named or _ENV_TENANTS.fullmatch(name)) and name != "PWD" and words[-1] not in _ENV_NOT_SECRET
+
+
+def _holds_secret(name: str, value: str) -> bool:
+    if not _is_secret_variable(name):
         return False
     if _PLAIN_URL.fullmatch(value):
-        return "webhook" in joined
+        return "webhook" in "".join(_words(name))
     # A base64 key may begin with a slash too.
-    return not (len(value) < 1024 and (_PATH.fullmatch(value) or (value[0] == "/" and os.path.exists(value))))
+    return not (len(value) < 1024 and (_is_path(value) or (value[0] == "/" and os.path.exists(value))))

@@ -23,6 +23,7 @@ from replay.cassette.redaction.bodies import Conversations, in_body, is_token_re
 from replay.cassette.redaction.data import clean_data
 from replay.cassette.redaction.edits import Edit, apply, apply_to_bytes, spread
 from replay.cassette.redaction.envelope import clean_header, clean_url, learn_headers, with_length
+from replay.cassette.redaction.marks import told_apart
 from replay.cassette.redaction.scanner import Scanner
 
 T = TypeVar("T")
@@ -37,6 +38,8 @@ class Redactor:
         self._scanner = Scanner(extra)
         self._conversations = Conversations(self._scanner)
         self._headers_seen: dict[tuple[str, str], tuple[int, tuple[str, str]]] = {}
+        self._urls: dict[int, str] = {}
+        """What was sent, by the id of each stored request whose URL held a secret."""
         self._cleaned: dict[int, tuple[int, object]] = {}
         """Results by id, with what was known at the time, so that `cassette` needn't scan them again."""
 
@@ -58,7 +61,10 @@ class Redactor:
     def stored(self, request: HttpRequest, store: Callable[[HttpRequest], StoredRequest]) -> StoredRequest:
         """What `store` makes of the redacted request."""
         self._learn(request.headers)
-        return self._noted(lambda: store(self._request(request)))
+        stored = self._noted(lambda: store(self._request(request)))
+        if stored.url != request.url:
+            self._urls[id(stored)] = request.url
+        return stored
 
     def reply(self, reply: HttpReply, request: HttpRequest) -> HttpReply:
         self._learn(request.headers)
@@ -136,7 +142,9 @@ class Redactor:
             return parts[id(part)][1]
 
         def clean(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
-            return tuple(self._entry(entry, clean_part) for entry in entries)
+            cleaned = [self._entry(entry, clean_part) for entry in entries]
+            sent = [self._urls.get(id(e.request)) if isinstance(e, HttpEntry) else None for e in entries]
+            return told_apart(cleaned, sent, self._scanner)
 
         branches = tuple(
             Branch(

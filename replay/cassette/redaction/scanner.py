@@ -6,14 +6,19 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from urllib.parse import quote, quote_plus
 
 import orjson
 
 from replay.cassette.redaction import shapes
 from replay.cassette.redaction.edits import PLACEHOLDER, Edit, merged, outside, placeholder, shifted
-from replay.cassette.redaction.names import MIN_SECRET_CHARS, environment_secrets, is_distinctive
+from replay.cassette.redaction.known import Known, Unescaped
+from replay.cassette.redaction.named import named_values
+from replay.cassette.redaction.names import (
+    MIN_SECRET_CHARS,
+    environment_secrets,
+    is_distinctive,
+    names_a_secret,
+)
 from replay.errors import UsageError
 
 JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
@@ -22,8 +27,9 @@ _JSON_START = re.compile(r"\s*+[{\[]")
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
 _NEEDLESS_ESCAPE = re.compile(r"\\(?:/|u00[2-7])")
 _BLOB = re.compile(r"(?:data:[\w/+.-]++;base64,)?[A-Za-z0-9+/_-]{200,}+=*+")
-_MAX_LEARNED = 32
-"""Each costs a pass over every text, and a reply may list any number of tokens."""
+_SHORTEST_NAMED = 8
+_NAMES_OF_A_PAIR = frozenset({"name", "key", "parameterkey"})
+_VALUES_OF_A_PAIR = frozenset({"value", "parametervalue"})
 _MAX_NESTING = 4
 
 
@@ -31,9 +37,8 @@ class Scanner:
     def __init__(self, extra: Sequence[str | re.Pattern[str]]) -> None:
         self.version = 0
         """Changes when a secret is learned: what was found clean before that may not be."""
-        self._known: dict[str, str] = {}
+        self.known = Known()
         self._patterns: list[re.Pattern[str]] = []
-        self._learned = 0
         self._environment: tuple[str, ...] = ()
         for item in [extra] if isinstance(extra, str | re.Pattern) else extra:
             if isinstance(item, re.Pattern) and isinstance(item.pattern, str):
@@ -45,7 +50,7 @@ class Scanner:
                     f"redact holds an item of the class {type(item).__name__}. Give each secret as a "
                     "string, or a pattern for text as re.compile(r'...')."
                 )
-        self.has_extra = bool(self._known or self._patterns)
+        self.has_extra = bool(self.version or self._patterns)
 
     def read_environment(self) -> None:
         secrets = environment_secrets()
@@ -54,17 +59,14 @@ class Scanner:
                 self._add(secret, "env")
             self._environment = secrets
 
-    def learn(self, secret: str, kind: str, *, bounded: bool = False) -> None:
-        """From now on it is replaced wherever it appears. `bounded`: it comes from a body."""
-        if secret not in self._known and is_distinctive(secret):
-            self._learned += bounded
-            if not bounded or self._learned <= _MAX_LEARNED:
-                self._add(secret, kind)
+    def learn(self, secret: str, kind: str) -> None:
+        """From now on it is replaced wherever it appears."""
+        if is_distinctive(secret):
+            self._add(secret, kind)
 
     def _add(self, secret: str, kind: str) -> None:
-        if secret and secret not in self._known:
-            # Replaced, not changed: another thread may be reading it.
-            self._known = dict.fromkeys(_spellings(secret), placeholder(kind)) | self._known
+        if secret and not self.known.placeholder_of(secret):
+            self.known.add(secret, placeholder(kind))
             self.version += 1
 
     def suspects(self, raw: str) -> bool:
@@ -90,7 +92,7 @@ class Scanner:
                 return edits
 
     def _in_tokens(self, raw: str, nesting: int) -> Iterator[Edit]:
-        name, name_end = "", -1
+        name, name_end, paired = "", -1, ""
         for match in _JSON_TOKEN.finditer(raw):
             token = match[0]
             if token[0] != '"':
@@ -98,50 +100,61 @@ class Scanner:
                     yield Edit(*match.span(), f'"{found[0].text}"')
                 continue
             value = json.loads(token) if "\\" in token else token[1:-1]
-            follows_name = len(value) >= MIN_SECRET_CHARS and raw[name_end : match.start()].strip() == ":"
-            if edits := self.in_field(name if follows_name else "", value, nesting):
+            if raw[name_end : match.start()].strip() != ":":
+                name = ""
+            if edits := self.in_field(field_name(name, paired), value, nesting):
                 yield from shifted(in_token(token, edits), match.start())
+            paired = value if is_pairs_name(name) else paired
             name, name_end = value, match.end()
 
     def in_field(self, name: str, value: str, nesting: int = 0) -> list[Edit]:
         """Of a string that is stored under a name."""
-        if 0 < len(name) <= 64 and MIN_SECRET_CHARS <= len(value) <= 16384:
+        if len(value) >= _SHORTEST_NAMED and len(name) <= 64 and names_a_secret(name):
             # Read as one text, so that a dict and its JSON in a later prompt lose the same characters.
-            prefix = f'{name}": "'
-            named = [edit for edit in shapes.keys(prefix + value)[1] if edit.start >= len(prefix)]
-            named = shifted(named, -len(prefix))
-            for start, end, _ in named:
-                self.learn(value[start:end], "token", bounded=True)
-            if named:
-                return merged([*self.in_text(value, nesting), *named])
+            prefix, token = f'{name}": ', json.dumps(value, ensure_ascii=False)
+            self._learn_named(prefix + token)
         return self.in_text(value, nesting)
 
     def in_plain(self, text: str) -> list[Edit]:
-        edits, named = shapes.keys(text) if len(text) >= MIN_SECRET_CHARS else ([], [])
-        for start, end, _ in named:
-            self.learn(text[start:end], "token", bounded=True)
-        for spelling, new in self._known.items():
-            at = text.find(spelling)
-            while at >= 0:
-                edits.append(Edit(at, at + len(spelling), new))
-                at = text.find(spelling, at + len(spelling))
-        edits += named
+        edits, bearers = shapes.keys(text) if len(text) >= MIN_SECRET_CHARS else ([], [])
+        for start, end, _ in bearers:
+            self.learn(text[start:end], "token")
+        named = self._learn_named(text) if len(text) > _SHORTEST_NAMED else []
+        edits += [*self.known.found_in(text), *bearers, *named]
         if "?" in text or "@" in text:
             edits += shapes.in_urls(text)
-        if self._patterns:
-            edits += self._by_patterns(text)
+        edits += self._by_patterns(text)
+        if "\\" in text and (self.known.may_be_escaped or self._patterns):
+            view = Unescaped(text)
+            edits += view.as_written([*self.known.found_in(view.text), *self._by_patterns(view.text)])
         if not edits:
             return edits
         done = [match.span() for match in PLACEHOLDER.finditer(text)]
         return list(outside(merged(edits), done))
 
+    def _learn_named(self, text: str) -> list[Edit]:
+        named = list(named_values(text))
+        for start, end, _ in named:
+            self.learn(Unescaped(text[start:end]).text, "token")
+        return named
+
     def _by_patterns(self, text: str) -> Iterator[Edit]:
         # Any short pattern occurs by chance somewhere inside an image or a signature.
-        blob = _BLOB.fullmatch(text)
+        blob = self._patterns and _BLOB.fullmatch(text)
         for pattern in self._patterns:
             for match in [pattern.fullmatch(text)] if blob else pattern.finditer(text):
                 if match and match[0]:
                     yield Edit(*match.span(), placeholder("custom"))
+
+
+def is_pairs_name(key: object) -> bool:
+    """As in `{"name": "DB_PASSWORD", "value": ...}`."""
+    return isinstance(key, str) and len(key) < 16 and key.lower() in _NAMES_OF_A_PAIR
+
+
+def field_name(key: str, paired: str) -> str:
+    """`paired`: what the member beside it that `is_pairs_name` holds."""
+    return paired if paired and len(key) < 16 and key.lower() in _VALUES_OF_A_PAIR else key
 
 
 def in_token(token: str, edits: Sequence[Edit]) -> list[Edit]:
@@ -176,18 +189,3 @@ def is_json(text: str) -> bool:
 def _hides_text(raw: str) -> bool:
     """Some writers of JSON escape ordinary characters, so a secret shows only once it is parsed."""
     return "\\" in raw and _NEEDLESS_ESCAPE.search(raw) is not None
-
-
-@lru_cache(maxsize=512)
-def _spellings(secret: str) -> tuple[str, ...]:
-    """As it stands, in a URL, in Python's `repr`, and in JSON, also within a JSON string."""
-    data = secret.encode("utf-8", "surrogatepass")
-    found = [secret, quote(data, safe=""), quote(data), quote_plus(data), repr(secret)[1:-1]]
-    found.append(re.sub("%[0-9A-F]{2}", lambda match: match[0].lower(), found[1]))
-    level = [secret, found[4]]
-    for _ in range(2):
-        level = [json.dumps(item, ensure_ascii=only)[1:-1] for item in level for only in (True, False)]
-        found += level
-    if "/" in secret:
-        found.append(json.dumps(secret)[1:-1].replace("/", "\\/"))
-    return tuple(dict.fromkeys(found))

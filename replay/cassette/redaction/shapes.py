@@ -1,15 +1,14 @@
-"""Secrets that can be told by how they look, or by the words just before them."""
+"""Secrets that can be told by how they look, or by their place in a URL."""
 
 from __future__ import annotations
 
 import re
 import string
 from collections.abc import Iterator
-from itertools import pairwise
 from urllib.parse import unquote
 
-from replay.cassette.redaction.edits import Edit, placeholder
-from replay.cassette.redaction.names import MIN_SECRET_CHARS, header_kind, secrecy
+from replay.cassette.redaction.edits import PLACEHOLDER, Edit, placeholder
+from replay.cassette.redaction.names import MIN_SECRET_CHARS, is_random, is_token, secrecy
 
 _TOKEN_CHARS = (string.ascii_letters + string.digits + "_-+/=.%~").encode()
 _CLASSES = bytes(ord("x") if byte in _TOKEN_CHARS else ord(" ") for byte in range(256))
@@ -62,14 +61,6 @@ _VALUE = r"(?P<secret>[\w+/.%~-]{16,}+=*+)"
 _SCHEMES = tuple(
     (word, re.compile(word + r"(?: |%20|\+)" + _VALUE, re.ASCII)) for word in ("Bearer", "bearer", "BEARER")
 )
-_FIELD_ENDINGS = ("token", "key", "secret", "password", "passwd", "authorization", "cookie")
-_ASSIGNED = r"""\\*+["']?+ ?[:=] ?\\*+["']?+"""
-_FIELDS = tuple(
-    (word, re.compile(word + _ASSIGNED + r"(?:(?:basic|token|bearer) )?" + _VALUE, re.ASCII))
-    for word in _FIELD_ENDINGS
-)
-_NAME_BEFORE = re.compile(r"[A-Za-z0-9_-]*+")
-_LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _PEM = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:[A-Za-z0-9+/=\s:,]|\\++[nr/]|-(?!-))*+-----END [A-Z ]{0,40}-----"
@@ -77,7 +68,8 @@ _PEM = re.compile(
 )
 _QUERY = re.compile(r"""\?[\w.%\[\]-]++[=&](?:[^\s"'<>`\\]|\\++(?:u0026|/))*+""", re.ASCII)
 _PARAMETER = re.compile(r"(?:[?&;#]|\\u0026)([\w.%-]++)=((?:[^&#\\),;]|\\/)*+)", re.ASCII)
-_USERINFO = re.compile(r""":(?://|\\/\\/)([^\s/?#"'<>\\:]*+)(:[^\s/?#"<>\\]++)?\Z""")
+_USERINFO = re.compile(r""":(?://|\\/\\/)([^\s/?#"'<>\\:\[]*+)(:(?!\w{1,5}/|\d++[?#,])[^\s"<>\\]++)?\Z""")
+"""What looks like a port and a path is no password."""
 _QUOTED_PLACEHOLDER = re.compile(r"%5[Bb]redacted(?:%3[Aa]|:)([a-z_]+)%5[Dd]")
 
 
@@ -105,10 +97,6 @@ def keys(text: str) -> tuple[list[Edit], list[Edit]]:
         for match in pattern.finditer(text)
         if is_random(match["secret"])
     ]
-    sieve = sieve.lower()
-    if patterns := [pattern for word, pattern in _FIELDS if word in sieve and pattern.search(sieve)]:
-        lowered = ascii_only.translate(_LOWER).decode()
-        named += [edit for pattern in patterns for edit in _fields(text, lowered, pattern)]
     # A full stop after a token ends the sentence.
     return shaped, [
         edit._replace(end=edit.start + len(text[edit.start : edit.end].rstrip("."))) for edit in named
@@ -126,36 +114,6 @@ def _long_runs(text: str, ascii_only: bytes) -> str:
             end = len(text)
         runs.append(text[first:end])
     return "".join(runs)
-
-
-def _fields(text: str, lowered: str, pattern: re.Pattern[str]) -> Iterator[Edit]:
-    position = 0
-    while match := pattern.search(lowered, position):
-        start, end = match.span("secret")
-        word_end = match.start() + _name_length(text[match.start() : start])
-        before = text[max(match.start() - 40, 0) : match.start()]
-        name = text[match.start() - _name_length(before[::-1]) : word_end]
-        if is_secret_field(name, text[start:end]):
-            yield Edit(start, end, placeholder("token"))
-        position = end
-
-
-def _name_length(text: str) -> int:
-    match = _NAME_BEFORE.match(text)
-    return match.end() if match else 0
-
-
-def is_secret_field(name: str, value: str) -> bool:
-    return (secrecy(name) == "sure" or header_kind(name) == "cookie") and is_random(value)
-
-
-def is_random(value: str) -> bool:
-    """Not a name from code or documentation, such as `YOUR_ACCESS_TOKEN` or `settings.openai_api_key`."""
-    if value.startswith(("%5Bredacted", "%5bredacted")):
-        return False
-    if any(map(str.isdigit, value)):
-        return True
-    return sum(a.islower() and b.isupper() for a, b in pairwise(value[:200])) >= 4
 
 
 def in_urls(text: str) -> Iterator[Edit]:
@@ -185,19 +143,29 @@ def _last_at_sign(text: str, at: int) -> int:
     return match.end() if match else at
 
 
+def is_ambiguous(parameter: str) -> bool:
+    """It may as well say what is asked for, as in `?key=payroll/a.pdf`, so its value decides."""
+    return parameter == "code" or secrecy(parameter) == "maybe"
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    if name == "code":  # OAuth's is long; a country's or a coupon's is not.
+        return len(value) >= 20 and is_token(value)
+    mixed = value.isalnum() and not (value.isalpha() or value.isdigit())
+    return is_token(value) or (name.lower() != "key" and mixed and len(value) >= 8)
+
+
 def parameters(text: str, start: int, end: int, *, own: bool) -> Iterator[Edit]:
     """`own`: of a request's own URL, which is no template and no part of a sentence."""
     for match in _PARAMETER.finditer(text, start, end):
         name, value = unquote(match[1]), match[2]
         if not own:
             value = value.rstrip(".")
-        how = secrecy(name)
-        if how == "maybe":
-            # `?key=colour` and `?key=size` are two questions, and must not share an answer.
-            secret = len(value) >= (8 if own and any(map(str.isdigit, value)) else 12)
+        if PLACEHOLDER.fullmatch(value):
+            continue
+        if is_ambiguous(name):
+            secret = _looks_secret(name, unquote(value))
         else:
-            secret = how == "sure" and (own or bool(value))
-        # OAuth's `code` is long; a country's or a coupon's is not.
-        secret = secret or (name == "code" and len(value) >= 20 and is_random(value))
+            secret = secrecy(name) == "sure" and (own or bool(value))
         if secret and (own or not value.startswith(("{", "$"))):
             yield Edit(match.start(2), match.start(2) + len(value), placeholder("url"))

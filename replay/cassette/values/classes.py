@@ -44,7 +44,11 @@ def find(name: str, module: str | None, fits: Callable[[type], bool]) -> type | 
     for part in inner:
         found = vars(found).get(part) if issubclass(type(found), type) else None
     # Its name depends on the folders around its file, so one that is where it was imported from will do.
-    if issubclass(type(found), type) and (found.__module__ == module or name_of(found) == name) and fits(found):
+    if (
+        issubclass(type(found), type)
+        and (found.__module__ == module or name_of(found) == name)
+        and fits(found)
+    ):
         return found  # type: ignore[no-any-return]
 
     if parent := _parents.get((name, module)):
