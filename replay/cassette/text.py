@@ -18,16 +18,6 @@ def as_utf8(data: bytes) -> bytes:
     return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
 
 
-def refuse_other_encoding(data: bytes) -> None:
-    try:
-        data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Unusable(
-            "is not a cassette, or is damaged, or was saved in another encoding: it is neither replay's "
-            "binary format nor UTF-8 text. Save it as UTF-8, or restore it from version control."
-        ) from None
-
-
 def refuse_placeholder(text: bytes) -> None:
     if not text or text.isspace():
         raise Unusable("is empty. Restore it from version control, or delete it and record it again.")

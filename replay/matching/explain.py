@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +30,8 @@ def excerpts(recorded: Any, live: Any, scrub: Callable[[str], str]) -> tuple[str
     if not (isinstance(recorded, str) and isinstance(live, str)):
         return brief(recorded, scrub), brief(live, scrub)
     recorded, live = scrub(recorded), scrub(live)
-    start = max(0, len(os.path.commonprefix([recorded, live])) - _BEFORE_CHARS)  # noqa: RUF071
+    unequal = (at for at, (then, now) in enumerate(zip(recorded, live, strict=False)) if then != now)
+    start = max(0, next(unequal, min(len(recorded), len(live))) - _BEFORE_CHARS)
     return _window(recorded, start), _window(live, start)
 
 

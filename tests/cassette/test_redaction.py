@@ -44,6 +44,10 @@ ORDINARY = [
     '{"idempotency_key": "550e8400-e29b-41d4-a716-446655440000", "sort_key": "2026-01-02T03:04:05"}',
     '{"signature": "' + base64.b64encode(bytes(range(256))).decode() + '"}',
     '{"status": "approved", "authorization": "granted", "secret": "no", "token_count": "12"}',
+    'password = get_password2(); api_key=os.environ["KEY_2"]; DB_PASSWORD=${DB_PASSWORD_2}',
+    "password: Optional[str] = None, PARTITION_KEY=customer-10001 PWD=/home/me2/shop Password: required!",
+    '{"required": ["password", "address1"], "authorization": "AUTH-12345", "password_hint": "my 1st cat"}',
+    "See http://shop.test:8080/users/@ada and http://[::1]:80/?to=ada@shop.test",
     "ASIA-PACIFIC 램프 19,50 €",
 ]
 
@@ -120,6 +124,48 @@ def test_a_cookie_keeps_its_name_and_attributes():
 )
 def test_urls(url, clean):
     assert Redactor().url(url) == clean == Redactor().url(clean)
+
+
+NAMED = [
+    "password: %s",
+    "export DB_PASSWORD='%s'\nexport DB_USER=shop",
+    "first\nVAULT_TOKEN=%s\nlast",
+    'api_key: str = "%s"',
+    'api_key: SecretStr | None = SecretStr("%s")',
+    "connect(user='shop', password='%s')",
+    'os.environ["DB_PASSWORD"] = "%s"',
+    '{"db": {"password": "%s"}}',
+    '[{"name": "DB_PASSWORD", "value": "%s"}]',
+    "- name: VAULT_TOKEN\n  value: %s\n",
+    "[('x-api-key', '%s')]",
+    "<password>%s</password>",
+    "Server=db.test;Pwd=%s;User Id=shop",
+    "AccountName=shop;AccountKey=%s;EndpointSuffix=core.test",
+    "host=db.test password=%s dbname=shop",
+    '--b\r\nContent-Disposition: form-data; name="api_key"\r\n\r\n%s\r\n--b--',
+]
+
+
+@pytest.mark.parametrize("secret", ["Tr0ub4dor&3!x#", "p@ss;word$%^", "hvs.CAESIJ" + RANDOM])
+@pytest.mark.parametrize("form", NAMED)
+def test_a_named_secret_goes_whole(form, secret):
+    text, clean = form % secret, form % "[redacted:token]"
+    assert Redactor().text(text) == clean == Redactor().text(clean)
+    assert Redactor().request(talk(text, json.dumps([text]))) == talk(clean, json.dumps([clean]))
+    if text.startswith(("{", "[{")):
+        assert Redactor().data(json.loads(text)) == json.loads(clean)
+        assert json.loads(reply_of(text).body) == json.loads(clean)
+
+
+def test_any_number_of_named_secrets_go_wherever_they_recur():
+    redactor, secrets = Redactor(), [f"{RANDOM}{number:03}" for number in range(300)]
+    redactor.data([{"api_key": secret} for secret in secrets])
+    assert redactor.text(" ".join(secrets)).split() == ["[redacted:token]"] * 300
+
+
+@pytest.mark.parametrize("password", ["p#ss/w0rd?", "a:b"])
+def test_punctuation_in_the_password_of_a_url(password):
+    assert Redactor().text(f"mysql://shop:{password}@db/shop") == "mysql://shop:[redacted:password]@db/shop"
 
 
 def test_a_password_in_a_connection_string():

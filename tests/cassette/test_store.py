@@ -244,6 +244,17 @@ def test_another_encoding_is_named_as_the_cause(tmp_path, encoding):
     assert "Save it as UTF-8" in refused(path, saved(path).decode().encode(encoding))
 
 
+def test_a_request_that_repeats_one_part_past_the_limit_is_refused(tmp_path):
+    request = {"method": "POST", "url": "https://a.test/", "fields": {"messages": {"link": 1000}}}
+    records = [
+        {"type": "replay-cassette", "version": 1},
+        {"type": "part", "id": 1, "json": b'"%b"' % (b"a" * 2**20)},
+        {"type": "links", "id": 1000, "after": 0, "parts": [1] * 1000},
+        {"type": "http", "request": request, "reply": {"status": 200}},
+    ]
+    assert "one of its requests is over the limit" in refused(tmp_path / "a", binary.write(records))
+
+
 @both
 def test_a_tool_result_of_50_mb(tmp_path, name):
     result = "0123456789 lamps\n" * 3_000_000

@@ -363,6 +363,33 @@ def test_a_codec_stores_any_class():
         replay.register_codec(Money(1), encode=str, decode=str)
 
 
+ENDLESS = {"$replay": "range", "hex": ["0x0", hex(2**40), "0x1"]}
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        *({"$replay": kind, "items": ENDLESS, "maxlen": 0} for kind in ("set", "tuple", "counter", "deque")),
+        {"$replay": "frozenset", "items": {"$replay": "ipv6_network", "text": "::/0"}},
+        *({"$replay": kind, "data": ENDLESS} for kind in ("pattern", "struct_time", "process", "row")),
+        {"$replay": "fraction", "hex": ["f" * 10**6, "e" * 10**6]},
+    ],
+    ids=lambda stored: stored["$replay"],
+)
+def test_a_few_bytes_that_stand_for_endless_work_are_refused(stored):
+    with pytest.raises(replay.CassetteError):
+        values.decode(stored)
+
+
+def test_damage_at_every_level_is_read_once():
+    stored = ENDLESS
+    for _ in range(40):
+        stored = {"$replay": "set", "items": [[stored]]}
+    assert repr(values.decode_loosely(stored)) == "[[" * 40 + f"range(0, {2**40})" + "]]" * 40
+    error = {"$replay": "exception", "class": "builtins:KeyError", "text": "gone", "args": ENDLESS}
+    assert str(values.decode(error)) == "gone"
+
+
 def test_handles_are_left_out_of_arguments():
     arguments = {"sku": "L1", "db": threading.Lock(), "context": Box(threading.Lock()), "count": 2}
     assert list(values.encode_arguments(arguments, where="lookup").items()) == [("sku", "L1"), ("count", 2)]

@@ -3,6 +3,7 @@
 import pytest
 
 import replay
+from replay.cassette import store
 from tests.scenario.shop import TOOLS, scenario
 from tests.support.lamp_agent import Chat, run_agent
 from tests.support.projects import ruling
@@ -70,12 +71,34 @@ def test_a_table_gives_a_scenario_for_each_row(project, encoding):
         ("- input: Hi\n- input: Hi\n", "line 2: line 1 is named 'Hi' too"),
         ("- input: Hi\n  turns: [a]\n", "line 1: .*not both"),
         ("- input: Note: it broke\n", "line 1: this is not YAML"),
+        ("- input: Where is order #1042?\n", "line 1: YAML takes '#1042' for the start of a comment"),
+        ("- turns:\n  - Hi\n  - Order # 1042\n", "line 3: YAML takes '# 1042'"),
+        ("- input: !help me\n", "line 1: YAML takes '!help' for a mark"),
+        ('[{"input": "\\ud83d"}]', "line 1: input holds half"),
         ("- input: [a]\n", "line 1: input must be text"),
     ],
 )
 def test_a_mistake_in_a_table_is_placed(project, text, message):
     with pytest.raises(replay.UsageError, match=message):
         table(project, text)
+
+
+def test_a_tables_text_is_as_typed(project):
+    rows = table(project, '- input: "Order #1042?" #1\n- input: C# or F#  # A comment.\n')
+    assert [row.input for row in rows] == ["Order #1042?", "C# or F#"]
+    assert table(project, '[{"input": "Hi \\ud83d\\ude00"}]')[0].input == "Hi 😀"
+    with pytest.raises(replay.UsageError, match="is not UTF-8"):
+        table(project, TABLE, "utf-16")
+
+
+def test_a_secret_in_a_rows_input_names_nothing(project):
+    key = "sk-" + "ant-api03-Zq81mXv0Tb7Lk2Wd9Hs4"
+    [row] = table(project, f"- input: Ada has {key}\n", redact="Ada")
+    assert (row.name, row.input) == ("[redacted:custom] has [redacted:key]", f"Ada has {key}")
+    with project.live():
+        row.run_sync(mode="record")
+    [file] = (project.root / "cassettes").iterdir()
+    assert "zq81" not in f"{file.name} {store.load(file)} {row.run_sync()}".lower()
 
 
 def test_a_missing_table(project):

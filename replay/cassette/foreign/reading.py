@@ -67,7 +67,13 @@ def _read(data: bytes) -> Cassette | None:
             data = bodies.gunzip(data)
         except zlib.error as error:
             raise damaged(f"it can't be decompressed ({error})") from None
-    text.refuse_other_encoding(data)
+    try:
+        data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Unusable(
+            "is not a cassette, or is damaged, or is text in another encoding than UTF-8. Save it as UTF-8, "
+            f"or restore it from version control. Besides its own, replay reads {LAYOUTS}."
+        ) from None
     data = text.as_utf8(data)
     text.refuse_placeholder(data)
     syntax = "TOML" if _TOML.match(data) else "JSON" if _JSON.match(data) else "YAML"

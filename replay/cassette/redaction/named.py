@@ -34,6 +34,8 @@ _QUOTED = re.compile(
 _BARE = re.compile(
     rf"""(?:{_QUOTE})?+{_SCHEME}(?P<secret>(?:(?!</|[;&,][\w ]{{1,40}}=)(?:[!#-&(-\[\]-_a-~]))++)"""
 )
+_CODE = re.compile(r"[a-z_][a-z0-9_.]*[(\[]")
+"""A call or a lookup."""
 _CLOSERS = ".,;:)]}"
 """After a bare value, these belong to the sentence or the code around it."""
 
@@ -50,7 +52,7 @@ def named_values(text: str) -> Iterator[Edit]:
                 continue
             position, secret = value.end(), value["secret"]
             if value.re is _BARE:
-                secret = secret.rstrip(_CLOSERS)
+                secret = "" if _CODE.match(secret) else secret.rstrip(_CLOSERS)
             if found["element"] and not text.startswith("</", position):
                 continue
             # Two items of a list may as well be two names.

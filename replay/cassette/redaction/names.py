@@ -42,8 +42,8 @@ _PLAIN_URL = re.compile(r"[a-z][a-z0-9+.-]*://[^@?\s]*")
 _TOKEN = re.compile(r"[\w+/=.~-]{12,}", re.ASCII)
 _WORD_OF_A_PATH = re.compile(r"(?<![^/.])[a-z]{3,}+(?![^/.])")
 _CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])")
-_REFERENCE = re.compile(r"\$[{(]|\$[A-Z_]+\Z|%\(|[{<]|[A-Za-z_.]+[(\[]|[a-z][a-z0-9+.-]*://")
-"""It says where the secret is: a template, a call, a lookup or a URL."""
+_REFERENCE = re.compile(r"\$[{(]|\$[A-Z_]+\Z|%\(|\{\{|[{<][\w.-]*[}>]?\Z|[a-z][a-z0-9+.-]*://")
+"""It says where the secret is: a template or a URL."""
 _PUNCTUATION = re.compile(r"[!#$%&*+=?@^~|;](?![!?*.]*\Z)|[#$%&@^~]")
 _ALSO_ORDINARY = frozenset({"authorization", "assertion", "credential", "credentials", "secret"})
 """As in `"authorization": "granted"`."""
