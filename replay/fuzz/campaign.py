@@ -46,27 +46,36 @@ def fuzz(spec: Spec, options: Options) -> Report:
 
 
 def show_finding(spec: Spec, id: str) -> Finding | None:
-    """From its file; with no file, from a search. None if it is gone. Raises where that can't be told."""
-    if id not in saved.saved_ids(spec):
-        report = fuzz(spec, Options())
-        if report._interrupted:
-            raise KeyboardInterrupt
-        finding = next((finding for finding in report.findings if finding.id == id), None)
-        doubt = "; ".join(report._doubts)
-    else:
-        plan, runner = saved.load(spec, id), runner_for(spec)
-        trials = Trials(runner, baseline.first_run(runner), None)
-        played = trials.play(plan)
-        record = trials.read(plan, "saved", played).record
-        finding, doubt = None, record.why if record.outcome == "unjudged" else ""
-        if not isinstance(played, Run):
-            finding = finding_of(spec, id, plan, played)
-            for check, verdict in played.result._details.items():
-                if verdict.outcome == "inconclusive" and id.startswith(id_prefix(check)):
-                    doubt = doubt or played.result.reasons[check]
+    """From its file, else from a search. None if it is gone. Raises where that can't be told."""
+    finding, doubt = _rerun(spec, id) or _search_for(spec, id)
     if doubt and not finding:
         raise NotJudged(f"It can't be told whether {id} is gone: {doubt}")
     return finding
+
+
+def _rerun(spec: Spec, id: str) -> tuple[Finding | None, str] | None:
+    """None if it has no file, or if the faults in that no longer fire."""
+    if id not in saved.saved_ids(spec):
+        return None
+    plan, runner = saved.load(spec, id), runner_for(spec)
+    trials = Trials(runner, baseline.first_run(runner), None)
+    played = trials.play(plan)
+    record = trials.read(plan, "saved", played).record
+    if isinstance(played, Run):
+        return None, record.why
+    finding = finding_of(spec, id, plan, played)
+    if plan.faults and not record.fired and not finding:
+        return None
+    own = [check for check in played.result.reasons if id.startswith(id_prefix(check))]
+    doubts = [played.result.reasons[check] for check in own if played.result.verdicts[check] != "fail"]
+    return finding, record.why if record.outcome == "unjudged" else "; ".join(doubts)
+
+
+def _search_for(spec: Spec, id: str) -> tuple[Finding | None, str]:
+    report = fuzz(spec, Options())
+    if report._interrupted:
+        raise KeyboardInterrupt
+    return next((finding for finding in report.findings if finding.id == id), None), "; ".join(report._doubts)
 
 
 class _Campaign:

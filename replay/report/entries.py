@@ -18,7 +18,7 @@ from replay.fuzz.plans import finding_id
 from replay.matching.recording import Recording
 from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
-from replay.report.traces import LineTable, label, lines_of, shown, usage_of
+from replay.report.traces import LineTable, label, lines_of, shown, usage_of, without_usage
 from replay.report.words import count, new_in
 from replay.run.history import trace_of
 from replay.scenario.result import Result
@@ -142,7 +142,7 @@ def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
     entry = _entry(cassette.scenario or Path(path).name, "show", "passed", Trace(), path)
     entry["source"] = label(cassette.source)
     entry["trace"] = lines_of(clean, None, fold=False)
-    entry["usage"] = usage_of(clean)
+    entry["usage"], entry["calls_without_usage"] = usage_of(clean), without_usage(clean)
     if cassette.recorded_at_s:
         with suppress(OverflowError, OSError, ValueError):
             entry["recorded_at"] = f"{datetime.fromtimestamp(cassette.recorded_at_s, UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -170,6 +170,7 @@ def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: St
         trace=lines_of(trace),
         token_limit=int(limit) if limit and limit < 2**53 else None,
         usage=usage_of(trace),
+        calls_without_usage=without_usage(trace),
         checks=[],
         criteria=[],
         branches=[],

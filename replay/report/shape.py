@@ -134,6 +134,8 @@ class Entry(TypedDict):
     trace: list[Line]
     token_limit: int | None
     usage: Usage
+    calls_without_usage: int
+    """Model calls whose reply told no usage, so that the tokens in `usage` are only an estimate."""
     checks: list[Check]
     criteria: list[Criterion]
     branches: list[Branch]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from replay.report.shape import Entry
-from replay.report.words import STATUS, count, new_findings
+from replay.report.words import STATUS, count, new_findings, tokens
 
 
 def exit_code(entries: Sequence[Entry]) -> int:
@@ -23,7 +23,8 @@ def totals(entries: Sequence[Entry]) -> dict[str, int]:
     statuses = Counter[str](entry["status"] for entry in entries)
     fuzzes = [entry["fuzz"] for entry in entries if entry["fuzz"]]
     findings = [finding for fuzz in fuzzes for finding in fuzz["findings"]]
-    usages = [entry["usage"] for entry in entries if entry["action"] != "show"]
+    played = [entry for entry in entries if entry["action"] != "show"]
+    usages = [entry["usage"] for entry in played]
     return {
         **{status: statuses[status] for status in STATUS},
         "runs": sum(len(fuzz["runs"]) for fuzz in fuzzes),
@@ -34,6 +35,7 @@ def totals(entries: Sequence[Entry]) -> dict[str, int]:
         "tokens_saved": sum(usage["tokens_saved"] for usage in usages),
         "calls_live": sum(usage["calls_live"] for usage in usages),
         "tokens_spent": sum(usage["tokens_spent"] for usage in usages),
+        "calls_without_usage": sum(entry["calls_without_usage"] for entry in played),
     }
 
 
@@ -52,10 +54,9 @@ def sentence(entries: Sequence[Entry]) -> str:
         new = new_findings(total["defects"], total["findings"] - total["defects"])
         parts.append(f"{new or 'No new finding'}{known} in {count(total['runs'], 'run')}")
     if total["calls_live"]:
-        parts.append(
-            f"{count(total['calls_live'], 'live call')}, {count(total['tokens_spent'], 'token')} spent"
-        )
+        spent = tokens(total["tokens_spent"], total["calls_without_usage"])
+        parts.append(f"{count(total['calls_live'], 'live call')}, {spent} spent")
     if total["calls_replayed"] and any(entry["action"] != "fuzz" for entry in entries):
-        saved = count(total["tokens_saved"], "token")
+        saved = tokens(total["tokens_saved"], total["calls_without_usage"])
         parts.append(f"{count(total['calls_replayed'], 'call')} replayed, {saved} saved")
     return ". ".join(parts) + "."

@@ -74,6 +74,10 @@ def usage_of(trace: Trace) -> Usage:
     return usage
 
 
+def without_usage(trace: Trace) -> int:
+    return sum(call._tokens_unknown for call in trace.model_calls)
+
+
 def snapshot(trace: Trace) -> bytes:
     """A run's trace, small enough to keep one for every run of a fuzz."""
     return zlib.compress(b"\n".join(map(orjson.dumps, lines_of(trace, _SNAPSHOT_CHARS))), 1)

@@ -26,6 +26,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{plural}"
 
 
+def tokens(number: int, calls_without_usage: int) -> str:
+    if not calls_without_usage:
+        return count(number, "token")
+    return f"an estimated {count(number, 'token')}" if number else "an unknown number of tokens"
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
@@ -42,7 +48,7 @@ def headline(entry: Entry) -> str:
         said = f"{', '.join(filter(None, found)) or 'no finding'} in {count(len(fuzz['runs']), 'run')}"
         return "; ".join(filter(None, ["" if parts[0] in found else parts[0], said]))
     if entry["action"] == "show":
-        parts = [count(usage["calls_replayed"], "call"), count(usage["tokens_saved"], "token")]
+        parts = [count(usage["calls_replayed"], "call"), tokens(usage["tokens_saved"], entry["calls_without_usage"])]
         parts.append(count(len(entry["branches"]), "branch") if entry["branches"] else "")
     elif entry["status"] == "passed":
         outcomes = Counter[str](check["outcome"] for check in entry["checks"])
@@ -137,7 +143,7 @@ def line_text(line: Line, max_chars: int | None) -> str:
             text = text[: padding.start()]
             more = len(line["text"]) - len(text) - len(padding[0]) + int(padding[1].replace(",", ""))
         text += f"… ({more:,} more characters)"
-    tokens = line["tokens"]
+    used = line["tokens"]
     spelled = lines.Line(
         kind=line["kind"],
         text=text.replace("\n", "\n      ") if line["kind"] == "answer" else text,
@@ -145,7 +151,7 @@ def line_text(line: Line, max_chars: int | None) -> str:
         origin=line["origin"],
         fault=line["fault"],
         attempt=line["attempt"],
-        tokens=(tokens[0], tokens[1]) if tokens else None,
+        tokens=(used[0], used[1]) if used else None,
         growth=line["growth"],
         seconds=line["seconds"] or None,
     )

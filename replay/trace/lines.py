@@ -224,7 +224,10 @@ def _model_lines(call: ModelCall, size_before: int, *, is_answer: bool) -> Itera
         note = ", ".join(filter(None, [_ENDINGS.get(reply.ending, empty), call.failure]))
     tokens = (call.context_tokens, call.output_tokens)
     line = _line("model", call, note)
-    if any(tokens) and reply.ending != "error":
+    if call._tokens_unknown:
+        size = f", about {tokens[0]:,} tokens in" if tokens[0] else ""
+        line = replace(line, text=f"{note} (usage not reported{size})".lstrip())
+    elif any(tokens) and reply.ending != "error":
         line = replace(line, tokens=tokens, growth=tokens[0] - size_before if size_before else None)
     yield line
     if reply.text and not is_answer:
