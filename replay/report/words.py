@@ -48,7 +48,10 @@ def headline(entry: Entry) -> str:
         said = f"{', '.join(filter(None, found)) or 'no finding'} in {count(len(fuzz['runs']), 'run')}"
         return "; ".join(filter(None, ["" if parts[0] in found else parts[0], said]))
     if entry["action"] == "show":
-        parts = [count(usage["calls_replayed"], "call"), tokens(usage["tokens_saved"], entry["calls_without_usage"])]
+        parts = [
+            count(usage["calls_replayed"], "call"),
+            tokens(usage["tokens_saved"], entry["calls_without_usage"]),
+        ]
         parts.append(count(len(entry["branches"]), "branch") if entry["branches"] else "")
     elif entry["status"] == "passed":
         outcomes = Counter[str](check["outcome"] for check in entry["checks"])

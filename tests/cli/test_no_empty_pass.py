@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import openai
 import pytest
 
 from replay import faults
@@ -11,7 +12,7 @@ from replay import report as reports
 from tests.fuzz.small import Careful
 from tests.quality import cases, plain
 from tests.support.projects import SCENARIOS
-from tests.support.servers import model_server
+from tests.support.servers import model_server, says
 
 FILES = {"--json": "r.json", "--junit": "r.xml", "--markdown": "r.md", "--html": "r.html"}
 CAREFUL = """
@@ -149,3 +150,31 @@ def test_an_agents_message_is_text_in_logs_and_saved_findings(project, monkeypat
     for log in logs:
         assert "[group]a" in log and not {"\x1b", "\x00"} & set(log) and "##[" not in log
         assert not any(line.lstrip().startswith("::") for line in log.splitlines())
+
+
+def test_a_saved_fault_that_the_request_cannot_meet_is_no_finding(project):
+    project.write("pyproject.toml", "[tool.replay]\nexamples = 0")
+    project.record()
+    saved = "replay finding: 1\nfault: pause:model#1\nreaction: give_up"
+    project.write(".replay/findings/stock/complete_answer-000000.txt", saved)
+    entry, _ = every_report(project, "fuzz", status=1)
+    assert not any("pause" in fault for finding in entry["fuzz"]["findings"] for fault in finding["faults"])
+    assert "no longer occurs" in project.replay("run", "--finding", "complete_answer-000000")
+
+
+def test_tokens_that_no_reply_told_are_said_to_be_estimated(tmp_path):
+    class Streaming:
+        def __init__(self, url):
+            self.url = f"{url}/v1"
+
+        def run(self, question):
+            messages = [{"role": "user", "content": question}]
+            with openai.OpenAI(base_url=self.url, api_key="test") as client:
+                chunks = client.chat.completions.create(model="m", messages=messages, stream=True)
+                return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+    result = plain.recorded(Streaming, tmp_path, [says("Yes.")], tools=[]).run_sync()
+    assert "usage not reported" in str(result) and ", 0 out" not in str(result)
+    entries = [reports.of_run("shop", result)]
+    assert reports.totals(entries)["calls_without_usage"] == 1
+    assert "an estimated" in reports.summary_text(entries)
