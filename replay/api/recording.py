@@ -13,6 +13,7 @@ from typing import Literal
 from replay import report
 from replay.api.running import guarded, judged, stale_branches, take_name
 from replay.api.scenario import runner_for
+from replay.config import Severity
 from replay.errors import UsageError
 from replay.fuzz import baseline
 from replay.intercept import credentials
@@ -107,7 +108,9 @@ class Recordings:
         return entry
 
 
-def record_now(spec: Spec, mode: Literal["record", "extend"], *, allow_writes: bool) -> Entry:
+def record_now(
+    spec: Spec, mode: Literal["record", "extend"], *, allow_writes: bool, fail_on: Severity | None = None
+) -> Entry:
     """For a run in a live mode, which records whether or not the cassette is up to date."""
 
     def work() -> Entry:
@@ -115,7 +118,7 @@ def record_now(spec: Spec, mode: Literal["record", "extend"], *, allow_writes: b
         played = drive(runner.record(mode, strict=True, allow_writes=allow_writes, on_start=started.append))
         if not played.saved:
             return _unsaved(spec.name, runner.path, played)
-        return judged(spec, spec.name, played.result, action="record", cassette=runner.path)
+        return judged(spec, spec.name, played.result, fail_on, action="record", cassette=runner.path)
 
     started: list[Run] = []
     return _with_writes(guarded(spec, "record", work), started)

@@ -172,7 +172,7 @@ def run(
             if mode == "replay":
                 output.add(*running.run(spec, faults, reaction, fail_on))
             else:
-                output.add(recording.record_now(spec, mode, allow_writes=allow_writes))
+                output.add(recording.record_now(spec, mode, allow_writes=allow_writes, fail_on=fail_on))
 
 
 def _show_finding(specs: list[Spec], id: str) -> list[Entry]:

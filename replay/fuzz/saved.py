@@ -11,7 +11,6 @@ from replay import faults, standin
 from replay.cassette import values
 from replay.config import file_stem
 from replay.errors import CassetteError, ReplayError, UsageError, did_you_mean
-from replay.faults.fault import Planned
 from replay.fuzz.plans import Plan
 from replay.fuzz.results import Finding
 from replay.scenario.spec import NO_INPUT, Spec, settings_of
@@ -61,9 +60,7 @@ def _parse(text: str) -> Plan:
         given = values.decode(json.loads(found["input"][0])) if found["input"] else NO_INPUT
     except (ValueError, RecursionError):
         raise ValueError("its input is no JSON") from None
-    # A fault that was saved may be one that today's request can't meet.
-    planned = tuple(Planned.of(faults.parse(text)) for text in found["fault"])
-    return Plan(planned, standin.check_reaction(found["reaction"][0]), given)
+    return Plan(tuple(map(faults.parse, found["fault"])), standin.check_reaction(found["reaction"][0]), given)
 
 
 def input_text(input: object, scrub: Callable[[str], str]) -> str:

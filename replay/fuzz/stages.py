@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
+from replay.faults.fault import Planned
 from replay.fuzz import baseline, branches
 from replay.fuzz.ledger import Ledger
 from replay.fuzz.options import Options
@@ -54,7 +55,9 @@ class Stages:
 
     def rerun_saved(self, plans: list[Plan]) -> None:
         for plan in plans:
-            self._saved.append(self._trials.attempt(plan, "saved"))
+            # A fault that was saved may be one that this request can't meet.
+            planned = replace(plan, faults=tuple(map(Planned.of, plan.faults)))
+            self._saved.append(self._trials.attempt(planned, "saved"))
             self._ledger.tell("saved", len(self._saved), len(plans))
 
     def book_saved(self) -> None:

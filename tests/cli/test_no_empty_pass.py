@@ -152,17 +152,19 @@ def test_an_agents_message_is_text_in_logs_and_saved_findings(project, monkeypat
         assert not any(line.lstrip().startswith("::") for line in log.splitlines())
 
 
-def test_a_saved_fault_that_the_request_cannot_meet_is_no_finding(project):
+def test_a_saved_fault_that_the_request_cannot_meet_neither_makes_nor_hides_a_finding(project):
     project.write("pyproject.toml", "[tool.replay]\nexamples = 0")
     project.record()
     saved = "replay finding: 1\nfault: pause:model#1\nreaction: give_up"
     project.write(".replay/findings/stock/complete_answer-000000.txt", saved)
     entry, _ = every_report(project, "fuzz", status=1)
     assert not any("pause" in fault for finding in entry["fuzz"]["findings"] for fault in finding["faults"])
-    assert "no longer occurs" in project.replay("run", "--finding", "complete_answer-000000")
+    id = entry["fuzz"]["findings"][0]["id"]
+    project.write(f".replay/findings/stock/{id}.txt", saved.replace("pause:model#1", "timeout:model#9"))
+    assert id in project.replay("run", "--finding", id, status=1)
 
 
-def test_tokens_that_no_reply_told_are_said_to_be_estimated(tmp_path):
+def test_tokens_that_no_reply_told_are_said_to_be_unknown(tmp_path):
     class Streaming:
         def __init__(self, url):
             self.url = f"{url}/v1"
@@ -177,4 +179,4 @@ def test_tokens_that_no_reply_told_are_said_to_be_estimated(tmp_path):
     assert "usage not reported" in str(result) and ", 0 out" not in str(result)
     entries = [reports.of_run("shop", result)]
     assert reports.totals(entries)["calls_without_usage"] == 1
-    assert "an estimated" in reports.summary_text(entries)
+    assert "an unknown number of tokens saved" in reports.summary_text(entries)
