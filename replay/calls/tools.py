@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 Effect = Literal["read", "write", "dangerous", "local"]
 
-PROMISES = ("effect", "raises", "timeout_s", "max_chars", "fixed_shape", "idempotent")
+PROMISES = ("effect", "raises", "timeout_s", "max_chars", "fixed_shape", "idempotent", "may_skip")
 """The options of `replay.tool` that say how a tool behaves. Each is a field of `ToolInfo`."""
 
 
@@ -33,6 +33,8 @@ class ToolInfo:
     """Its own code builds or validates its result, which so always has the recorded shape."""
     idempotent: bool | str | None = None
     """True: a repeat is harmless. A name: harmless while that argument is the same. None: not declared."""
+    may_skip: bool = False
+    """The agent may answer a call of it without running it."""
     returns: Any = Any
     """The return annotation, resolved. `Any` if there is none."""
     generator: bool = False

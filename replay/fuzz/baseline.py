@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from replay.errors import Divergence, UsageError
 from replay.fuzz.results import NotDeterministic
+from replay.intercept import own_tools
 from replay.matching.explain import brief
 from replay.run import Run
+from replay.scenario import session
 from replay.scenario.driver import drive
 from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
@@ -29,7 +31,58 @@ def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> 
         refuse_unlisted(runner, listed | runner.recording.self_listed)
     clean = drive(runner.clean(observe=True, on_start=on_start))
     refuse_unlisted(runner, clean.run.trace._tools)
+    refuse_doubts(runner, clean)
     return clean
+
+
+def cautions(runner: Runner) -> list[str]:
+    """What the user should hear before the first run. It runs nothing."""
+    declared = any(item.round and item.round.request().tools for item in runner.recording.clean_http)
+    asked = any(item.round or item.entry.request.load_json for item in runner.recording.clean_http)
+    if declared or not asked or _unread_tools(runner):
+        return []
+    return [
+        f"Scenario {runner.spec.name!r}: its recording declares no tools to the model, so replay can't tell "
+        "which tools the agent has. Any that tools= does not list runs for real in every run."
+    ]
+
+
+def refuse_doubts(runner: Runner, clean: Played, what: str = "be fuzzed") -> None:
+    """One run that may have run a tool for real is worth a warning. Hundreds must not start."""
+    if doubts := session.doubts(clean.run):
+        raise UsageError("\n".join([f"Scenario {runner.spec.name!r} can't {what}.", *doubts]))
+
+
+def _unread_tools(runner: Runner) -> list[str]:
+    """Tools whose calls no dialect shows: those of another API's requests, or of code in a reply's text."""
+    http = runner.recording.clean_http
+    bodies = (load() for item in http if not item.round and (load := item.entry.request.load_json))
+    names = [name for body in bodies for name in _declared_in(body)]
+    if not runner.recording.uses:
+        names += own_tools.names_on(runner.spec.agent)
+    return list(dict.fromkeys(names))
+
+
+def _declared_in(body: Any, within: bool = False) -> Iterator[str]:
+    """Every API keeps its declarations under a key `tools`, each with a `name`, however they are nested."""
+    if isinstance(body, list) and within:
+        for item in body:
+            yield from _declared_in(item, within)
+    elif isinstance(body, dict) and within and isinstance(body.get("name"), str):
+        yield body["name"]
+    elif isinstance(body, dict):
+        for key, item in body.items():
+            yield from _declared_in(item, within or key == "tools")
+
+
+def _said(runner: Runner) -> str:
+    """The recorded replies. A tool's name in them is as much of a call as can be seen."""
+    texts = (
+        item.round.reply().text if item.round else item.entry.reply.body.decode(errors="replace")
+        for item in runner.recording.http
+    )
+    # A reply that no dialect reads is still JSON, in which a name may follow an escaped line break.
+    return re.sub(r"\\[nrt]", " ", " ".join(texts))
 
 
 def refuse_unlisted(runner: Runner, listed: Iterable[str], what: str = "be fuzzed") -> None:
@@ -39,6 +92,9 @@ def refuse_unlisted(runner: Runner, listed: Iterable[str], what: str = "be fuzze
             offered = [tool.name for tool in item.round.request().tools if tool.name in asked]
             missing.update(dict.fromkeys(offered))
             known.update(offered)
+    if unread := [name for name in _unread_tools(runner) if name not in known]:
+        said = _said(runner)
+        missing.update({name: None for name in unread if re.search(rf"\b{re.escape(name)}\b", said)})
     if missing:
         names = list(missing)
         raise UsageError(

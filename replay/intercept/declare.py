@@ -18,6 +18,7 @@ from replay.intercept.listed import Listed
 from replay.intercept.listing import Declared, resolve
 from replay.intercept.locate import MARK, is_async_mock, locate, options_on
 from replay.intercept.options import APPROVAL_OPTIONS, TOOL_OPTIONS, checked_options
+from replay.intercept.signatures import annotations_of
 from replay.intercept.swaps import original_code
 from replay.intercept.trampolines import Shape, mark_defaults, trampoline
 
@@ -40,6 +41,7 @@ def tool(
     max_chars: int | None = None,
     fixed_shape: bool | None = None,
     idempotent: bool | str | None = None,
+    may_skip: bool | None = None,
     ignore_args: Iterable[str] | None = None,
 ) -> T: ...
 @overload
@@ -52,6 +54,7 @@ def tool(
     max_chars: int | None = None,
     fixed_shape: bool | None = None,
     idempotent: bool | str | None = None,
+    may_skip: bool | None = None,
     ignore_args: Iterable[str] | None = None,
 ) -> Callable[[T], T]: ...
 def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
@@ -67,6 +70,7 @@ def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
         max_chars: The size to which it cuts its own results and error messages.
         fixed_shape: Its own code builds or validates its result, so that is never malformed.
         idempotent: `True` if a repeat is harmless, or the argument that makes it so while it is the same.
+        may_skip: The agent may answer a call of it without running it, as with a budget or a cache.
         ignore_args: Arguments that are neither stored nor compared.
     """
     return _declare(function, checked_options("replay.tool", options, TOOL_OPTIONS))
@@ -148,7 +152,7 @@ def _forwarder(thing: Any, adopt: Callable[[], None]) -> FunctionType:
         forwarder.__name__ = forwarder.__qualname__ = target.name or "tool"
         forwarder.__doc__ = thing.__dict__.get("__doc__") or target.function.__doc__ or thing.__doc__
         forwarder.__module__ = target.function.__module__
-        forwarder.__annotations__ = dict(target.function.__annotations__)
+        forwarder.__annotations__ = annotations_of(target.function)
         vars(forwarder)["__wrapped__"] = thing
     for name in ("cache_clear", "cache_info") if target.caches else ():
         if hasattr(thing, name):

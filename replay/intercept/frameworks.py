@@ -103,7 +103,11 @@ def _filled(record: Any) -> dict[str, Any]:
 
 
 def _all(tools: Iterable[object]) -> list[Part]:
-    return [replace(part, options=options_on(tool)) for tool in tools for part in parts_of(tool) or ()]
+    return [
+        replace(part, options={**part.options, **options_on(tool)})
+        for tool in tools
+        for part in parts_of(tool) or ()
+    ]
 
 
 def _langchain_tool(tool: Any) -> list[Part]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +9,11 @@ from functools import lru_cache
 from typing import Any
 
 from replay.calls import ToolInfo
+from replay.cassette.values import TAG, encode_arguments
+from replay.cassette.values.plain import HANDLE
 from replay.errors import UsageError
 from replay.intercept.locate import Target, name_of
-from replay.intercept.signatures import is_context_class
+from replay.intercept.signatures import is_context_class, signature_of
 from replay.intercept.trampolines import Omitted, Shape
 
 _DATA = (str, int, float, bool, type(None), list, tuple, dict)
@@ -157,6 +158,25 @@ def _left_out(listed: Listed, name: str, value: Any) -> bool:
     return not isinstance(value, _DATA) and (name in _CONTEXT_NAMES or _is_context(type(value)))
 
 
+def uncompared(listed: Listed, shape: Shape, values: Sequence[Any], arguments: dict[str, Any]) -> list[str]:
+    """The arguments that a replay can't compare in full, though nothing declares them to be contexts."""
+    by_name = [
+        name
+        for name, value in _flattened(listed, shape, values)
+        if name in _CONTEXT_NAMES and name not in (*listed.ignored, *listed.pins)
+        if not isinstance(value, (*_DATA, Omitted)) and not _is_context(type(value))
+    ]
+    stored = encode_arguments(arguments, where=listed.info.name)
+    stored = dict(stored["pairs"]) if TAG in stored else stored
+    return by_name + [name for name in arguments if _holds_handle(stored.get(name, HANDLE))]
+
+
+def _holds_handle(stored: Any) -> bool:
+    if isinstance(stored, dict):
+        return stored == HANDLE or any(map(_holds_handle, stored.values()))
+    return isinstance(stored, list) and any(map(_holds_handle, stored))
+
+
 _is_context: Callable[[type], bool] = lru_cache(maxsize=256)(is_context_class)
 
 
@@ -164,7 +184,7 @@ def _named(listed: Listed, namer: Callable[..., Any], shape: Shape, values: Sequ
     """The function may take the dispatcher's arguments by name, the first few in order, or all as a dict."""
     given = {name: _plain(value) for name, value in _flattened(listed, shape, values)}
     own = [name for name in given if name not in listed.pins and name not in ("self", "cls")]
-    parameters = inspect.signature(namer).parameters.values()
+    parameters = signature_of(namer).parameters.values()
     named = [item.name for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
     ordered = [given[name] for name in own]
     attempts: list[tuple[Sequence[Any], dict[str, Any]]] = []

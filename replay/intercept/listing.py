@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +15,7 @@ from replay.intercept import frameworks, own_tools
 from replay.intercept.listed import Listed
 from replay.intercept.locate import Target, follow, is_async_mock, locate, options_on, variable_name
 from replay.intercept.options import checked_name
-from replay.intercept.signatures import read_definition
+from replay.intercept.signatures import read_definition, signature_of
 from replay.intercept.trampolines import Shape
 
 
@@ -140,7 +139,7 @@ def _groups(thing: object, options: Mapping[str, Any]) -> Iterator[list[Listed]]
             raise UsageError(f"name= can't be given to a {type(thing).__name__}, which holds several tools.")
         for part in parts:
             if not part.bodies:
-                yield [_by_name(part.name, {"effect": "local"})]
+                yield [_by_name(part.name, {**promises(options), "effect": "local"})]
             else:
                 yield [_listed(locate(body), {**part.options, **options}, part) for body in part.bodies]
     elif isinstance(thing, list | tuple):
@@ -162,6 +161,7 @@ def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
     local = options.get("effect") == "local"
     if callable(options.get("name")) or "kind" in options:
         raise _only_a_name(name)
+    _check_key(name, options, options.get("ignore_args", ()))
     info = ToolInfo(checked_name(name), by_name=local, **promises(options))
     return Listed(info, ignored=frozenset(options.get("ignore_args", ())), options=options)
 
@@ -182,7 +182,11 @@ def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | No
         ignored.update(positional[len(target.leading) :][:1])
     packed = bool(part and part.packed)
     if not (shape.extra or namer or packed):
-        _check_ignored(name, options.get("ignore_args", ()), (*shape.names, *spill))
+        parameters = (*shape.names, *spill)
+        _check_named(name, "ignore_args", options.get("ignore_args", ()), parameters)
+        if isinstance(key := options.get("idempotent"), str):
+            _check_named(name, "idempotent", [key], parameters)
+    _check_key(name, options, ignored)
     pins = {**dict(zip(shape.positional, target.leading, strict=False)), **target.keywords}
     defaults = {**definition.defaults, **target.keywords}
     runs_anyway = target.mock is not None or bool(part and part.local)
@@ -219,19 +223,28 @@ def _spill(target: Target, shape: Shape) -> tuple[str, ...]:
     mock = target.mock
     with suppress(TypeError, ValueError):
         if mock is None:
-            signature, skipped = inspect.signature(target.function), len(shape.positional)
+            signature, skipped = signature_of(target.function), len(shape.positional)
         else:
             imitated = mock._mock_wraps or mock.side_effect
-            signature, skipped = mock._spec_signature or inspect.signature(imitated), 0
+            signature, skipped = mock._spec_signature or signature_of(imitated), 0
         parameters = signature.parameters.values()
         return tuple(item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD)[skipped:]
     return ()
 
 
-def _check_ignored(name: str, ignored: Iterable[str], parameters: tuple[str, ...]) -> None:
-    for key in ignored:
+def _check_named(name: str, option: str, keys: Iterable[str], parameters: tuple[str, ...]) -> None:
+    for key in keys:
         if key not in parameters:
             raise UsageError(
-                f"ignore_args names {key!r}, but {name} has no such parameter."
+                f"{option} names {key!r}, but {name} has no such parameter."
                 f"{did_you_mean(key, parameters)} Parameters: {', '.join(parameters) or 'none'}."
             )
+
+
+def _check_key(name: str, options: Mapping[str, Any], ignored: Iterable[str]) -> None:
+    if (key := options.get("idempotent")) in ignored:
+        raise UsageError(
+            f"idempotent names {key!r}, an argument of {name} that is not stored, so no check could see whether "
+            "it stayed the same. Take it out of ignore_args: a key made with uuid or random is replayed as it "
+            "was recorded. If any repeat is harmless, give idempotent=True."
+        )

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import gc
 import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from replay.errors import UsageError, did_you_mean
 from replay.intercept.swaps import Path, code_at, original_code
 from replay.intercept.trampolines import Shape
-from replay.world.frames import is_user_file
 
 MARK = "__replay_tool__"
 """The attribute in which `replay.tool` leaves its options."""
 
 _MOST_LAYERS = 100
+_MOST_STEPS_TO_WRAPPED = 5
 _FUNCTION_FIELDS = ("function", "func", "fn", "f", "handler", "_function", "_func", "_fn")
 _TOOL_METHODS = ("run", "execute", "invoke", "call")
 
@@ -189,32 +191,35 @@ def _wrapped(thing: Any) -> Any:
     wrapped = getattr(thing, "__wrapped__", None)
     if not isinstance(thing, FunctionType):
         return wrapped if _is_python(wrapped) else None
-    held = [cell.cell_contents for cell in thing.__closure__ or () if _is_filled(cell)]
+    held = gc.get_referents(*thing.__closure__ or ())
     code = original_code(thing)
     if wrapped is None:
         # A decorator written without functools.wraps.
         functions = [item for item in held if isinstance(item, FunctionType) and item is not thing]
         shape = Shape.of(code)
         passes_all = shape.rest and shape.extra and len(shape.names) == 2
-        return functions[0] if passes_all and len(functions) == 1 and _is_wrapper_name(code.co_name) else None
+        return functions[0] if passes_all and len(functions) == 1 and _spreads(code) else None
     if hasattr(thing, "registry") and hasattr(thing, "dispatch"):
         return None  # singledispatch: the wrapped function is only one of several bodies
+    if any(getattr(constant, "thing", None) is wrapped for constant in code.co_consts):
+        return wrapped  # `replay.tool` made it
     # functools.wraps also serves to borrow the signature of a function that is never called.
-    calls_it = any(item is wrapped for item in held) or not is_user_file(code.co_filename)
-    declared = thing.__dict__.get(MARK) is not None and not is_user_file(code.co_filename)
-    return wrapped if declared or (calls_it and _is_python(wrapped)) else None
+    return wrapped if _is_python(wrapped) and _holds(held, wrapped) else None
 
 
-def _is_wrapper_name(name: str) -> bool:
-    return any(word in name for word in ("wrap", "inner", "decorat"))
+def _spreads(code: CodeType) -> bool:
+    return any(step.opname == "CALL_FUNCTION_EX" for step in dis.get_instructions(code))
 
 
-def _is_filled(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
+def _holds(held: list[Any], wrapped: object) -> bool:
+    """Directly, or in an object of the decorator's own. Through modules and classes, everything is held."""
+    for _ in range(_MOST_STEPS_TO_WRAPPED):
+        if any(item is wrapped for item in held):
+            return True
+        objects = {id(item): item for item in held if not issubclass(type(item), type | ModuleType)}.values()
+        cells = [cell for item in objects if type(item) is FunctionType for cell in item.__closure__ or ()]
+        held = gc.get_referents(*cells, *(item for item in objects if type(item) is not FunctionType))
+    return False
 
 
 def _is_mock(thing: object) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, get_args
 
 from replay.calls import HTTP, MODEL, Effect
@@ -74,10 +75,10 @@ def _max_chars(chars: Any) -> int:
     return chars
 
 
-def _fixed_shape(fixed: Any) -> bool:
-    if not isinstance(fixed, bool):
-        raise UsageError(f"fixed_shape is {fixed!r}. Give True or False.")
-    return fixed
+def _flag(option: str, given: Any) -> bool:
+    if not isinstance(given, bool):
+        raise UsageError(f"{option} is {given!r}. Give True or False.")
+    return given
 
 
 def _idempotent(given: Any) -> bool | str:
@@ -98,13 +99,14 @@ def _ignore_args(names: Any) -> tuple[str, ...]:
     return listed
 
 
-_CHECKS = {
+_CHECKS: dict[str, Callable[[Any], Any]] = {
     "effect": _effect,
     "name": checked_name,
     "raises": _raises,
     "timeout_s": _timeout_s,
     "max_chars": _max_chars,
-    "fixed_shape": _fixed_shape,
+    "fixed_shape": partial(_flag, "fixed_shape"),
+    "may_skip": partial(_flag, "may_skip"),
     "idempotent": _idempotent,
     "ignore_args": _ignore_args,
 }

@@ -9,6 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from replay.intercept.frameworks import Part, is_a, parts_of
+from replay.intercept.locate import name_of
 
 _RUNNABLES = "langchain_core.runnables.base"
 
@@ -31,6 +32,16 @@ def tools_of(agent: Any) -> list[object] | None:
     else:
         return None
     return list({id(tool): tool for tool in found if parts_of(tool)}.values())
+
+
+def names_on(agent: Any) -> list[str]:
+    """The names in the `tools` attribute of an agent of any framework, or of the object of its method."""
+    owner = agent.__self__ if isinstance(agent, MethodType) else agent
+    tools = _own(owner, "tools")
+    if isinstance(tools, dict):
+        return [name for name in tools if isinstance(name, str)]
+    found = map(name_of, tools) if isinstance(tools, list | tuple) else ()
+    return [name for name in found if name]
 
 
 def is_pydantic_agent(agent: object) -> bool:

@@ -7,6 +7,7 @@ import collections.abc
 import contextlib
 import inspect
 import re
+import sys
 import textwrap
 import typing
 from dataclasses import dataclass
@@ -33,9 +34,19 @@ _CONTEXTS = (
     "ToolRuntime",
     "_DirectlyInjectedToolArg",
 )
-_CONTEXT_IN_TEXT = re.compile(
-    r"\b(?:Injected[A-Z]|RunContext|RunnableConfig|ToolContext|ToolRuntime|\w{0,5}CallbackManager)"
+_CONTEXTS_IN_TEXT = frozenset(
+    {
+        "InjectedState",
+        "InjectedStore",
+        "InjectedToolArg",
+        "InjectedToolCallId",
+        "RunnableConfig",
+        "ToolRuntime",
+    }
+    | {"RunContext", "RunContextWrapper", "ToolContext", "CallbackManager", "AsyncCallbackManager"}
+    | {"BaseCallbackManager", "CallbackManagerForToolRun", "AsyncCallbackManagerForToolRun"}
 )
+"""For an annotation that can't be resolved, as when its class is imported only for type checkers."""
 _AWAITABLES = (collections.abc.Awaitable, collections.abc.Coroutine)
 
 
@@ -68,7 +79,7 @@ def _read(function: FunctionType, shape: Shape, likeness: FunctionType | None) -
     )
     defaults.update(function.__kwdefaults__ or {})
     namespace = getattr(inspect.unwrap(function), "__globals__", function.__globals__)
-    hints = {name: _resolved(hint, namespace) for name, hint in function.__annotations__.items()}
+    hints = {name: _resolved(hint, namespace) for name, hint in annotations_of(function).items()}
     returns = hints.pop("return", Any)
     awaitable = typing.get_origin(returns) in _AWAITABLES and shape.kind == "plain"
     if awaitable:
@@ -80,6 +91,26 @@ def _read(function: FunctionType, shape: Shape, likeness: FunctionType | None) -
         awaitable=awaitable,
         source=likeness,
     )
+
+
+def annotations_of(function: FunctionType) -> dict[str, Any]:
+    """One that names something undefined is given as text."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        hints = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+        texts = {name for name, hint in hints.items() if isinstance(hint, annotationlib.ForwardRef)}
+        return hints | {name: hints[name].__forward_arg__ for name in texts}
+    return dict(function.__annotations__)
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """`inspect.signature`, for annotations that may name something undefined."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def _resolved(hint: Any, namespace: dict[str, Any]) -> Any:
@@ -96,7 +127,7 @@ def _resolved(hint: Any, namespace: dict[str, Any]) -> Any:
 
 def _names_context(hint: Any) -> bool:
     if isinstance(hint, str):
-        return _CONTEXT_IN_TEXT.search(hint) is not None
+        return not _CONTEXTS_IN_TEXT.isdisjoint(re.findall(r"\w+", hint))
     origin = typing.get_origin(hint)
     if origin is typing.Annotated:
         marks = hint.__metadata__

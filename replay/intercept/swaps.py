@@ -6,11 +6,12 @@ import gc
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from replay.intercept import patches
 from replay.intercept.trampolines import Shape, mark_defaults, trampoline
 
 Path = tuple[int, ...]
@@ -21,6 +22,8 @@ Decide = Callable[["Point", FunctionType, tuple[Any, ...]], Any]
 
 _lock = threading.RLock()
 _swaps: WeakKeyDictionary[FunctionType, _Swap] = WeakKeyDictionary()
+_kept: set[tuple[FunctionType, Path]] = set()
+"""Factories that stay swapped from one run of a fuzz to the next, so that the heap is searched only once."""
 
 
 class Point:
@@ -61,11 +64,16 @@ class _Swap:
             self.defaults = function.__defaults__, function.__kwdefaults__
             mark_defaults(function)
 
-    def add_older(self, path: Path) -> None:
-        for closure in self._older_closures(path):
-            closure.__code__ = self.points[path].code
-        for length in range(1, len(path)):
-            self.makers.update(dict.fromkeys(self._older_closures(path[:length]), path[:length]))
+    def add_older(self, path: Path, functions: list[FunctionType]) -> None:
+        """`functions` holds every closure that was made before the swap."""
+        for length in range(1, len(path) + 1):
+            code = code_at(self.original, path[:length])
+            for closure in (item for item in functions if item.__code__ is code):
+                if length == len(path):
+                    self.older.setdefault(path, WeakSet()).add(closure)
+                    closure.__code__ = self.points[path].code
+                else:
+                    self.makers[closure] = path[:length]
         self._update_makers()
 
     def _update_makers(self) -> None:
@@ -100,18 +108,6 @@ class _Swap:
             self.points[()].body = self.codes[paths]
         return self.points[()].code
 
-    def _older_closures(self, path: Path) -> list[FunctionType]:
-        """Those made before the run. The heap is searched only if the code has holders that we don't know."""
-        known = self.older.setdefault(path, WeakSet())
-        code = code_at(self.original, path)
-        found = [closure for closure in known if closure.__code__ is code]
-        # Its parent's constants, the variable `code` and the argument are the three that are always there.
-        if sys.getrefcount(code) > 3 + len(found):
-            holders = gc.get_referrers(code)
-            found = [item for item in holders if type(item) is FunctionType and item.__code__ is code]
-            known.update(found)
-        return found
-
 
 def original_code(function: FunctionType) -> CodeType:
     swap = _swaps.get(function)
@@ -143,16 +139,39 @@ def point_at(function: FunctionType, path: Path, decide: Decide) -> Point:
         return swap.points[path]
 
 
-def install(function: FunctionType, path: Path, decide: Decide, *, older: bool = True) -> Point:
-    """`older`: also catch the closures that the function has made already."""
+def install(function: FunctionType, path: Path, decide: Decide) -> Point:
     with _lock:
         point = point_at(function, path, decide)
         _swaps[function].add(function, path)
-        if path and older:
-            _swaps[function].add_older(path)
         return point
+
+
+def catch_older(installed: Iterable[tuple[FunctionType, Path]]) -> None:
+    """Swaps the closures that these functions had made before they were swapped themselves."""
+    with _lock:
+        if not (new := {(function, path) for function, path in installed if path} - _kept):
+            return
+        codes = [
+            code_at(_swaps[function].original, path[: length + 1])
+            for function, path in new
+            for length in range(len(path))
+        ]
+        functions = [item for item in gc.get_referrers(*codes) if type(item) is FunctionType]
+        for function, path in new:
+            _swaps[function].add(function, path)
+            _kept.add((function, path))
+            _swaps[function].add_older(path, functions)
+
+
+def _release_kept() -> None:
+    with _lock:
+        while _kept:
+            remove(*_kept.pop())
 
 
 def remove(function: FunctionType, path: Path) -> None:
     with _lock:
         _swaps[function].remove(function, path)
+
+
+patches.when_imported("sys", lambda _, held: held.on_undo(_release_kept))

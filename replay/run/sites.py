@@ -45,7 +45,7 @@ class Ask:
 
 
 class Asks:
-    """What the model asked for and the agent has not yet run. Replies are read only if a tool is called."""
+    """What the model asked for and the agent has not yet run. Replies are read only if a tool is listed."""
 
     def __init__(self, sites: Sites, recording: Recording) -> None:
         self._sites = sites
@@ -77,9 +77,12 @@ class Asks:
         fitting = [ask for ask in self._open.get(name, ()) if ask.by is by]
         return self._claim(max(fitting, key=lambda ask: _agreement(ask, arguments), default=None))
 
-    def unclaimed(self, by: ModelCall | None) -> list[Ask]:
+    def waiting(self) -> list[Ask]:
         self._catch_up()
-        return [ask for asks in self._open.values() for ask in asks if ask.by is by]
+        return [ask for asks in self._open.values() for ask in asks]
+
+    def unclaimed(self, by: ModelCall | None) -> list[Ask]:
+        return [ask for ask in self.waiting() if ask.by is by]
 
     def _claim(self, ask: Ask | None) -> Ask | None:
         if ask:

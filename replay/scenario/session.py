@@ -9,18 +9,23 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from replay import faults as fault_kinds
-from replay.errors import Divergence, DivergenceError, ReplayWarning, UsageError
+from replay.errors import Divergence, DivergenceError, Halt, ReplayWarning, UsageError
 from replay.faults import Fault
 from replay.intercept import functions, network
 from replay.intercept.declare import Listed
 from replay.intercept.listing import entries_of
 from replay.run import Run, Setup
-from replay.trace.traffic import answered_elsewhere
+from replay.trace.events import ToolCall
 from replay.world import frames
+
+_notes: WeakKeyDictionary[Run, tuple[list[str], list[str]]] = WeakKeyDictionary()
+"""Of each run that has ended: the guard's doubts, and what else interception has to say."""
 
 
 @contextmanager
@@ -35,7 +40,10 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
 
     try:
         undo.append(network.hook(run))
-        undo.append(functions.hook(run, listed))
+        tools = functions.hook(run, listed)
+        undo.append(tools.undo)
+        undo.append(partial(_conclude, run, tools))
+        run.state.on_call = tools.guard.see
         run.state.listed_at_start = frozenset(run.trace._listed)
         run.world.enter()
     except BaseException:
@@ -52,6 +60,23 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
         finally:
             if run.live:
                 run.close()
+
+
+def _conclude(run: Run, tools: functions.Hooked) -> None:
+    with suppress(Halt):  # It is stored, for `raise_stored`.
+        tools.guard.finish()
+    notes = [
+        f"The argument {key} of {name} can't be compared in full, so a replay passes whatever it holds. "
+        f"If it makes no difference to the result, say so: replay.tool(..., ignore_args=[{key!r}]). "
+        "Else pass it as data, or say how to store its class with replay.register_codec."
+        for name, key in tools.uncompared
+    ]
+    _notes[run] = tools.guard.doubts(), notes
+
+
+def doubts(run: Run) -> list[str]:
+    """Of listed tools that may have run for real."""
+    return _notes[run][0]
 
 
 def raise_stored(run: Run) -> None:
@@ -81,17 +106,29 @@ def leftovers(run: Run) -> list[str]:
     """What a run left behind that fails nothing but should be seen."""
     trace, setup = run.trace, run.state.setup
     notes = [_unplayed(run)] if trace.unplayed and not trace.stop and not _crash(run) else []
-    for name in answered_elsewhere(trace.events, trace._listed) if setup.mode == "record" else ():
-        notes.append(
-            f"The model was given a result of {name}, but the function listed under that name was never "
-            "called. If another function does the work, list that one, or it runs for real in every replay."
-        )
+    notes += [*doubts(run), *_notes[run][1], *(_missing_keys(run) if setup.mode == "record" else ())]
     if trace._stragglers:
         notes.append(
             f"The run ended while these were still running: {'; '.join(trace._stragglers)}. "
             "Their calls are refused from now on. Have the agent wait for them."
         )
     return notes
+
+
+def _missing_keys(run: Run) -> list[str]:
+    """A dispatcher's tool and an MCP server's have no signature to check `idempotent` against."""
+    keys = {
+        name: info.idempotent
+        for name, info in run.trace._tools.items()
+        if isinstance(info.idempotent, str) and info.effect != "read" and info.idempotent not in info.defaults
+    }
+    calls = [event for event in run.trace.events if isinstance(event, ToolCall) and event.name in keys]
+    keyed = {call.name for call in calls if keys[call.name] in call.parameters}
+    return [
+        f"idempotent names {keys[name]!r}, but no call of {name} had such an argument. Check its spelling."
+        for name in dict.fromkeys(call.name for call in calls)
+        if name not in keyed
+    ]
 
 
 def _unplayed(run: Run) -> str:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from replay.calls import ModelRequest, Outcome, Raised, Returned, Site, ToolResult, ToolUse
 from replay.trace.data import parse_text
-from replay.trace.emptiness import looks_failed
 from replay.trace.events import Event, ModelCall, ToolCall, Turn
 
 _MOST_READS = 48
@@ -61,18 +60,6 @@ def open_asks(events: Sequence[Event]) -> list[Ask]:
         for position, use in enumerate(call.reply.tool_uses)
         if (call, position) not in answered
     ]
-
-
-def answered_elsewhere(events: Sequence[Event], listed: Collection[str]) -> list[str]:
-    """Listed tools that were never called, although the model asked and was given a result."""
-    called = [event for event in events if isinstance(event, ToolCall)]
-    if any(call.kind == "approval" and not call.granted for call in called):
-        return []
-    silent = set(listed) - {call.name for call in called}
-    asks = [ask for ask in open_asks(events) if ask.use.name in silent] if silent else []
-    find_results(asks, [event for event in events if isinstance(event, ModelCall)])
-    results = [(ask.use.name, ask.result) for ask in asks if ask.result and not ask.result.is_error]
-    return sorted({name for name, result in results if not looks_failed(parse_text(result.text))})
 
 
 def find_results(asks: Sequence[Ask], calls: Sequence[ModelCall]) -> None:
