@@ -31,7 +31,7 @@ def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> 
         refuse_unlisted(runner, listed | runner.recording.self_listed)
     clean = drive(runner.clean(observe=True, on_start=on_start))
     refuse_unlisted(runner, clean.run.trace._tools)
-    refuse_doubts(runner, clean)
+    session.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
     return clean
 
 
@@ -45,12 +45,6 @@ def cautions(runner: Runner) -> list[str]:
         f"Scenario {runner.spec.name!r}: its recording declares no tools to the model, so replay can't tell "
         "which tools the agent has. Any that tools= does not list runs for real in every run."
     ]
-
-
-def refuse_doubts(runner: Runner, clean: Played, what: str = "be fuzzed") -> None:
-    """One run that may have run a tool for real is worth a warning. Hundreds must not start."""
-    if doubts := session.doubts(clean.run):
-        raise UsageError("\n".join([f"Scenario {runner.spec.name!r} can't {what}.", *doubts]))
 
 
 def _unread_tools(runner: Runner) -> list[str]:

@@ -50,9 +50,9 @@ def search(codes: Collection[CodeType]) -> None:
             code = function.__code__
             if code.co_filename.endswith(">"):
                 code = original_code(function)
-            if code.co_filename.endswith(endings) and _is_top_level(code):
-                if _file(code.co_filename) in files or _is_text(code):
-                    _functions.setdefault(code, WeakSet()).add(function)
+            near = code.co_filename.endswith(endings) and _is_top_level(code)
+            if near and (_file(code.co_filename) in files or _is_text(code)):
+                _functions.setdefault(code, WeakSet()).add(function)
 
 
 def of(code: CodeType) -> list[FunctionType]:

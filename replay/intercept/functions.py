@@ -86,8 +86,8 @@ class _Table:
             if wanted == code and not path:
                 self.run.state.fail(
                     UsageError(
-                        f"{code.co_filename} is loaded again, and calls its own copy of {name} while it loads, "
-                        "which can't be intercepted. It was not run. List the function that loads the file."
+                        f"{code.co_filename} is loaded again, and calls its own copy of {name} while it "
+                        "loads, which can't be intercepted. It was not run. List the function that loads it."
                     )
                 )
 
@@ -130,6 +130,7 @@ class Hooked:
 def hook(run: Run, listed: Iterable[Listed]) -> Hooked:
     """Declares the tools to the run and intercepts them, and MCP's too."""
     listed = tuple(listed)
+    swaps.check_interpreter()
     table = _tables[id(run)] = _Table(run)
     copies.watchers.append(table)
     release = patches.hold()

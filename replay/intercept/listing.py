@@ -242,9 +242,9 @@ def _check_named(name: str, option: str, keys: Iterable[str], parameters: tuple[
 
 
 def _check_key(name: str, options: Mapping[str, Any], ignored: Iterable[str]) -> None:
-    if (key := options.get("idempotent")) in ignored:
+    if isinstance(key := options.get("idempotent"), str) and key in ignored:
         raise UsageError(
-            f"idempotent names {key!r}, an argument of {name} that is not stored, so no check could see whether "
-            "it stayed the same. Take it out of ignore_args: a key made with uuid or random is replayed as it "
-            "was recorded. If any repeat is harmless, give idempotent=True."
+            f"idempotent names {key!r}, an argument of {name} that is not stored, so no check could see "
+            "whether it stayed the same. Take it out of ignore_args: a key made with uuid or random is "
+            "replayed as it was recorded. If any repeat is harmless, give idempotent=True."
         )

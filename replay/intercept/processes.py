@@ -46,6 +46,7 @@ class Notice:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.path: str | None = None
+        self._last: list[str] = []
 
     def open(self) -> None:
         if self.path is None and self.pid == os.getpid():
@@ -53,10 +54,11 @@ class Notice:
             os.close(descriptor)
 
     def read(self) -> list[str]:
-        return Path(self.path).read_text("utf-8").splitlines() if self.path else []
+        return Path(self.path).read_text("utf-8").splitlines() if self.path else self._last
 
     def close(self) -> None:
         if self.path and self.pid == os.getpid():
+            self._last = self.read()
             Path(self.path).unlink(missing_ok=True)
             self.path = None
 

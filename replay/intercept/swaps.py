@@ -7,12 +7,14 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import cache
 from types import CellType, CodeType, FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from replay.errors import UsageError
 from replay.intercept import patches
-from replay.intercept.trampolines import Shape, mark_defaults, trampoline
+from replay.intercept.trampolines import Omitted, Shape, mark_defaults, trampoline
 
 Path = tuple[int, ...]
 """Indexes into `co_consts`, from a function down to one that it defines. Empty for the function itself."""
@@ -107,6 +109,29 @@ class _Swap:
         if len(paths) > 1:
             self.points[()].body = self.codes[paths]
         return self.points[()].code
+
+
+@cache
+def check_interpreter() -> None:
+    """Tries a swap on a function of our own, since one that silently failed would let a tool run."""
+
+    def probe(given: int, omitted: int = 0) -> Any:
+        return probe
+
+    needs = ((gc, "get_objects"), (gc, "get_referrers"), (sys, "addaudithook"), (sys, "_getframe"))
+    lacking = [f"{module.__name__}.{name}" for module, name in needs if not hasattr(module, name)]
+    if not lacking:
+        try:
+            install(probe, (), lambda point, body, values: (values, body(1, 0)))  # type: ignore[arg-type]
+            works = probe(1) == ((1, Omitted(0)), probe)
+        except (AttributeError, TypeError, ValueError):
+            works = False
+        lacking = [] if works else ["a function's __code__ and __defaults__ that can be replaced"]
+    if lacking:
+        raise UsageError(
+            f"Tools can't be intercepted on {sys.implementation.name} {sys.version.split()[0]}, which lacks "
+            f"{', '.join(lacking)}. Nothing was run. Use a version of CPython that replay supports."
+        )
 
 
 def original_code(function: FunctionType) -> CodeType:

@@ -56,14 +56,18 @@ class Guard:
             for ask in self._open_asks(None):
                 self._handed_over.add(ask)
                 info = state.trace._tools[ask.use.name]
-                if info.effect in ("write", "dangerous") and not state.setup.allow_writes:
-                    state.fail(
-                        UsageError(
-                            f"The model asked for {info.name}, whose effect is {info.effect!r}, and the agent "
-                            "turned to another process, where it could run for real. That was stopped. "
-                            f"If it may write, run again with --allow-writes.\n{_ADVICE}"
-                        )
+                if info.effect in ("write", "dangerous") and (advice := self._why_not(info.name)):
+                    self._refuse(
+                        f"The model asked for {info.name}, whose effect is {info.effect!r}, and the agent "
+                        f"turned to another process, where it could run for real. That was stopped. {advice}"
                     )
+
+    def _why_not(self, name: str) -> str:
+        """Empty if the write may happen, or if the recording shows that it happens in this process."""
+        setup, recording = self._state.setup, self._state.recording
+        if setup.mode == "replay" and recording.cassette.layout == "replay" and name not in recording.tools:
+            return "The recording holds no call of the function that is listed under that name."
+        return "" if setup.allow_writes else "If it may write, run again with --allow-writes."
 
     def finish(self) -> None:
         """After the run. A tool in a child explains whatever else went wrong."""
@@ -71,7 +75,7 @@ class Guard:
         state = self._state
         if state.halt or not state.trace.unplayed:
             return
-        # Traffic in no dialect names no tool, but the order of the recording still shows what was passed over.
+        # Traffic in no dialect names no tool, but the recording's order still shows what was passed over.
         played = {id(item.entry) for item in state.played}
         started, passed = False, None
         for entry in state.recording.cassette.entries:

@@ -10,7 +10,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -42,7 +41,6 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
         undo.append(network.hook(run))
         tools = functions.hook(run, listed)
         undo.append(tools.undo)
-        undo.append(partial(_conclude, run, tools))
         run.state.on_call = tools.guard.see
         run.state.listed_at_start = frozenset(run.trace._listed)
         run.world.enter()
@@ -60,6 +58,7 @@ def playing(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[Run]:
         finally:
             if run.live:
                 run.close()
+            _conclude(run, tools)
 
 
 def _conclude(run: Run, tools: functions.Hooked) -> None:
@@ -74,9 +73,10 @@ def _conclude(run: Run, tools: functions.Hooked) -> None:
     _notes[run] = tools.guard.doubts(), notes
 
 
-def doubts(run: Run) -> list[str]:
-    """Of listed tools that may have run for real."""
-    return _notes[run][0]
+def refuse_doubts(run: Run, headline: str) -> None:
+    """One run in which a tool may have run for real is worth a warning. Hundreds must not start."""
+    if doubts := _notes[run][0]:
+        raise UsageError("\n".join([headline, *doubts]))
 
 
 def raise_stored(run: Run) -> None:
@@ -106,13 +106,13 @@ def leftovers(run: Run) -> list[str]:
     """What a run left behind that fails nothing but should be seen."""
     trace, setup = run.trace, run.state.setup
     notes = [_unplayed(run)] if trace.unplayed and not trace.stop and not _crash(run) else []
-    notes += [*doubts(run), *_notes[run][1], *(_missing_keys(run) if setup.mode == "record" else ())]
+    notes += [*_notes[run][0], *_notes[run][1], *(_missing_keys(run) if setup.mode == "record" else ())]
     if trace._stragglers:
         notes.append(
             f"The run ended while these were still running: {'; '.join(trace._stragglers)}. "
             "Their calls are refused from now on. Have the agent wait for them."
         )
-    return notes
+    return notes + run.state.left_to_other_threads()
 
 
 def _missing_keys(run: Run) -> list[str]:

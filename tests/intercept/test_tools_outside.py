@@ -6,6 +6,7 @@ import multiprocessing
 import runpy
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
@@ -145,22 +146,28 @@ def test_the_same_code_in_another_file_is_another_function(shop, tmp_path):
 
 
 def test_a_file_that_calls_its_own_copy_as_it_loads_is_refused(shop):
-    with pytest.raises(UsageError, match="calls its own copy of refund"):
-        with replay.use(shop.path, mode="record", tools=shop.tools):
-            runpy.run_path(shop.__file__, run_name="__main__")
+    with (
+        pytest.raises(UsageError, match="calls its own copy of refund"),
+        replay.use(shop.path, mode="record", tools=shop.tools),
+    ):
+        runpy.run_path(shop.__file__, run_name="__main__")
     assert shop.writes() == 0
 
 
 def refused_in_a_child(shop, talk, route):
-    with pytest.raises(UsageError, match="calls refund in another process.*not saved"):
-        with replay.use(shop.path, mode="record", tools=shop.tools):
-            talk(route)
+    with (
+        pytest.raises(UsageError, match=r"calls refund in another process.*not saved"),
+        replay.use(shop.path, mode="record", tools=shop.tools),
+    ):
+        talk(route)
     assert not shop.path.exists() and shop.writes() == 0
     with replay.use(shop.path, mode="record", tools=shop.tools):
         talk(shop.refund)
-    with pytest.raises(UsageError, match="calls refund in another process"):
-        with replay.use(shop.path, tools=shop.tools):
-            talk(route)
+    with (
+        pytest.raises(UsageError, match="calls refund in another process"),
+        replay.use(shop.path, tools=shop.tools),
+    ):
+        talk(route)
     assert shop.writes() == 1
 
 
@@ -221,9 +228,17 @@ def test_a_tool_that_ran_in_a_script_is_not_recorded(shop, talk, server):
         recorded(agent, shop.tools, allow_writes=False)
     assert shop.writes() == 0
     before = len(server.requests)
-    with pytest.raises(UsageError, match="ran there, for real.*not saved"):
+    with pytest.raises(UsageError, match=r"ran there, for real.*not saved"):
         recorded(agent, shop.tools)
     assert (shop.writes(), len(server.requests) - before) == (1, 1)
+
+
+def test_a_replay_does_not_start_the_script_in_which_a_write_ran_when_recorded(shop, talk):
+    with replay.use(shop.path, mode="record"):
+        talk(in_a_script(shop))
+    with pytest.raises(UsageError, match="That was stopped"), replay.use(shop.path, tools=shop.tools):
+        talk(in_a_script(shop))
+    assert shop.writes() == 1
 
 
 def test_a_worker_from_before_the_run_is_noticed(shop, talk):
@@ -247,13 +262,17 @@ def test_a_worker_from_before_the_run_is_noticed(shop, talk):
 def test_a_replay_that_goes_past_a_recorded_call_diverges(shop, talk):
     with replay.use(shop.path, mode="record", tools=shop.tools):
         talk(shop.refund)
-    with pytest.raises(DivergenceError, match="went past the recorded call refund#1"):
-        with replay.use(shop.path, tools=shop.tools):
-            talk(lambda order: f"Refunded {order}.")
+    with (
+        pytest.raises(DivergenceError, match="went past the recorded call refund#1"),
+        replay.use(shop.path, tools=shop.tools),
+    ):
+        talk(lambda order: f"Refunded {order}.")
     for options in ({"effect": "read"}, {"may_skip": True}):
-        with pytest.warns(replay.ReplayWarning) as caught:
-            with replay.use(shop.path, tools=[replay.tool(shop.refund, **options)]):
-                talk(lambda order: f"Refunded {order}.")
+        with (
+            pytest.warns(replay.ReplayWarning) as caught,
+            replay.use(shop.path, tools=[replay.tool(shop.refund, **options)]),
+        ):
+            talk(lambda order: f"Refunded {order}.")
         assert "left unplayed: refund#1" in str(caught[0].message)
 
 
@@ -267,9 +286,11 @@ def test_a_call_that_is_passed_over_shows_with_no_dialect_too(shop):
 
         with replay.use(shop.path, mode="record", tools=shop.tools):
             agent(shop.refund)
-        with pytest.raises(DivergenceError, match="went past the recorded call refund#1"):
-            with replay.use(shop.path, tools=shop.tools):
-                agent(str)
+        with (
+            pytest.raises(DivergenceError, match="went past the recorded call refund#1"),
+            replay.use(shop.path, tools=shop.tools),
+        ):
+            agent(str)
 
 
 def test_an_answer_from_nowhere_is_said_and_stops_a_fuzz_until_it_is_declared(shop, talk):
@@ -277,7 +298,7 @@ def test_an_answer_from_nowhere_is_said_and_stops_a_fuzz_until_it_is_declared(sh
         return talk(lambda order: "The budget is used up.")
 
     scenario = recorded(agent, shop.tools)
-    with pytest.raises(UsageError, match="can't be fuzzed.\n.*result of refund.*may_skip=True"):
+    with pytest.raises(UsageError, match=r"can't be fuzzed.\n.*result of refund.*may_skip=True"):
         scenario.fuzz(examples=0)
     declared = recorded(agent, [replay.tool(shop.refund, effect="write", may_skip=True)])
     assert baseline.first_run(Runner(declared)).result.notes == ()
@@ -345,12 +366,14 @@ def test_recording_warns_of_each_argument_that_it_cannot_compare(tmp_path):
     def send(ctx, items, handle, count, declared):
         return count
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        with replay.use(
+    with (
+        warnings.catch_warnings(record=True, action="always") as caught,
+        replay.use(
             tmp_path / "a.cassette", mode="record", tools=[replay.tool(send, ignore_args=["declared"])]
-        ):
-            for _ in range(2):
-                send(json.JSONDecoder(), [1, sys.stdin], sys.stdin, 3, sys.stdin)
+        ),
+    ):
+        for _ in range(2):
+            send(json.JSONDecoder(), [1, threading.Lock()], threading.Lock(), 3, threading.Lock())
     said = [str(warning.message) for warning in caught if warning.category is replay.ReplayWarning]
     assert [text.split()[2] for text in said] == ["ctx", "items", "handle"]
     assert "ignore_args=['ctx']" in said[0]

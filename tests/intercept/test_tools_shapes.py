@@ -511,7 +511,10 @@ def test_handles_contexts_and_ignored_arguments_are_not_compared(twice):
         finally:
             connection.close()
 
-    _, calls = twice([replay.tool(order, ignore_args=["request_id"])], agent)
+    with pytest.warns(
+        replay.ReplayWarning, match=r"The argument (ctx|connection) of order can't be compared"
+    ):
+        _, calls = twice([replay.tool(order, ignore_args=["request_id"])], agent)
     assert calls == [("order", {"sku": "L1", "context": "a gift"})]
 
 
