@@ -120,6 +120,74 @@ def build():
     return find
 
 
+PROMISED = {"max_chars": 50, "fixed_shape": True, "idempotent": "key", "may_skip": True}
+
+
+def pay(amount: int, key: str) -> str:
+    """Pays."""
+    return "paid"
+
+
+def run_tool(name, arguments):
+    return "paid"
+
+
+def in_toolsets():
+    from pydantic_ai import Tool
+    from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
+
+    return [CombinedToolset([FunctionToolset([replay.tool(Tool(pay), **PROMISED)])])]
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        lambda: [replay.tool(pay, **PROMISED)],
+        lambda: [replay.tool(f"{__name__}:pay", **PROMISED)],
+        lambda: [replay.tool(anthropic.beta_tool(pay), **PROMISED)],
+        lambda: [replay.tool(run_tool, name=lambda name: name, **PROMISED)],
+        lambda: [replay.tool(run_tool, name=lambda name: name), replay.tool("pay", **PROMISED)],
+        lambda: [replay.tool("pay", effect="local", **PROMISED)],
+        in_toolsets,
+    ],
+)
+def test_what_a_tool_promises_reaches_the_run_however_it_is_listed(path, tools):
+    with replay.use(path, mode="record", tools=tools()) as trace:
+        pay(1, "k")
+        run_tool("pay", {"amount": 1, "key": "k"})
+    assert {name: getattr(trace._tools["pay"], name) for name in PROMISED} == PROMISED
+
+
+def test_an_idempotency_key_must_be_an_argument_that_is_stored(path):
+    with pytest.raises(UsageError, match=r"idempotent names 'kye', but pay has no such parameter"):
+        resolve([replay.tool(pay, idempotent="kye")])
+    with pytest.raises(UsageError, match="Take it out of ignore_args"):
+        resolve([replay.tool(pay, idempotent="key", ignore_args=["key"])])
+    tools = [replay.tool(run_tool, name=lambda name: name), replay.tool("pay", idempotent="kye")]
+    with (
+        pytest.warns(replay.ReplayWarning, match="idempotent names 'kye', but no call of pay"),
+        replay.use(path, mode="record", tools=tools),
+    ):
+        run_tool("pay", {"amount": 1, "key": "k"})
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are lazy from Python 3.14.")
+def test_annotations_may_name_what_is_not_defined(path):
+    class Shop:
+        def __call__(self, context: RunContext, *skus: Missing) -> list[Missing]:  # noqa: F821
+            RAN.append(skus)
+            return []
+
+    def name(*skus: Missing) -> Missing:  # noqa: F821
+        return "stock"
+
+    shop = Shop()
+    for mode, context in (("record", 1), ("replay", 2)):
+        with replay.use(path, mode=mode, tools=[replay.tool(shop, name=name)]):
+            assert shop(context, "L1") == []
+    assert RAN == [("L1",)]
+
+
 def test_a_closure_that_does_not_exist_yet_has_its_annotations():
     (listed,) = resolve([f"{__name__}:build.find"])
     assert (listed.info.returns, listed.info.defaults) == (list[int], {"limit": 3})

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock, create_autospec
 
+import pydantic
 import pytest
 import tenacity
 
@@ -422,12 +423,20 @@ def test_a_retrying_decorator_retries_an_injected_error(twice, path):
     assert RAN == []
 
 
+def test_a_decorator_that_keeps_the_function_in_an_object(twice):
+    @pydantic.validate_call
+    def price(count: int):
+        return work(19)
+
+    assert twice([price], lambda: price("2"))[1] == [("price", {"count": 2})]
+
+
 def test_a_decorator_without_wraps(twice):
     def logged(function):
-        def wrapper(*args, **kwargs):
+        def call(*args, **kwargs):
             return function(*args, **kwargs)
 
-        return wrapper
+        return call
 
     @logged
     def price(sku):
