@@ -15,6 +15,7 @@ import replay
 from replay.cassette.store import load
 from replay.errors import UsageError
 from replay.intercept.credentials import placeholders
+from tests.support.newer import needs
 from tests.support.servers import Server, model_server, says
 
 VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
@@ -51,8 +52,18 @@ def path(tmp_path, server):
 pytestmark = pytest.mark.filterwarnings("ignore::replay.errors.ReplayWarning")
 
 
+built = contextlib.ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def close_clients():
+    with built:
+        yield
+
+
 def build(sdk, server, **options):
-    return (anthropic.Anthropic if sdk == "anthropic" else openai.OpenAI)(base_url=server.url, **options)
+    client_class = anthropic.Anthropic if sdk == "anthropic" else openai.OpenAI
+    return built.enter_context(client_class(base_url=server.url, **options))
 
 
 def ask(client, text="Hello"):
@@ -114,7 +125,7 @@ def test_a_kept_client_sends_the_real_key_or_nothing(path, server, sdk, mode, mo
 def test_a_client_kept_beyond_every_run(path, server, sdk, monkeypatch):
     with replay.use(path, mode="replay"):
         client = build(sdk, server, max_retries=0)
-    with pytest.raises((UsageError, anthropic.APIConnectionError)):
+    with pytest.raises((UsageError, anthropic.APIConnectionError, openai.APIConnectionError)):
         ask(client)
     monkeypatch.setenv(VARIABLES[sdk], "real-key")
     ask(client)
@@ -160,11 +171,14 @@ def test_a_test_module_that_asks_for_a_key_at_import_finds_none():
 
 
 def test_no_profile_is_read_in_replay(path, server):
+    needs("anthropic>=2")
     with replay.use(path, mode="replay"):
         assert ask(build("anthropic", server, profile="not-on-this-machine")) == "Hi."
 
 
 def test_a_token_exchange_is_neither_recorded_nor_made_in_replay(tmp_path, server):
+    needs("anthropic>=2")
+
     def provider(**_):
         return anthropic.lib.credentials.AccessToken(token=requests.post(issuer.url).text, expires_at=None)
 

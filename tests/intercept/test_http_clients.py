@@ -38,6 +38,7 @@ import replay
 from replay import faults
 from replay.cassette.store import load
 from tests.support.http_clients import CLIENTS, fetch
+from tests.support.newer import needs
 from tests.support.servers import RESET, STALL, Response, Server, model_server, says
 
 ASK = {"model": "m", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
@@ -409,6 +410,7 @@ def test_https_through_a_tunnel(path, tls, client, monkeypatch):
 
 
 def test_clients_built_in_replay_load_no_certificates_and_share_no_settings(path, tls, monkeypatch):
+    needs("anthropic>=0.55")
     with replay.use(path, mode="record"):
         pass
     loads = []
