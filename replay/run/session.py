@@ -111,6 +111,8 @@ class Run:
 
     def miss_request(self, host: str, port: int | None, request_line: str) -> None:
         """A live run sent what may be a model call past every hook. With no line, it could not be read."""
+        if self.state.open:
+            return  # A proxy or a worker in this process may be carrying out a call that was heard.
         address = f"{host}:{port}" if port else host
         method, _, target = request_line.partition(" ")
         path = target.partition("?")[0]

@@ -223,6 +223,7 @@ def test_boto3_asks_no_metadata_service_and_signs_no_live_call_with_a_placeholde
 
 
 def test_langsmith_uploads_no_trace(tmp_path):
+    pytest.importorskip("langchain_core")
     from langchain_core.runnables import RunnableLambda
     from langsmith import Client, tracing_context
 
