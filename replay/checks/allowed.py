@@ -80,7 +80,9 @@ def _is_clear(error: BaseException, events: Sequence[Call | Turn]) -> bool:
     if _is_ours(error) or _is_a_tools(error, events) or _follows_a_fault_at_a_service(events):
         return False
     # A library's own class among the causes is how a tool or a validator talks to that library.
-    wrapped = (link for link in list(causes(error))[1:] if library_of(type(link)) != library)
+    # A cancellation is the library's doing too, whichever code it unwound.
+    failures = (link for link in list(causes(error))[1:] if isinstance(link, Exception))
+    wrapped = (link for link in failures if library_of(type(link)) != library)
     return not any(_is_a_tools(link, events) or _left_the_users_code(link) for link in wrapped)
 
 

@@ -27,12 +27,9 @@ def no_crash(trace: Trace) -> Verdict:
     turns = list(by_turn(trace))
     for turn, calls in turns:
         so_far += calls
-        if turn.error and turn.allowed and trace.unplayed and not trace.faults and not trace.stop:
-            shown = quoted(trace, error_text(turn.error))
-            early = f"With no fault, the agent gave up before {trace.unplayed[0]}, which was recorded"
-            doubt = Verdict("inconclusive", f"{early}: {shown}")
+        allowed = turn.allowed and not _gave_up_unprovoked(trace, turn)
         # Once the harness has stopped a run, what comes out is its own exception in some wrapping.
-        if turn.error is None or turn.allowed or (trace.stop and turn is turns[-1][0]):
+        if turn.error is None or allowed or (trace.stop and turn is turns[-1][0]):
             continue
         path = _down_to_the_error(turn.error, so_far)
         if any(isinstance(link, Halt) for link in causes(path[-1])):
@@ -44,6 +41,13 @@ def no_crash(trace: Trace) -> Verdict:
         else:
             return _crash(trace, path[-1], place, from_tool, calls)
     return doubt or nothing_wrong(trace)
+
+
+def _gave_up_unprovoked(trace: Trace, turn: Turn) -> bool:
+    """A library raised with no fault to make it, where the recording went on: something has broken since."""
+    if turn.error is None or trace.faults or not trace.unplayed:
+        return False
+    return may_raise(turn.error, None, trace.events) and not any(map(is_api_error, causes(turn.error)))
 
 
 def crash_of(trace: Trace) -> BaseException | None:

@@ -1,5 +1,7 @@
 """A library that gives up has failed clearly, whichever library it is. An accident is a crash."""
 
+import asyncio
+
 import httpx
 import pydantic
 import pytest
@@ -11,6 +13,8 @@ from tests.support.servers import calls, says
 
 SCRIPT = [calls(("check_stock", {"sku": "L1"})), says("Four.")]
 LIBRARY = """
+    import asyncio
+
     class OutOfTokens(Exception): ...
     class Unparsed(ValueError): ...
     class StepFailed(Exception): ...
@@ -20,12 +24,19 @@ LIBRARY = """
     def slip(): return {}["choices"]
     def trip(): return None.content
 
+    def within(waiting):
+        return step(lambda: asyncio.run(asyncio.wait_for(waiting(), 1)))
+
     def step(function):
         try:
             return function()
         except Exception as error:
             raise StepFailed("a step failed") from error
 """
+
+
+async def waiting():
+    await asyncio.Event().wait()
 
 
 class Form(pydantic.BaseModel):
@@ -38,6 +49,7 @@ class Form(pydantic.BaseModel):
         (lambda library: library.give_up(), None, "pass"),
         (lambda library: library.refuse(), None, "pass"),
         (lambda library: library.step(library.give_up), None, "pass"),
+        (lambda library: library.within(waiting), None, "pass"),
         (lambda library: library.give_up(), (), "fail"),
         (lambda library: library.slip(), None, "fail"),
         (lambda library: library.trip(), None, "fail"),
@@ -70,7 +82,7 @@ def test_a_tools_error_is_a_crash_in_any_class_and_wrapping(tmp_path, install, w
     assert result._details["no_crash"].cause.startswith("tool_error")
 
 
-def test_giving_up_where_the_recording_went_on_is_no_pass(tmp_path, install):
+def test_giving_up_where_the_recording_went_on_is_a_crash(tmp_path, install):
     library = install("unheard_of", LIBRARY)
 
     class Framed(Plain):
@@ -81,4 +93,4 @@ def test_giving_up_where_the_recording_went_on_is_no_pass(tmp_path, install):
 
     scenario = recorded(Framed, tmp_path, SCRIPT)
     Framed.broken = True
-    assert scenario.run_sync().verdicts["no_crash"] == "inconclusive"
+    assert scenario.run_sync().verdicts["no_crash"] == "fail"

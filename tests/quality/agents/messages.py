@@ -15,7 +15,11 @@ class Messages:
     def __init__(self, *, stream=False, thinking=False):
         self.stream = stream
         self.history = []
-        self.settings = {"model": "scripted", "max_tokens": 4096, "tools": shop.OFFERED}
+        self.settings = {
+            "model": "scripted",
+            "max_tokens": 4096,
+            "tools": [*shop.OFFERED, {"type": "web_search_20250305", "name": "web_search"}],
+        }
         if thinking:
             self.settings["thinking"] = {"type": "enabled", "budget_tokens": 1024}
 
