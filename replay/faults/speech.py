@@ -33,7 +33,11 @@ def _rule_out(target: WireTarget, applies: object, why: str) -> None:
 
 
 def _is_strict(target: WireTarget, name: str) -> bool:
-    return not target.by_hand and any(tool.strict and tool.name == name for tool in _model(target)[2].tools)
+    """By the request, or by a recorded reply that repeats the tools as the server took them."""
+    dialect, _, request = _model(target)
+    sample = target.sample(ModelReply("tools")) if target.sample else None
+    taken = dialect.read_request({"tools": sample.reply.native.get("tools")}).tools if sample else ()
+    return not target.by_hand and any(tool.strict and tool.name == name for tool in (*request.tools, *taken))
 
 
 def _size(text: str, uses: Iterable[ToolUse]) -> int:

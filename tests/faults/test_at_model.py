@@ -46,7 +46,7 @@ def said(scenario, fault):
         (faults.timeout, anthropic.APITimeoutError),
         (faults.reset, anthropic.APIConnectionError),
         (faults.rate_limited, anthropic.RateLimitError),
-        (faults.overloaded, anthropic.OverloadedError),
+        (faults.overloaded, anthropic._exceptions.OverloadedError),
         (faults.server_error, anthropic.InternalServerError),
         (faults.unauthorized, anthropic.AuthenticationError),
         (faults.malformed, json.JSONDecodeError),

@@ -161,6 +161,14 @@ def test_a_strict_tool_gets_only_what_its_provider_allows(record, dialect, strea
     assert fires(scenario, faults.cut_arguments("model"))
 
 
+def test_a_server_may_make_a_tool_strict_unasked(record):
+    def echo(asked, response):
+        response.body["tools"] = [{**tool, "strict": True} for tool in asked.body["tools"]]
+        return response
+
+    assert not fires(record(Agent("responses", strict=None), tamper=echo), faults.bad_arguments("model"))
+
+
 def test_a_fuzz_holds_nothing_impossible_against_the_agent(record):
     report = record(Agent("anthropic", strict=True)).fuzz(examples=0)
     blamed = {fault.name for finding in report.findings for fault in finding.faults}
@@ -282,6 +290,20 @@ def test_a_rule_that_the_server_put_up_with_hides_no_other(record, dialect, stre
     agent.forgets_errors = True
     last = scenario.run_sync(faults=[faults.error("shop.stock")]).trace.model_calls[-1]
     assert (last.status, last.refusal.rule) == (400, "unanswered_call")
+
+
+def test_a_recorded_event_with_the_usage_keeps_its_place_and_its_choices(record):
+    def add_usage(asked, response):
+        usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2, "cost": 0.25}
+        last = json.loads(response.body[-2][len("data: ") :]) | {"usage": usage}
+        response.body.insert(-1, f"data: {json.dumps(last)}\n\n")
+        return response
+
+    agent = Agent("chat", stream=True)
+    result = record(agent, tamper=add_usage).run_sync(faults=[faults.cut_answer("model#2")])
+    last = [event.chunk for event in agent.seen[-1][1] if event.type == "chunk"][-1]
+    assert (len(last.choices), last.usage.cost, last.usage.completion_tokens) == (1, 0.25, 3)
+    assert result.trace.model_calls[-1].stop_reason == "length"
 
 
 def test_one_missing_field_excuses_no_other(record):
