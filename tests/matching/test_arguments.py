@@ -99,3 +99,18 @@ def test_an_object_with_hidden_state_is_a_handle():
         handles = [connection, Buffer("a"), threading.Lock(), object(), refund, Order, io, iter([1])]
         for handle in [*handles, Order(1, connection)]:
             assert values.encode_arguments({"it": handle}, where="refund") == {}
+
+
+def test_where_a_class_is_installed_is_no_part_of_a_call(use):
+    with use("record"):
+        refund(Order(1, 5))
+    with use("replay"):
+        assert refund(type("Order", (Order,), {"__module__": "installed.shop"})(1, 5)) == "refunded"
+    with pytest.raises(replay.Divergence, match="Invoice"), use("replay"):
+        refund(type("Invoice", (Order,), {})(1, 5))
+
+
+def test_calls_that_differ_only_in_a_secret_are_warned_of(use):
+    with pytest.warns(Warning, match="differ only in what is redacted"), use("record"):
+        for password in ("Tr0ub4dor&3", "Tr0ub4dor&4"):
+            refund({"password": password})
