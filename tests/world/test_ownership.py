@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import queue
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -299,3 +300,40 @@ def test_a_sleep_waits_for_the_call_of_a_thread_from_before_the_run(server, path
                 pause(0.1)
         assert trace.has_tool_call("lookup")
     assert ran == ["mail"]
+
+
+def test_work_that_a_thread_from_before_the_run_has_yet_to_do_is_warned_of(server, path):
+    outbox = queue.SimpleQueue()
+    with draining(lambda: outbox.get(timeout=0.02)):
+        with replay.use(path, mode="record", tools=[lookup]):
+            ask(server.url, "a")
+            outbox.put("mail")
+            while not ran:
+                time.sleep(0.01)
+        with pytest.warns(replay.ReplayWarning) as warned, replay.use(path, mode="replay", tools=[lookup]):
+            ask(server.url, "a")
+    assert any(re.search("'mailer'.*may run for real", str(warning.message)) for warning in warned)
+
+
+def test_a_worker_from_before_the_run_that_is_left_in_a_job_is_warned_of(server, path):
+    outbox, taken = queue.Queue(), threading.Event()
+
+    def work():
+        outbox.get()
+        taken.set()
+        time.sleep(0.3)
+
+    with replay.use(path, mode="record"):
+        ask(server.url, "a")
+    thread = threading.Thread(target=work, name="mailer")
+    thread.start()
+    while not outbox.not_empty._waiters:
+        time.sleep(0.001)
+    with (
+        pytest.warns(replay.ReplayWarning, match="'mailer'.*may run for real"),
+        replay.use(path, mode="replay"),
+    ):
+        ask(server.url, "a")
+        outbox.put("mail")
+        taken.wait()
+    thread.join()
