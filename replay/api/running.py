@@ -81,12 +81,12 @@ def judged(spec: Spec, name: str, result: Result, fail_on: Severity | None = Non
     return report.of_run(name, result, known=spec.known, fail_on=fail_on, **details)
 
 
-def finding(spec: Spec, id: str) -> Entry:
+def finding(spec: Spec, id: str, options: Options) -> Entry:
     """Passed if the scenario no longer has it. One that is known, or mild, fails all the same."""
     from replay.fuzz import campaign
 
     def work() -> Entry:
-        found = campaign.show_finding(spec, id)
+        found = campaign.show_finding(spec, id, options)
         if found is None:
             entry = report.of_skip(spec.name, f"{id} no longer occurs", action="run")
             entry["status"] = "passed"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -175,10 +176,20 @@ def run(
                 output.add(recording.record_now(spec, mode, allow_writes=allow_writes, fail_on=fail_on))
 
 
+def _warner() -> Callable[[str], None]:
+    """It keeps standard error, which is silenced while the agent runs."""
+    from replay import report
+
+    terminal = report.Terminal(sys.stderr)
+    return lambda text: terminal.say(f"warning: {text}")
+
+
 def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
     from replay.api import running
+    from replay.fuzz.options import Options
     from replay.fuzz.saved import saved_ids
 
+    options = Options(warn=_warner())
     ids = {spec: [*saved_ids(spec), *spec.known] for spec in specs}
     holders = [spec for spec in specs if id in ids[spec]]
     near = did_you_mean(id, (known for spec in specs for known in ids[spec]))
@@ -187,7 +198,7 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
             f"{id!r} is no finding's id, such as no_crash-1a2b3c.{near} `replay fuzz` lists them."
         )
     with running.silenced():
-        entries = [running.finding(spec, id) for spec in holders or specs]
+        entries = [running.finding(spec, id, options) for spec in holders or specs]
     if holders:
         return entries
     # With nothing saved, a finding that isn't there can't be told from a mistyped id.
@@ -243,6 +254,7 @@ def fuzz(
         exhaustive=exhaustive,
         workers=workers or load_settings().workers,
         fail_on=fail_on,
+        warn=_warner(),
         snapshot=report.snapshot if reports["html"] else None,
     )
     output = Output(**reports)

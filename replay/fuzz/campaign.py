@@ -22,6 +22,7 @@ from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
 from replay.fuzz.trials import Trials, many_runs
 from replay.fuzz.workers import Workers
 from replay.run import Run
+from replay.scenario import session
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, draws_input
 from replay.standin import swept_reactions
@@ -32,6 +33,7 @@ def fuzz(spec: Spec, options: Options) -> Report:
     __tracebackhide__ = True
     runner = runner_for(spec)
     plans = [saved.load(spec, id) for id in saved.saved_ids(spec)]
+    cautions = _cautioned(runner, options)
 
     def prepare() -> Trials:
         return Trials(runner, baseline.first_run(runner), options.snapshot)
@@ -42,22 +44,35 @@ def fuzz(spec: Spec, options: Options) -> Report:
 
         _ = runner.recording
     with many_runs(), closing(Workers(options.workers, prepare)) as workers:
-        return _Campaign(runner, options, workers).run(plans)
+        report = _Campaign(runner, options, workers).run(plans)
+    return replace(report, notes=[*cautions, *report.notes])
 
 
-def show_finding(spec: Spec, id: str) -> Finding | None:
+def _cautioned(runner: Runner, options: Options) -> list[str]:
+    cautions = baseline.cautions(runner)
+    for caution in cautions:
+        if options.warn:
+            options.warn(caution)
+        else:
+            session.warn([caution])
+    return cautions
+
+
+def show_finding(spec: Spec, id: str, options: Options | None = None) -> Finding | None:
     """From its file, else from a search. None if it is gone. Raises where that can't be told."""
-    finding, doubt = _rerun(spec, id) or _search_for(spec, id)
+    options = options or Options()
+    finding, doubt = _rerun(spec, id, options) or _search_for(spec, id, options)
     if doubt and not finding:
         raise NotJudged(f"It can't be told whether {id} is gone: {doubt}")
     return finding
 
 
-def _rerun(spec: Spec, id: str) -> tuple[Finding | None, str] | None:
+def _rerun(spec: Spec, id: str, options: Options) -> tuple[Finding | None, str] | None:
     """None if it has no file, or if the faults in that no longer fire."""
     if id not in saved.saved_ids(spec):
         return None
     plan, runner = saved.load(spec, id), runner_for(spec)
+    _cautioned(runner, options)
     trials = Trials(runner, baseline.first_run(runner), None)
     played = trials.play(plan)
     record = trials.read(plan, "saved", played).record
@@ -71,8 +86,8 @@ def _rerun(spec: Spec, id: str) -> tuple[Finding | None, str] | None:
     return finding, record.why if record.outcome == "unjudged" else "; ".join(doubts)
 
 
-def _search_for(spec: Spec, id: str) -> tuple[Finding | None, str]:
-    report = fuzz(spec, Options())
+def _search_for(spec: Spec, id: str, options: Options) -> tuple[Finding | None, str]:
+    report = fuzz(spec, options)
     if report._interrupted:
         raise KeyboardInterrupt
     return next((finding for finding in report.findings if finding.id == id), None), "; ".join(report._doubts)

@@ -38,6 +38,8 @@ class Options:
     """None: the setting."""
     progress: Callable[[Progress], None] | None = None
     """Called in the calling process, between runs."""
+    warn: Callable[[str], None] | None = None
+    """Hears what the user should know before the first run. None: it is a `ReplayWarning`."""
     snapshot: Callable[[Trace], object] | None = None
     """Makes plain data of each run's trace, in whichever process ran it. Without it no trace is kept."""
 

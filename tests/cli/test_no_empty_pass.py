@@ -180,3 +180,10 @@ def test_tokens_that_no_reply_told_are_said_to_be_unknown(tmp_path):
     entries = [reports.of_run("shop", result)]
     assert reports.totals(entries)["calls_without_usage"] == 1
     assert "an unknown number of tokens saved" in reports.summary_text(entries)
+
+
+def test_a_fuzz_warns_where_the_agents_tools_cannot_be_known(project):
+    project.edit("agent.py", " tools=SCHEMAS,", "")
+    project.record()
+    said = project.replay("fuzz", "--seconds", 1e-6, status=3)
+    assert "warning: Scenario" in said and "Note: Scenario 'stock': its recording declares no tools" in said
