@@ -34,9 +34,9 @@ class _Group(Command, click.Group):
         except Exception as error:
             if os.environ.get("REPLAY_DEBUG"):
                 raise
-            from replay.trace.lines import printable
+            from replay.trace.lines import inert, printable
 
-            click.echo(f"Error: {printable(_explained(error))}", err=True)
+            click.echo(f"Error: {inert(printable(_explained(error)))}", err=True)
             ctx.exit(MISUSE)
 
 

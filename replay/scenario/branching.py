@@ -14,6 +14,7 @@ from replay.faults.targets import ToolTarget
 from replay.matching.recording import Recording
 from replay.run import Run
 from replay.run.tape import Tape
+from replay.scenario import session
 from replay.scenario.driver import drive
 from replay.scenario.recorder import describe_source
 from replay.scenario.runner import Runner
@@ -68,6 +69,7 @@ def record_branches(
     """Stale branches first, then the likeliest faults. Each is saved as soon as it is whole."""
     clean = drive(runner.clean(observe=True))
     runner.learn(clean)
+    session.refuse_doubts(clean.run, "Branches can't be recorded.")
     dispatched = any(item.info.dispatcher for item in runner.listed)
     for call in clean.run.trace.model_calls:
         if problem := _unlisted(call, clean.run.trace, dispatched):
