@@ -109,7 +109,8 @@ def _trips_on_wording(error: BaseException, call: ModelCall) -> bool:
     words = call.text.strip()
     if not words or call.reply.tool_uses or (isinstance(error, AttributeError) and error.obj is not None):
         return False
-    if quotes(error_text(error)[:2000], words):
+    # A single word may be in a message by chance.
+    if " " in words and quotes(error_text(error)[:2000], words):
         return True
     schema = call.request.output_schema
     if schema:
