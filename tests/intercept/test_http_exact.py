@@ -73,7 +73,7 @@ def test_head_keeps_the_length_of_the_body_that_it_leaves_out(path, client):
     ids=["reset", "close", "stall", "reset after six", "close after six", "stall after six"],
 )
 def test_failures_replay_as_the_same_exceptions(path, client, response, kind, content):
-    timeout_s = 0.1 if kind == "timeout" else 5
+    timeout_s = 0.3 if kind == "timeout" else 5
     served = both(path, lambda request: response, lambda url: fetch(client, url, timeout_s=timeout_s))
     assert served.error is not None
     assert served.content == content
@@ -216,3 +216,13 @@ def test_an_unrecorded_call_reaches_nothing(path, client):
         with pytest.raises(replay.Divergence, match="/other"), replay.use(path, mode="replay"):
             fetch(client, server.url + "/other")
     assert server.connections == 1
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp"])
+def test_a_reply_that_came_just_at_the_limit_is_in_time(path, client):
+    with Server(lambda request: Response([b"ok"], wait_s=0.02)) as server, replay.use(path, mode="record"):
+        fetch(client, server.url)
+    (reply,) = replies(path)
+    limit_s = max(reply.wait_s, *(chunk.wait_s for chunk in reply.chunks))
+    with replay.use(path, mode="replay"):
+        assert fetch(client, server.url, timeout_s=limit_s).content == b"ok"

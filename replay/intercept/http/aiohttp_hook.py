@@ -12,6 +12,7 @@ import math
 import socket
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -129,8 +130,9 @@ async def _serve(
         raise _connect_error(aiohttp, failure, req)
 
     def steps() -> Iterator[playback.Step]:
-        yield wait_s, failure or b""
-        yield from on_the_wire(reply, req.method, None)
+        for step_s, item in chain([(wait_s, failure or b"")], on_the_wire(reply, req.method, None)):
+            # What came just at the limit was in time, and the protocol's timer would win the tie.
+            yield step_s * 0.999 if step_s == timeout.sock_read else step_s, item
 
     loop = asyncio.get_running_loop()
     protocol = sys.modules["aiohttp.client_proto"].ResponseHandler(loop)
