@@ -16,8 +16,8 @@ from pathlib import Path
 
 from replay.cassette import store
 from replay.checks import grounded
+from replay.engine.history import trace_of
 from replay.errors import CassetteError
-from replay.run.history import trace_of
 from replay.trace import Trace
 from replay.trace.events import ModelCall
 

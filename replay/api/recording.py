@@ -16,14 +16,14 @@ from replay.api.scenario import runner_for
 from replay.config import Severity
 from replay.errors import UsageError
 from replay.fuzz import baseline
+from replay.host import Run
+from replay.host.driver import drive
 from replay.intercept import credentials
 from replay.report import Entry
 from replay.report.traces import usage_of
 from replay.report.words import count
-from replay.run import Run
 from replay.scenario import branching, importing, rerecording
 from replay.scenario.branching import Budget, Tally
-from replay.scenario.driver import drive
 from replay.scenario.rerecording import Need
 from replay.scenario.runner import Played, Runner
 from replay.scenario.spec import Spec, cassette_path

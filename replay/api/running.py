@@ -17,10 +17,10 @@ from replay.config import Severity
 from replay.errors import Divergence, ReplayError
 from replay.faults import Fault
 from replay.fuzz import branches
+from replay.host.driver import drive
 from replay.report import Entry
 from replay.report.shape import Action
 from replay.scenario import importing
-from replay.scenario.driver import drive
 from replay.scenario.memory import forgotten
 from replay.scenario.result import Result
 from replay.scenario.runner import Runner

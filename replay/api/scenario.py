@@ -15,9 +15,10 @@ from replay.config import announce, load_settings, resolve_mode
 from replay.errors import Divergence, UsageError
 from replay.faults import Fault
 from replay.fuzz.inputs import runner_for as runner_for
-from replay.scenario import session
-from replay.scenario.driver import drive
+from replay.host.driver import drive
+from replay.scenario import ending
 from replay.scenario.memory import forgotten
+from replay.scenario.options import as_faults, as_tools, as_tuple
 from replay.scenario.result import Result
 from replay.scenario.sharing import claim
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path
@@ -67,8 +68,8 @@ class Scenario(Spec):
         places = (here / path, settings.root / path, Path(path))
         file = next(filter(Path.exists, places), places[0])
         if "tools" in shared:
-            shared["tools"] = session.as_tools(shared["tools"])
-        shared["redact"] = session.as_tuple(shared.get("redact"), "redact")
+            shared["tools"] = as_tools(shared["tools"])
+        shared["redact"] = as_tuple(shared.get("redact"), "redact")
         scrub = Redactor((*settings.redact, *shared["redact"])).text
         scenarios, lines = [], dict[str, int]()
         for line, row in read_rows(file):
@@ -151,7 +152,7 @@ class Scenario(Spec):
         __tracebackhide__ = True
         claim(self, path)
         chosen = resolve_mode(mode)
-        planned = session.as_faults(faults, chosen)
+        planned = as_faults(faults, chosen)
         reaction = standin.check_reaction(reaction)
         runner = runner_for(self, path=path, input=getattr(faults, "input", NO_INPUT), mode_given=bool(mode))
         may_remember = self._has_run and not isinstance(self.agent, FunctionType | None)
@@ -168,5 +169,5 @@ class Scenario(Spec):
                 )
             raise
         announce(played.result)
-        session.warn(played.result.notes)
+        ending.warn(played.result.notes)
         return played.result

@@ -20,7 +20,9 @@ from replay.world.frames import is_user_file
 if TYPE_CHECKING:
     from replay.trace import Trace
 
-_DECIDING = tuple(f"replay.{name}." for name in ("run", "matching", "faults", "standin", "wire", "cassette"))
+_DECIDING = tuple(
+    f"replay.{name}." for name in ("engine", "matching", "faults", "standin", "wire", "cassette")
+)
 """What is meant for the agent is raised by the hooks, never by these."""
 
 

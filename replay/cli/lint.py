@@ -117,8 +117,8 @@ def _of_file(path: Path) -> Subject:
 
 
 def _traces(cassette: Cassette) -> list[Trace]:
+    from replay.engine.history import trace_of
     from replay.matching.recording import Recording
-    from replay.run.history import trace_of
 
     recording = Recording(cassette)
     return [trace_of(recording, branch) for branch in (None, *range(len(cassette.branches)))]

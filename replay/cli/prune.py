@@ -98,8 +98,8 @@ def _prune_branches(specs: list[Spec], say: Callable[[str], None], delete: bool)
 def _stale(spec: Spec, path: Path, say: Callable[[str], None]) -> set[tuple[str, ...]]:
     from replay.api import running
     from replay.api.scenario import runner_for
+    from replay.host.driver import drive
     from replay.scenario import importing
-    from replay.scenario.driver import drive
 
     importing.enter(spec._file)
     runner = runner_for(spec, path=path)

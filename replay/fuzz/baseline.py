@@ -8,11 +8,11 @@ from typing import Any
 
 from replay.errors import Divergence, UsageError
 from replay.fuzz.results import NotDeterministic
+from replay.host import Run
+from replay.host.driver import drive
 from replay.intercept import own_tools
 from replay.matching.explain import brief
-from replay.run import Run
-from replay.scenario import session
-from replay.scenario.driver import drive
+from replay.scenario import ending
 from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
@@ -31,7 +31,7 @@ def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> 
         refuse_unlisted(runner, listed | runner.recording.self_listed)
     clean = drive(runner.clean(observe=True, on_start=on_start))
     refuse_unlisted(runner, clean.run.trace._tools)
-    session.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
+    ending.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
     return clean
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from replay import faults
-from replay.errors import Divergence, UsageError
+from replay.engine import Summary
+from replay.errors import UsageError
 from replay.fuzz.baseline import refuse_unlisted
 from replay.fuzz.plans import Plan
-from replay.run import Run
-from replay.scenario.driver import drive
+from replay.host.driver import drive
 from replay.scenario.runner import Played, Runner
 from replay.scenario.spec import command
 
@@ -20,12 +20,12 @@ def plan_of(runner: Runner, index: int) -> Plan | None:
         return None
 
 
-def staleness(runner: Runner, index: int, played: Played | Run | None) -> str | None:
+def staleness(runner: Runner, index: int, played: Played | Summary | None) -> str | None:
     """Why the run under a branch's faults did not follow it. The stand-in must not speak in its place."""
     branch = runner.recording.cassette.branches[index]
     if played is None:
         why = "its fault is no longer defined"
-    elif isinstance(played, Run):
+    elif isinstance(played, Summary):
         why = "the run leaves the recording"
     elif played.run.trace.faults != branch.faults:
         why = "its fault no longer fires"
@@ -35,7 +35,7 @@ def staleness(runner: Runner, index: int, played: Played | Run | None) -> str | 
         reached = {
             item.site
             for item in recorded
-            if item in played.run.state.played or (item.round and item.round.reply().id in replies - {""})
+            if item in played.run.played or (item.round and item.round.reply().id in replies - {""})
         }
         simulated = any(call.origin == "simulated" for call in played.run.trace.model_calls)
         if reached == {item.site for item in recorded} or (reached and not simulated):
@@ -61,13 +61,8 @@ def stale_branches(runner: Runner) -> dict[int, str]:
     refuse_unlisted(runner, listed, "have its branches replayed")
     stale = {}
     for index in range(count):
-        played: Played | Run | None = None
-        if plan := plan_of(runner, index):
-            started: list[Run] = []
-            try:
-                played = runner.play(runner.setup(faults=plan.faults), on_start=started.append)
-            except Divergence:
-                played = started[0]
+        plan = plan_of(runner, index)
+        played = runner.attempt(runner.setup(faults=plan.faults)) if plan else None
         if message := staleness(runner, index, played):
             stale[index] = message
     return stale

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from replay.calls import Site
+from replay.engine import Summary
 from replay.fuzz import baseline, saved, sites
 from replay.fuzz.confirm import Confirmed, confirm
 from replay.fuzz.findings import finding_of
@@ -21,8 +22,7 @@ from replay.fuzz.stages import Stages
 from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
 from replay.fuzz.trials import Trials, many_runs
 from replay.fuzz.workers import Workers
-from replay.run import Run
-from replay.scenario import session
+from replay.scenario import ending
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, draws_input
 from replay.standin import swept_reactions
@@ -54,7 +54,7 @@ def _cautioned(runner: Runner, options: Options) -> list[str]:
         if options.warn:
             options.warn(caution)
         else:
-            session.warn([caution])
+            ending.warn([caution])
     return cautions
 
 
@@ -76,7 +76,7 @@ def _rerun(spec: Spec, id: str, options: Options) -> tuple[Finding | None, str] 
     trials = Trials(runner, baseline.first_run(runner), None)
     played = trials.play(plan)
     record = trials.read(plan, "saved", played).record
-    if isinstance(played, Run):
+    if isinstance(played, Summary):
         return None, record.why
     finding = finding_of(spec, id, plan, played)
     if plan.faults and not record.fired and not finding:
@@ -137,7 +137,7 @@ class _Campaign:
 
     def _observe(self, plan: Plan) -> dict[Site, sites.Target]:
         played = self._trials.play(plan, early=self._ledger.loops, observe=True)
-        return {} if isinstance(played, Run) else played.run.state.targets
+        return {} if isinstance(played, Summary) else dict(played.run.targets)
 
     def _examples(self) -> int | None:
         if self._options.examples is not None or self._options.seconds is not None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from replay.checks.crash import crash_of
+from replay.engine import Summary
 from replay.fuzz import saved
 from replay.fuzz.findings import finding_of, worst_first
 from replay.fuzz.plans import Outcome, Plan
 from replay.fuzz.results import Finding
 from replay.fuzz.trials import Trials
-from replay.run import Run
 
 
 @dataclass
@@ -49,7 +49,7 @@ def _again(trials: Trials, id: str, best: Outcome, smallest: Plan | None) -> tup
     fired = tuple(fault for fault in best.plan.faults if str(fault) in best.record.fired)
     for plan in filter(None, (smallest, replace(best.plan, faults=fired))):
         played = trials.play(plan)
-        if not isinstance(played, Run) and (finding := finding_of(trials.runner.spec, id, plan, played)):
+        if not isinstance(played, Summary) and (finding := finding_of(trials.runner.spec, id, plan, played)):
             return finding, plan
     return None
 

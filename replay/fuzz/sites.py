@@ -10,9 +10,10 @@ from types import FrameType
 from typing import Any
 
 from replay.calls import Returned, Site
+from replay.engine import Summary
 from replay.faults import Fault, catalog
 from replay.faults.targets import ToolTarget, WireTarget
-from replay.run import Run
+from replay.host import Run
 from replay.trace.events import Call, ModelCall
 from replay.world.force import trace_opcodes
 from replay.world.frames import is_user_file
@@ -24,18 +25,16 @@ def faults_at(target: Target) -> list[Fault]:
     return catalog.for_tool(target) if isinstance(target, ToolTarget) else catalog.for_wire(target)
 
 
-def in_order(run: Run) -> dict[Site, Target]:
+def in_order(run: Summary) -> dict[Site, Target]:
     """Whichever of two concurrent calls came first, the order is the same."""
     keys: dict[Site, tuple[int, Site]] = {}
     models = 0
     for event in run.trace.events:
         if isinstance(event, Call) and event.address not in keys:
-            is_model = (
-                isinstance(target := run.state.targets.get(event.address), WireTarget) and target.dialect
-            )
+            is_model = isinstance(target := run.targets.get(event.address), WireTarget) and target.dialect
             models += bool(is_model)
             keys[event.address] = (2 * event.address.number if is_model else 2 * models + 1), event.address
-    return dict(sorted(run.state.targets.items(), key=lambda item: keys[item[0]]))
+    return dict(sorted(run.targets.items(), key=lambda item: keys[item[0]]))
 
 
 class Paths:

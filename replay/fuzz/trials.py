@@ -10,12 +10,11 @@ from typing import Literal
 
 from replay import world
 from replay.calls import MODEL
-from replay.errors import Divergence
+from replay.engine import Summary
 from replay.fuzz.options import Stage
 from replay.fuzz.plans import Outcome, Plan, finding_id
 from replay.fuzz.results import STOPPED_EARLY, Record
 from replay.intercept import network
-from replay.run import Run
 from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
@@ -51,7 +50,7 @@ class Trials:
         self._stalling: set[str] = set()
         """Kinds of fault after which the watchdog had to end a run."""
 
-    def play(self, plan: Plan, *, early: bool = False, observe: bool = False) -> Played | Run:
+    def play(self, plan: Plan, *, early: bool = False, observe: bool = False) -> Played | Summary:
         """A run that diverged has no result, so it is given as it is."""
         limits = self._limits
         if early and limits.model_calls > _EARLY_CALLS:
@@ -59,27 +58,25 @@ class Trials:
         if any(fault.name in self._stalling for fault in plan.faults):
             limits = replace(limits, real_s=min(limits.real_s, _SHORT_WATCH_S))
         setup = self.runner.setup(faults=plan.faults, reaction=plan.reaction, limits=limits, observe=observe)
-        started: list[Run] = []
-        try:
-            played = self.runner.play(setup, plan.input, started.append)
-        except Divergence:
-            return started[0]
+        played = self.runner.attempt(setup, plan.input)
+        if isinstance(played, Summary):
+            return played
         stop = played.run.trace.stop
         if stop and stop.reason == "watchdog":
-            self._stalling.update(fault.name for fault in played.run.state.schedule.fired[-1:])
+            self._stalling.update(fault.name for fault in played.run.fired[-1:])
         return played
 
     def attempt(self, plan: Plan, stage: Stage, *, early: bool = False) -> Outcome:
         return self.read(plan, stage, self.play(plan, early=early))
 
-    def read(self, plan: Plan, stage: Stage, played: Played | Run) -> Outcome:
-        run = played if isinstance(played, Run) else played.run
+    def read(self, plan: Plan, stage: Stage, played: Played | Summary) -> Outcome:
+        run = played if isinstance(played, Summary) else played.run
         trace = run.trace
         kept = self._snapshot(trace) if self._snapshot and stage != "shrink" else None
         record = Record(stage, plan.key[0], plan.reaction, trace.faults, "unjudged", snapshot=kept)
-        if isinstance(played, Run):
-            why = str(run.state.halt).partition("\n")[0]
-            return Outcome(plan, replace(record, why=why), left_recording=not run.state.off_script)
+        if isinstance(played, Summary):
+            why = str(run.halt).partition("\n")[0]
+            return Outcome(plan, replace(record, why=why), left_recording=not run.off_script)
         calls = [event for event in trace.events if isinstance(event, Call)]
         tools: dict[str, ToolCall] = {}
         for call in calls:

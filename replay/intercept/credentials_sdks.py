@@ -33,12 +33,12 @@ TOKEN_SOURCES = {
 def _offline() -> bool:
     """Whether a credential is not needed here: in replay, or while modules are imported for it."""
     run = owning_run()
-    return credentials.are_lent() if run is None else not run.live
+    return credentials.are_lent() if run is None else not run.policy.live
 
 
 def _may_replay() -> bool:
     run = owning_run()
-    return run is not None and run.state.setup.mode != "record"
+    return run is not None and not run.policy.afresh
 
 
 def _unrecorded() -> contextlib.AbstractContextManager[object]:
@@ -115,7 +115,7 @@ def token_hook(names: tuple[str, ...]) -> Install:
 def _token_getter(original: Callable[..., Any], token: str) -> Callable[..., Any]:
     def in_replay() -> bool:
         run = owning_run()
-        return run is not None and not run.live
+        return run is not None and not run.policy.live
 
     def get(*args: Any, **kwargs: Any) -> Any:
         if in_replay():

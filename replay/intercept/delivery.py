@@ -15,12 +15,13 @@ from replay.calls import Hangs, Outcome, Raised, Returned, Yielded
 from replay.intercept.trampolines import Kind
 
 if TYPE_CHECKING:
-    from replay.run import Run, ToolExchange
+    from replay.host import ToolExchange
+    from replay.intercept.run import LocalRun
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    run: Run
+    run: LocalRun
     exchange: ToolExchange
     body: Callable[[], Any]
 

@@ -18,17 +18,16 @@ from replay.intercept import copies, mcp, patches, processes, swaps
 from replay.intercept.delivery import Delivery
 from replay.intercept.listed import Listed, choose, read_call, uncompared
 from replay.intercept.locate import Target, definition_of
-from replay.run import current_run
-from replay.run.guard import Guard
+from replay.intercept.run import current_run
 
 if TYPE_CHECKING:
-    from replay.run import Run
+    from replay.intercept.run import LocalRun
 
 
 class _Table:
     """One run's tools."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: LocalRun) -> None:
         self.run = run
         self.points: dict[swaps.Point, list[Listed]] = {}
         self.targets: list[Target] = []
@@ -37,7 +36,7 @@ class _Table:
         self.originals: list[tuple[Listed, Target, bool]] = []
         """What was listed, and whether the closures that it made before the run count too."""
         self.notice = processes.Notice()
-        self.guard = Guard(run.state, self.notice.read)
+        run.called_in_children = self.notice.read
         self.uncompared: dict[tuple[str, str], None] = {}
 
     def add(self, listed: Listed) -> None:
@@ -84,7 +83,7 @@ class _Table:
     def called_while_loading(self, code: CodeType) -> None:
         for name, wanted, path in self.held() if _table() is self else ():
             if wanted == code and not path:
-                self.run.state.fail(
+                self.run.fail(
                     UsageError(
                         f"{code.co_filename} is loaded again, and calls its own copy of {name} while it "
                         "loads, which can't be intercepted. It was not run. List the function that loads it."
@@ -99,7 +98,8 @@ class _Table:
         ]
 
     def reach_out(self) -> None:
-        self.guard.reach_out()
+        with self.run.lock:
+            self.run.engine.reaches_a_process()
 
     def dispatched(self, dispatcher: ToolInfo, name: str) -> ToolInfo:
         """The dispatcher's options hold for each of its tools, unless that has its own under its name."""
@@ -122,12 +122,11 @@ _tables: dict[int, _Table] = {}
 @dataclass(frozen=True, slots=True)
 class Hooked:
     undo: Callable[[], None]
-    guard: Guard
     uncompared: Iterable[tuple[str, str]]
     """By tool and argument. A recording fills it as it goes."""
 
 
-def hook(run: Run, listed: Iterable[Listed]) -> Hooked:
+def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
     """Declares the tools to the run and intercepts them, and MCP's too."""
     listed = tuple(listed)
     swaps.check_interpreter()
@@ -156,7 +155,7 @@ def hook(run: Run, listed: Iterable[Listed]) -> Hooked:
     except BaseException:
         undo()
         raise
-    return Hooked(undo, table.guard, table.uncompared)
+    return Hooked(undo, table.uncompared)
 
 
 def adopt(resolve: Callable[[], Iterable[Listed]], *, unless_named: bool = False) -> None:
@@ -214,7 +213,7 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
     try:
         listed = choose(candidates, point.shape, values)
     except UsageError as error:
-        run.state.fail(error)
+        run.fail(error)
     if listed is None or (in_child and listed.info.effect == "local"):
         return body(*args, **kwargs)
     info = listed.info
@@ -226,7 +225,7 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
         for key in table.by_name[name].ignored if name in table.by_name else ():
             arguments.pop(key, None)
     exchange = run.begin_tool(info, name, arguments, values)
-    if run.state.setup.mode in ("record", "extend") and info.effect != "local":
+    if run.policy.records and info.effect != "local":
         ignored = table.by_name[name].ignored if name in table.by_name else ()
         lost = uncompared(listed, point.shape, values, arguments)
         table.uncompared.update({(name, key): None for key in lost if key not in ignored})

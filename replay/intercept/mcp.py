@@ -19,10 +19,11 @@ from replay.intercept.mcp_results import Envelope, Json, effect_of, stamp_of
 from replay.intercept.mcp_sessions import Send
 from replay.intercept.patches import Patches, when_imported
 from replay.intercept.required import required
-from replay.run import current_run
+from replay.intercept.run import current_run
 
 if TYPE_CHECKING:
-    from replay.run import Run, ToolExchange
+    from replay.host import ToolExchange
+    from replay.intercept.run import LocalRun
 
 _HANDSHAKES = ("initialize", "server/discover")
 _MOST_PAGES = 100
@@ -47,7 +48,7 @@ class _Session:
 class _Servers:
     """The servers of one run."""
 
-    def __init__(self, run: Run, named: Iterable[Listed]) -> None:
+    def __init__(self, run: LocalRun, named: Iterable[Listed]) -> None:
         self.run = run
         self.named = {listed.info.name: listed for listed in named}
         self.servers: dict[str, _Server] = {}
@@ -70,7 +71,7 @@ _runs: dict[int, _Servers] = {}
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
 
 
-def attach(run: Run, named: Iterable[Listed]) -> Callable[[], object]:
+def attach(run: LocalRun, named: Iterable[Listed]) -> Callable[[], object]:
     """`named` holds the user's options for tools, by name. Returns the undo."""
     _runs[id(run)] = _Servers(run, named)
     return partial(_runs.pop, id(run), None)
@@ -83,7 +84,7 @@ def register() -> None:
         when_imported(name, required(partial(install, announce=_announce), entry))
 
 
-def _announce(address: str) -> Run | None:
+def _announce(address: str) -> LocalRun | None:
     mcp_servers.opened.set(address)
     run = mcp_servers.run_for(address, current_run())
     if id(run) in _runs:
@@ -117,7 +118,7 @@ class _Hooks:
             await send()
         elif session.owed:
             session.owed.append(send)
-        elif run.live:
+        elif run.policy.live:
             with world.inside(), run.world.real_io():
                 await send()
 
@@ -195,7 +196,7 @@ class _Requests:
         exchange = self.run.begin_tool(info, info.name, arguments)
         if (outcome := exchange.outcome) is None:
             return await self._live(exchange, partial(self.write, "tools/call", params, opts), envelope.open)
-        faulted = self.run.state.off_script
+        faulted = self.run.engine.off_script
         times_out = faulted and isinstance(outcome, Raised) and isinstance(outcome.error, TimeoutError)
         if times_out and _timeout_of(opts):
             # A client with a deadline learns of a timeout from that deadline.

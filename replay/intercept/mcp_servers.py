@@ -18,20 +18,20 @@ from replay.intercept.patches import Patches
 from replay.world import real
 
 if TYPE_CHECKING:
-    from replay.run import Run
+    from replay.intercept.run import LocalRun
 
 opened: ContextVar[str] = ContextVar("replay_mcp_server", default="")
 """The command or URL of the transport that this task opened last. Its next session talks to that server."""
 
 
-_Announce = Callable[[str], "Run | None"]
+_Announce = Callable[[str], "LocalRun | None"]
 
 
-def run_for(address: str, run: Run | None) -> Run | None:
+def run_for(address: str, run: LocalRun | None) -> LocalRun | None:
     """None for a server that the cassette holds as plain HTTP, as the first release stored mcp before 2.4."""
-    if run is None or run.state.setup.mode == "record":
+    if run is None or run.policy.afresh:
         return run
-    return None if any(item.entry.request.url == address for item in run.state.recording.clean_http) else run
+    return None if any(item.entry.request.url == address for item in run.setup.recording.clean_http) else run
 
 
 class _NoProcess:
@@ -64,7 +64,7 @@ def hook_stdio(module: ModuleType, patches: Patches, announce: _Announce) -> Non
 
     async def start_process(command: str, args: list[str], **options: Any) -> Any:
         run = announce(repr([command, *args]))
-        if run is not None and not run.live:
+        if run is not None and not run.policy.live:
             return _NoProcess()
         return await _for_real(run, lambda: start(command, args, **options))
 
@@ -135,7 +135,7 @@ def _hook_sse(module: ModuleType, patches: Patches, announce: _Announce) -> None
         args, kwargs = point.shape.spread(values)
         run = announce(str(args[0]))
         async with AsyncExitStack() as stack:
-            if run is None or run.live:
+            if run is None or run.policy.live:
                 connection = asynccontextmanager(body)(*args, **kwargs)
                 yield await _for_real(run, lambda: stack.enter_async_context(connection))
             else:
@@ -150,7 +150,7 @@ def _hook_sse(module: ModuleType, patches: Patches, announce: _Announce) -> None
     patches.on_undo(lambda: swaps.remove(function, ()))
 
 
-async def _for_real(run: Run | None, start: Callable[[], Awaitable[Any]]) -> Any:
+async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -> Any:
     if run is None:
         return await start()
     with world.inside(), run.world.real_io():

@@ -17,7 +17,7 @@ from replay.intercept import (
 from replay.intercept.http import aiohttp_hook, httplib_hook, httpx_hook
 from replay.intercept.patches import Install, Patches, hold, when_imported
 from replay.intercept.required import required
-from replay.run import Run
+from replay.intercept.run import LocalRun
 
 _HTTPX = required(httpx_hook.install, "Client.send", "AsyncClient.send")
 
@@ -55,15 +55,15 @@ for _module_name, _install in _HOOKS:
     when_imported(_module_name, _install)
 
 
-def hook(run: Run) -> Callable[[], None]:
+def hook(run: LocalRun) -> Callable[[], None]:
     """Puts the hooks in place for one run. Returns what takes them away."""
-    setup, patches = run.state.setup, Patches()
+    setup, patches = run.setup, Patches()
     patches.on_undo(hold())
     try:
-        if setup.mode != "record":
+        if not setup.policy.afresh:
             urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
             patches.on_undo(credentials.lend(urls))
-        if not run.live:
+        if not run.policy.live:
             sockets_saved.divert(run, patches)
     except BaseException:
         patches.undo()

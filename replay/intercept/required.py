@@ -56,7 +56,7 @@ def _message(package: str, lack: Exception) -> str:
 def _close(entries: tuple[str, ...], module: ModuleType, patches: Patches) -> None:
     def refuse() -> None:
         if (run := run_to_ask()) is not None:
-            run.state.fail(UsageError(_refusals[module.__name__]))
+            run.fail(UsageError(_refusals[module.__name__]))
 
     def guarded(original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)

@@ -18,7 +18,7 @@ from typing import Any
 
 from replay.intercept.http.forwarding import is_passing, owning_run, run_to_ask
 from replay.intercept.patches import Patches
-from replay.run import Run
+from replay.intercept.run import LocalRun
 
 Address = tuple[str, int | None]
 
@@ -36,9 +36,9 @@ _names_of: dict[str, set[str]] = {}
 """By address, the allowed names that were found to have it."""
 _accepted: weakref.WeakKeyDictionary[socket.socket, bool] = weakref.WeakKeyDictionary()
 """Whether a socket is a server's end."""
-_heard: weakref.WeakKeyDictionary[socket.socket, weakref.ref[Run]] = weakref.WeakKeyDictionary()
+_heard: weakref.WeakKeyDictionary[socket.socket, weakref.ref[LocalRun]] = weakref.WeakKeyDictionary()
 """Connections of hooked clients, each with the run that hears its calls."""
-_expecting: dict[socket.socket, tuple[Run, contextlib.ExitStack]] = {}
+_expecting: dict[socket.socket, tuple[LocalRun, contextlib.ExitStack]] = {}
 """Non-blocking sockets that have sent something to an allowed host, and heard nothing since."""
 
 
@@ -74,7 +74,7 @@ def install_ssl(ssl: ModuleType, patches: Patches) -> None:
         patches.set(ssl.SSLSocket, name, wrap(getattr(ssl.SSLSocket, name)))
 
 
-def forget(run: Run) -> None:
+def forget(run: LocalRun) -> None:
     for sock, (owner, _) in tuple(_expecting.items()):
         if owner is run:
             _stop_expecting(sock)
@@ -86,7 +86,7 @@ def hear(sock: socket.socket | None) -> None:
         _heard[sock] = weakref.ref(run)
 
 
-def admit(address: Address | None, data: object = None) -> Run | None:
+def admit(address: Address | None, data: object = None) -> LocalRun | None:
     """Refuses what may not pass. Returns the run whose clock must not jump meanwhile, if there is one."""
     # A debugger's threads talk to the editor all through a run.
     if address is None or getattr(threading.current_thread(), "is_pydev_daemon_thread", False):
@@ -94,9 +94,9 @@ def admit(address: Address | None, data: object = None) -> Run | None:
     run = run_to_ask()
     if run is None or allows(run, address):
         return run
-    if not run.live:
+    if not run.policy.live:
         run.refuse_connection(*address)
-    run.state.go_live()
+    run.engine.go_live()
     if isinstance(data, bytes | bytearray | memoryview) and (
         found := _MAY_ASK_A_MODEL.match(bytes(data[:8192]))
     ):
@@ -104,16 +104,16 @@ def admit(address: Address | None, data: object = None) -> Run | None:
     return None
 
 
-def allows(run: Run, address: Address) -> bool:
+def allows(run: LocalRun, address: Address) -> bool:
     host, port = address
     return run.allows(host, port) or any(run.allows(name, port) for name in tuple(_names_of.get(host, ())))
 
 
-def awaiting(run: Run | None) -> contextlib.AbstractContextManager[object]:
+def awaiting(run: LocalRun | None) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext() if run is None else run.world.real_io()
 
 
-def run_that_allows(sock: Any) -> Run | None:
+def run_that_allows(sock: Any) -> LocalRun | None:
     run = owning_run()
     if run is None or not run.allows.hosts or is_passing():
         return None
@@ -186,7 +186,7 @@ def _is_this_machine(host: str) -> bool:
     return host.lower() in ("", "localhost", socket.gethostname().lower())
 
 
-def admit_lookup(host: object, port: object) -> Run | None:
+def admit_lookup(host: object, port: object) -> LocalRun | None:
     """A server looks up its own name to bind, and a number is not looked up at all."""
     name = _text(host)
     if _is_this_machine(name) or _as_number(name):

@@ -19,7 +19,7 @@ from types import BuiltinMethodType
 from replay.errors import Halt
 from replay.intercept import sockets
 from replay.intercept.patches import Patches
-from replay.run import Run
+from replay.intercept.run import LocalRun
 
 _SENDS = ("send", "sendall", "sendmsg")
 
@@ -29,7 +29,7 @@ _searched: set[int] = set()
 _found: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
-def divert(run: Run, patches: Patches) -> None:
+def divert(run: LocalRun, patches: Patches) -> None:
     global _searched
     with _lock:
         if (connections := _connections()) - _searched:
@@ -63,7 +63,7 @@ def _has_peer(descriptor: int) -> bool:
         probe.detach()
 
 
-def _divert(run: Run, sock: socket.socket, peer: sockets.Address, patches: Patches) -> None:
+def _divert(run: LocalRun, sock: socket.socket, peer: sockets.Address, patches: Patches) -> None:
     inheritable, connection = sock.get_inheritable(), os.dup(sock.fileno())
     theirs, ours = socket.socketpair()
     with theirs:

@@ -26,6 +26,10 @@ class Round:
         self.accepted = False
         """A real server took the request."""
 
+    def read_from(self, load_json: Callable[[], Any]) -> None:
+        """Once the cassette holds the request, the run lets go of its own copy."""
+        self._load_json = load_json
+
     def sent(self) -> dict[str, Any]:
         body = self._load_json()
         return body if isinstance(body, dict) else {}

@@ -16,8 +16,8 @@ import pytest
 from replay.cassette import store
 from replay.config import file_stem, load_settings, resolve_mode
 from replay.errors import Divergence, DivergenceError, ReplayError, UsageError, did_you_mean
+from replay.intercept import host
 from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S, TRACES
-from replay.scenario import session
 from replay.scenario.use import raise_verdict, use
 from replay.trace import Trace
 from replay.world import declared
@@ -43,8 +43,8 @@ class Marked:
         """Raises what the test should fail with: a divergence fails the test itself, and not its teardown."""
         __tracebackhide__ = True
         try:
-            if is_body or self._run.state.halt:
-                raise_verdict(self._run, error, self._use._drawn or not is_body)
+            if is_body or self._run.engine.halted:
+                raise_verdict(self._run.summary(), error, self._use._drawn or not is_body)
             if is_body and error is None:
                 self._require_calls()
         except (Divergence, ReplayError) as verdict:
@@ -53,15 +53,15 @@ class Marked:
             self._error = error
         if error is not None:
             self._failed = True
-            if self._run.state.halt:
+            if self._run.engine.halted:
                 self._end_early()
             raise error
 
     def _require_calls(self) -> None:
         __tracebackhide__ = True
-        setup = self._run.state.setup
+        setup = self._run.setup
         recorded = setup.recording.clean_http or setup.recording.clean_tools
-        if setup.mode == "replay" and recorded and not self.trace.events:
+        if not setup.policy.live and recorded and not self.trace.events:
             raise DivergenceError(
                 f"The test made none of the calls in {setup.path}, so nothing was tested.\n"
                 "If a cache or a mock answers for the model, take it out. If the test needs no "
@@ -74,9 +74,9 @@ class Marked:
             self._exit()
         self._item.stash[ENDED_EARLY] = True
         self._guard = ExitStack()
-        if not self._run.live:
-            setup = replace(self._run.state.setup, faults=())
-            self._guard.enter_context(session.playing(setup, self._use._listed))
+        if not self._run.policy.live:
+            setup = replace(self._run.setup, faults=())
+            self._guard.enter_context(host.running(setup, self._use._listed))
 
     def close(self) -> None:
         __tracebackhide__ = True

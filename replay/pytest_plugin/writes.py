@@ -12,7 +12,7 @@ from replay.errors import ReplayError, ReplayWarning
 from replay.intercept import agents
 from replay.pytest_plugin.marked import options_of
 from replay.pytest_plugin.stash import SCENARIO
-from replay.scenario.session import as_tools
+from replay.scenario.options import as_tools
 from replay.trace.lines import printable
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from replay.cassette.redaction import Redactor
 from replay.config import Severity, fails
+from replay.engine.history import trace_of
 from replay.errors import Divergence, LimitError, ReplayError
 from replay.fuzz import results
 from replay.fuzz.plans import finding_id
@@ -20,7 +21,6 @@ from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
 from replay.report.traces import LineTable, label, lines_of, shown, usage_of, without_usage
 from replay.report.words import count, new_in
-from replay.run.history import trace_of
 from replay.scenario.result import Result
 from replay.trace import Trace
 

@@ -7,15 +7,15 @@ import inspect
 import json
 from typing import Any
 
-from replay.run import Run
-from replay.scenario.driver import drive, on_loop
+from replay.host import Run
+from replay.host.driver import drive, on_loop
 
 _MAX_TOKENS = 2048
 
 
 def key_of(run: Run, meaning: object) -> str:
     """Stored keys last for ever: what goes into one must never change."""
-    text = json.dumps(run.state.redactor.data(meaning), sort_keys=True)
+    text = json.dumps(run.engine.redactor.data(meaning), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

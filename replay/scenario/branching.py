@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from replay import faults
+from replay.calls import ModelRequest
 from replay.cassette import store
 from replay.cassette.entries import Branch, Cassette, HttpEntry
+from replay.engine import POLICIES, Summary
+from replay.engine.draft import Draft
 from replay.errors import UsageError
 from replay.faults import Fault, catalog
 from replay.faults.targets import ToolTarget
+from replay.host import Run
+from replay.host.driver import drive
 from replay.matching.recording import Recording
-from replay.run import Run
-from replay.run.tape import Tape
-from replay.scenario import session
-from replay.scenario.driver import drive
+from replay.scenario import ending
 from replay.scenario.recorder import describe_source
 from replay.scenario.runner import Runner
 from replay.trace import Trace
@@ -69,10 +71,10 @@ def record_branches(
     """Stale branches first, then the likeliest faults. Each is saved as soon as it is whole."""
     clean = drive(runner.clean(observe=True))
     runner.learn(clean)
-    session.refuse_doubts(clean.run, "Branches can't be recorded.")
+    ending.refuse_doubts(clean.run, "Branches can't be recorded.")
     dispatched = any(item.info.dispatcher for item in runner.listed)
     for call in clean.run.trace.model_calls:
-        if problem := _unlisted(call, clean.run.trace, dispatched):
+        if problem := _unlisted(call.request, clean.run.trace, dispatched):
             raise problem
     redo = [runner.recording.cassette.branches[index].faults for index in stale]
     with store.Writer(runner.path, recover=False) as writer:
@@ -109,21 +111,20 @@ def _without(cassette: Cassette, keys: list[Key]) -> Cassette:
     return replace(cassette, branches=tuple(item for item in cassette.branches if item.faults not in keys))
 
 
-def _likeliest_first(clean: Run) -> list[Key]:
+def _likeliest_first(clean: Summary) -> list[Key]:
     # In the model's order, since parallel calls arrive in any.
     order = {call.address: index for index, call in enumerate(clean.trace.get_all_tool_calls())}
     ranked = [
         (rank, order.get(site, len(order)), str(fault))
-        for site, target in clean.state.targets.items()
+        for site, target in clean.targets.items()
         if isinstance(target, ToolTarget) and not target.info.by_name
         for rank, fault in catalog.for_branches(target)
     ]
     return [(text,) for *_, text in sorted(ranked)]
 
 
-def _unlisted(call: ModelCall, trace: Trace, dispatched: bool) -> UsageError | None:
+def _unlisted(request: ModelRequest, trace: Trace, dispatched: bool) -> UsageError | None:
     """The real model may call any tool that it is offered, and one that isn't listed would run for real."""
-    request = call.request
     if dispatched:
         # Which tools a dispatcher stands for shows only when they are called.
         names = [item.name for item in trace.get_all_tool_calls() if not item.listed]
@@ -157,13 +158,13 @@ class _Attempt:
             planned: tuple[Fault, ...] = tuple(map(faults.parse, key))
         except UsageError:
             return None, cassette.source
-        tape = Tape(writer, journal=False)
+        draft = Draft(writer, appends=False)
         setup = self._runner.setup(
             recording=Recording(cassette),
-            mode="branch",
+            policy=POLICIES["branch"],
             faults=planned,
-            tape=tape,
-            may_go_live=self._may_go_live,
+            draft=draft,
+            may_ask_model=self._may_ask,
         )
         try:
             run = self._runner.play(setup, on_start=self._runs.append).run
@@ -171,22 +172,22 @@ class _Attempt:
             for started in self._runs:
                 self._budget.count(started.trace)
         _check_answered(run.trace)
-        entries = tape.entries(renumber=False)
+        entries = draft.entries(renumber=False)
         if len(run.trace.faults) < len(key) or not any(isinstance(item, HttpEntry) for item in entries):
             return None, cassette.source
-        readings = {**cassette.readings, **run.world.readings()}
+        readings = {**cassette.readings, **run.readings}
         source = describe_source(run.trace, cassette.source) if self._calls else cassette.source
-        clean = run.state.redactor.cassette(Cassette(entries, readings=readings, source=source))
+        clean = run.redactor.cassette(Cassette(entries, readings=readings, source=source))
         return Branch(key, clean.entries, clean.readings), clean.source
 
-    def _may_go_live(self) -> bool:
+    def _may_ask(self, request: Callable[[], ModelRequest]) -> bool:
         run = self._runs[0]
         if self._calls == CALLS_PER_BRANCH:
             self.cut_short = True
         elif self._budget.calls + self._calls >= self._budget.max_calls:
             self.capped = True
-        elif problem := _unlisted(run.trace.model_calls[-1], run.trace, self._dispatched):
-            run.state.fail(problem)
+        elif problem := _unlisted(request(), run.trace, self._dispatched):
+            run.fail(problem)
         else:
             self._calls += 1
             return True

@@ -12,7 +12,7 @@ from replay.cassette import values
 from replay.cassette.entries import AideEntry
 from replay.checks import Verdict
 from replay.errors import CassetteError
-from replay.run import Run
+from replay.host import Run
 from replay.scenario import aides
 from replay.scenario.spec import Spec, settings_of
 from replay.trace import Trace
@@ -51,10 +51,10 @@ class _NoRuling(Exception):
 
 
 def rule(spec: Spec, run: Run) -> tuple[Ruling, ...]:
-    if run.state.off_script or run.state.halt:
+    if run.engine.off_script or run.engine.halted:
         reason = "Criteria describe the recorded run, and this run left it."
         return tuple(Ruling(criterion, "inconclusive", reason) for criterion in spec.success_criteria)
-    story = run.state.redactor.data(_story(run.trace)) if spec.success_criteria else []
+    story = run.engine.redactor.data(_story(run.trace)) if spec.success_criteria else []
     # The order in which concurrent calls arrived is no part of a run's meaning.
     meaning = sorted(json.dumps(step, sort_keys=True) for step in story)
     return tuple(_rule_on(spec, run, criterion, story, meaning) for criterion in spec.success_criteria)
@@ -63,11 +63,11 @@ def rule(spec: Spec, run: Run) -> tuple[Ruling, ...]:
 def _rule_on(spec: Spec, run: Run, criterion: str, story: list[Any], meaning: list[str]) -> Ruling:
     key = aides.key_of(run, [criterion, meaning])
     try:
-        found = run.aide("judge", key, partial(_ask, spec, key, criterion, story))
+        found = run.remark("judge", key, partial(_ask, spec, key, criterion, story))
     except _NoRuling as problem:
         return Ruling(criterion, "inconclusive", run.trace._scrub(str(problem)))
     if found is None:
-        command = run.state.setup.record_command.replace("=record", "=extend").replace('"record"', '"extend"')
+        command = run.setup.record_command.replace("=record", "=extend").replace('"record"', '"extend"')
         return Ruling(criterion, "inconclusive", f"No ruling is recorded. To record only that: {command}")
     return Ruling(criterion, "pass" if found[0]["verdict"] == "pass" else "fail", str(found[0]["reason"]))
 

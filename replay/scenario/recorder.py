@@ -12,12 +12,12 @@ from replay.calls import Site
 from replay.cassette import store
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
 from replay.cassette.requests import body_of
+from replay.engine import POLICIES, Summary
+from replay.engine.draft import Draft, appended
+from replay.engine.reuse import Reuse
 from replay.errors import CassetteError, UsageError
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import Recording
-from replay.run import Run
-from replay.run.reuse import Reuse
-from replay.run.tape import Tape, appended
 from replay.scenario.fingerprint import Fingerprints
 from replay.trace import Trace
 from replay.world import real
@@ -54,15 +54,15 @@ class Recorder:
         except BaseException:
             self._writer.close()
             raise
-        self.tape = Tape(self._writer)
+        self.draft = Draft(self._writer)
         whole = self._with_journal()
         finished = self.previous.entries if self.previous else ()
         earlier = Reuse(lent.entries if lent else finished, whole.entries[len(finished) :])
         self.recording = Recording(whole if mode == "extend" else Cassette())
         self.options: dict[str, Any] = {
-            "mode": mode,
+            "policy": POLICIES[mode],
             "recording": self.recording,
-            "tape": self.tape,
+            "draft": self.draft,
             "reuse": earlier if mode == "extend" or reuse else None,
             "code_of": Fingerprints(),
         }
@@ -85,53 +85,56 @@ class Recorder:
             recorded_at_s=previous.recorded_at_s or self._recovered.recorded_at_s,
         )
 
-    def finish(self, run: Run, error: BaseException | None, *, strict: bool = False) -> list[str]:
+    def finish(self, run: Summary, error: BaseException | None, *, strict: bool = False) -> list[str]:
         """Saves the cassette if the run finished, and returns what the user should know.
 
         A run that raised replaces nothing. With nothing to replace it is saved, unless `strict`,
         so that an agent's failure can be recorded too.
         """
-        path = run.state.setup.path
-        first = self.previous is None and not strict and isinstance(error, Exception) and self.tape.live_calls
-        self.dead = not run.state.halt and _is_dead(run.trace, bool(self._scenario))
-        self.finished = not (run.state.halt or self.dead or (error is not None and not first))
+        path = run.setup.path
+        first = (
+            self.previous is None and not strict and isinstance(error, Exception) and self.draft.live_calls
+        )
+        self.dead = not run.halt and _is_dead(run.trace, bool(self._scenario))
+        self.finished = not (run.halt or self.dead or (error is not None and not first))
         if not self.finished:
-            if not self.tape.live_calls:
+            if not self.draft.live_calls:
                 return []
             return [
                 f"The run did not finish, so {path} was left as it was. Its calls are kept beside it, "
                 "and mode 'extend' picks them up."
             ]
-        if self._mode == "extend" and self.previous and not (self.tape.live_calls or self._recovered):
+        if self._mode == "extend" and self.previous and not (self.draft.live_calls or self._recovered):
             return []
-        entries = self.tape.entries()
+        entries = self.draft.entries()
+        run.renumber(self.draft.sites())
         if self._mode == "record" and not entries and self.previous and self.previous.entries:
             return [f"The run made no call, so {path} was left as it was. To empty it, delete it."]
         base = self.recording.cassette
         cassette = Cassette(
             entries=appended(entries, self._unplayed(run, entries)),
             branches=base.branches,
-            readings={**base.readings, **run.world.readings()},
+            readings={**base.readings, **run.readings},
             recorded_at_s=base.recorded_at_s or self._started_s,
             source=describe_source(run.trace, base.source),
             scenario=self._scenario,
             metadata=base.metadata,
         )
         # As a whole, since a later call may have shown that an earlier one holds a credential.
-        self._writer.commit(run.state.redactor.cassette(cassette))
-        notes = list(self.tape.arguments.notes())
+        self._writer.commit(run.redactor.cassette(cassette))
+        notes = list(self.draft.arguments.notes())
         if self._mode == "record" and self.previous and (lost := len(self.previous.branches)):
             notes.append(
                 f"Recording {path} afresh dropped its {lost} branch(es). Use: replay record --branches"
             )
         return notes
 
-    def _unplayed(self, run: Run, kept: tuple[Entry, ...]) -> list[Entry]:
+    def _unplayed(self, run: Summary, kept: tuple[Entry, ...]) -> list[Entry]:
         """`extend` only adds, so what this run didn't use stays, unless the journal held it twice."""
         if self.previous is None or self._mode == "record":
             return []
         recording = self.recording
-        played = {id(item.entry) for item in run.state.played} | {id(entry) for entry in kept}
+        played = {id(item.entry) for item in run.played} | {id(entry) for entry in kept}
         rest = [entry for entry in recording.cassette.entries if id(entry) not in played]
         if self._recovered is None:
             return rest

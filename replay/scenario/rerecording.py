@@ -9,7 +9,7 @@ from typing import Literal
 
 from replay.cassette import files, journal
 from replay.errors import Divergence
-from replay.scenario.driver import drive
+from replay.host.driver import drive
 from replay.scenario.memory import forgotten
 from replay.scenario.runner import Runner
 from replay.scenario.spec import draws_input
@@ -46,7 +46,7 @@ def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
     if trace.model_calls and trace.model_calls[-1].status != 200:
         return Need("record", "its recording ends in a failed call to the model", lost)
     unruled = any(ruling.verdict == "inconclusive" for ruling in played.result.criteria)
-    if unruled and not (played.run.state.off_script or played.run.state.halt):
+    if unruled and not (played.run.off_script or played.run.halt):
         return Need("extend", "only the judge is asked, for the criteria that have no ruling")
     return None
 

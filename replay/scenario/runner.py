@@ -10,16 +10,18 @@ from typing import Any, Literal
 
 from replay import checks
 from replay.checks import Verdict
-from replay.errors import DivergenceError, UsageError
+from replay.engine import Setup, Summary
+from replay.engine.allow import Allow
+from replay.errors import Divergence, DivergenceError, UsageError
 from replay.faults import Fault
+from replay.host import Run
+from replay.host.driver import drive
 from replay.intercept import agents
+from replay.intercept.host import PythonAgent
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
-from replay.run import Run, Setup
-from replay.run.allow import Allow
-from replay.scenario import judge, session
+from replay.scenario import ending, judge
 from replay.scenario.conversation import converse
-from replay.scenario.driver import drive
 from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
@@ -29,7 +31,7 @@ from replay.world import declared
 
 @dataclass(frozen=True, slots=True)
 class Played:
-    run: Run
+    run: Summary
     result: Result
     saved: bool = False
     """A recording that finished."""
@@ -48,6 +50,13 @@ class Runner:
         self.listed = agents.listing(spec.agent, spec.tools)
         declared.project(settings.root)
         declared.functions(item.target.function for item in self.listed if item.target)
+        self._agent = PythonAgent(
+            scenario=spec.name,
+            agent=spec.agent,
+            factory=spec.agent_factory,
+            answer=spec.answer,
+            listed=self.listed,
+        )
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
         self._checks = (*checks.BUILT_IN, *spec.checks)
@@ -83,26 +92,36 @@ class Runner:
     ) -> Played:
         return drive(self.aplay(setup, input, on_start))
 
+    def attempt(self, setup: Setup, input: Any = NO_INPUT) -> Played | Summary:
+        """As `play`, but a run that diverged is given as it is, with no result."""
+        started: list[Run] = []
+        try:
+            return self.play(setup, input, started.append)
+        except Divergence:
+            return started[0].summary()
+
     async def aplay(
         self, setup: Setup, input: Any = NO_INPUT, on_start: Callable[[Run], None] | None = None
     ) -> Played:
         """Raises a divergence, and the harness's own errors. A failed check is in the result."""
         __tracebackhide__ = True
-        with session.playing(setup, self.listed) as run:
+        with self._agent.hosted(setup) as host:
+            run = host.run
             run.trace._clean_answer = self.clean_answer
-            if setup.mode == "replay" and _never_answers(setup.recording):
-                run.trace._unheard.append(
+            if not setup.policy.live and _never_answers(setup.recording):
+                run.engine.unheard(
                     f"No call to the model succeeded while {self.path} was recorded, so the agent was not "
                     f"tested. Check the key, and record it again: {self.record_command}"
                 )
             if on_start:
                 on_start(run)
-            notes = await converse(self.spec, run, self.input if input is NO_INPUT else input)
+            notes = await converse(self.spec, host, self.input if input is NO_INPUT else input)
             rulings = judge.rule(self.spec, run)
-        session.raise_stored(run)
-        return self._judged(run, rulings, (*notes, *session.leftovers(run)))
+        summary = run.summary()
+        ending.raise_stored(summary)
+        return self._judged(summary, rulings, (*notes, *ending.leftovers(summary)))
 
-    def _judged(self, run: Run, rulings: tuple[judge.Ruling, ...], notes: tuple[str, ...]) -> Played:
+    def _judged(self, run: Summary, rulings: tuple[judge.Ruling, ...], notes: tuple[str, ...]) -> Played:
         details = checks.judge(run.trace, self._checks)
         if self.spec.expect_tools:
             details["expect_tools"] = self._expected_tools(run)
@@ -125,7 +144,7 @@ class Runner:
                     f"If a cache or a mock answers for the model, take it out. Else record again: "
                     f"{self.record_command}"
                 )
-            if not played.run.state.setup.improvise:
+            if not played.run.setup.improvise:
                 raise self._no_calls(trace)
         return played
 
@@ -143,7 +162,7 @@ class Runner:
             self.clean_answer = self.recording.script[-1].text or None
         played = await self.aplay(self.setup(faults=faults, reaction=reaction))
         if not drawn:
-            session.raise_unfired(played.run)
+            ending.raise_unfired(played.run)
         if played.result.verdicts["recovers"] == "fail" and "known_tools" not in self._options:
             # The agent may make something else of the model's last words, which only a clean run shows.
             self.learn(await self.clean())
@@ -189,8 +208,8 @@ class Runner:
             "to test. Check that agent= is the function that talks to the model."
         )
 
-    def _expected_tools(self, run: Run) -> Verdict:
-        if run.state.off_script:
+    def _expected_tools(self, run: Summary) -> Verdict:
+        if run.off_script:
             return Verdict("inconclusive", "expect_tools describes the recorded run, and this run left it.")
         called = [call.name for call in run.trace.get_all_tool_calls()]
         remaining = iter(called)

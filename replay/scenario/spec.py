@@ -15,7 +15,7 @@ from typing import Any, Final, Self
 from replay.checks.verdict import Check
 from replay.config import Limits, Settings, load_settings
 from replay.errors import UsageError
-from replay.scenario.session import as_tools, as_tuple, how_to_record
+from replay.scenario.options import as_tools, as_tuple, how_to_record
 from replay.world import declared, frames
 
 

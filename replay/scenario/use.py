@@ -13,13 +13,15 @@ from typing import Any
 
 from replay import standin
 from replay.config import announce, load_settings, resolve_mode
+from replay.engine import Setup, Summary
+from replay.engine.allow import Allow
 from replay.errors import DivergenceError, LimitError, ReplayError, UsageError
 from replay.faults import Fault
 from replay.intercept.declare import resolve
+from replay.intercept.host import running
 from replay.matching.ignore import Ignore
-from replay.run import Run, Setup
-from replay.run.allow import Allow
-from replay.scenario import session
+from replay.scenario import ending
+from replay.scenario.options import as_faults, as_tools, as_tuple, how_to_record
 from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.trace import Trace
 from replay.world import declared
@@ -62,17 +64,17 @@ class use:
         if not self._path.exists() and (settings.root / path).exists():
             self._path = settings.root / path
         self._mode = resolve_mode(mode)
-        self._record_command = session.how_to_record(mode is not None)
-        self._faults = session.as_faults(faults, self._mode)
+        self._record_command = how_to_record(mode is not None)
+        self._faults = as_faults(faults, self._mode)
         self._drawn = getattr(faults, "drawn", False)
         self._reaction = standin.check_reaction(reaction)
-        self._listed = resolve(session.as_tools(tools))
+        self._listed = resolve(as_tools(tools))
         declared.writer(sys._getframe(1))
         declared.project(settings.root)
         declared.functions(item.target.function for item in self._listed if item.target)
-        self._ignore = Ignore.of((*settings.ignore, *session.as_tuple(ignore, "ignore")))
-        self._redact = (*settings.redact, *session.as_tuple(redact, "redact"))
-        self._allow = Allow.of((*settings.allow, *session.as_tuple(allow, "allow")))
+        self._ignore = Ignore.of((*settings.ignore, *as_tuple(ignore, "ignore")))
+        self._redact = (*settings.redact, *as_tuple(redact, "redact"))
+        self._allow = Allow.of((*settings.allow, *as_tuple(allow, "allow")))
         self._limits = settings.limits
         self._stack = ExitStack()
 
@@ -129,24 +131,25 @@ class use:
                 **source,
             )
             error: BaseException | None = None
-            with session.playing(setup, self._listed) as run:
+            with running(setup, self._listed) as run:
                 self._current = run
                 try:
                     yield run.trace
                 except BaseException as raised:
                     error = raised
-            notes = recorder.finish(run, error) if recorder else []
+            summary = run.summary()
+            notes = recorder.finish(summary, error) if recorder else []
         announce(run.trace)
         if recorder and recorder.dead and isinstance(error, Exception | None):
             raise dead_recording(run.trace, self._path) from error
-        _conclude(run, error, notes, self._drawn)
+        _conclude(summary, error, notes, self._drawn)
 
 
-def raise_verdict(run: Run, error: BaseException | None, drawn: bool = False) -> None:
+def raise_verdict(run: Summary, error: BaseException | None, drawn: bool = False) -> None:
     """What the harness has against the run, whatever the block made of it."""
     __tracebackhide__ = True
     if not isinstance(error, KeyboardInterrupt):
-        session.raise_stored(run)
+        ending.raise_stored(run)
         if stop := run.trace.stop:
             where = f"\nAt {stop.place}" if stop.place else ""
             kind = DivergenceError if stop.reason == "unanswerable" else LimitError
@@ -154,14 +157,14 @@ def raise_verdict(run: Run, error: BaseException | None, drawn: bool = False) ->
         if run.trace._unheard and error is None:
             raise UsageError("\n".join(run.trace._unheard))
         if not drawn and (error is None or isinstance(error, Exception)):
-            session.raise_unfired(run, error)
+            ending.raise_unfired(run, error)
 
 
-def _conclude(run: Run, error: BaseException | None, notes: list[str], drawn: bool) -> None:
+def _conclude(run: Summary, error: BaseException | None, notes: list[str], drawn: bool) -> None:
     __tracebackhide__ = True
     raise_verdict(run, error, drawn)
     if error is None:
-        session.warn([*notes, *session.leftovers(run)])
+        ending.warn([*notes, *ending.leftovers(run)])
         return
     for note in notes:
         error.add_note(note)

@@ -1,4 +1,4 @@
-"""What a trace is made of. `replay.run` is the only writer.
+"""What a trace is made of. The engine is the only writer.
 
 Bodies and values are read on first use, so that a run which nobody inspects pays nothing for them.
 """

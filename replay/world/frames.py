@@ -22,7 +22,7 @@ TOOLING = frozenset(
 )
 """These wait for things outside the run or measure it, so their clock stays real."""
 
-_RUNNER = ("replay.scenario.conversation", "replay.scenario.driver")
+_RUNNER = ("replay.intercept.host", "replay.host.driver")
 _STDLIB = os.path.dirname(os.path.realpath(functools.__file__)) + os.sep
 _REPLAY = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _LAUNCHER = re.compile(r"[/\\](?:bin|Scripts)[/\\](?:pytest|py\.test|replay|coverage)(?:\.exe.*)?$")

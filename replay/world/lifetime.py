@@ -108,6 +108,9 @@ class World:
     def elapsed_s(self) -> float:
         return round(self.exact_elapsed_s(), 6) if self.final_s is None else self.final_s
 
+    def real_time_s(self) -> float:
+        return real.time()
+
     def sleep(self, duration_s: float) -> None:
         """An injected wait, which may be for ever."""
         self.refuse_if_over()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies as st
 
 from replay import faults
-from replay.run import tool_calls
+from replay.engine import injected
 from tests.fuzz.small import Careful, Fragile
 from tests.quality import cases
 
@@ -114,7 +114,7 @@ def test_one_crash_reached_by_two_kinds_of_fault_is_one_finding(record):
 
 def test_a_bug_in_replay_is_no_finding(record, monkeypatch):
     scenario = record(Fragile)
-    monkeypatch.setattr(tool_calls, "on_tool", None)
+    monkeypatch.setattr(injected, "on_tool", None)
     with cases.only({"empty"}):
         report = scenario.fuzz(examples=0)
     assert not report.findings and not report.ok

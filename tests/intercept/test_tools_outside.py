@@ -17,7 +17,7 @@ import pytest
 import replay
 from replay.errors import DivergenceError, UsageError
 from replay.fuzz import baseline
-from replay.scenario.driver import drive
+from replay.host.driver import drive
 from replay.scenario.runner import Runner
 from tests.support.servers import Server, calls, model_server, says
 

@@ -9,7 +9,7 @@ import replay
 from replay import faults, lint
 from replay.calls import ToolInfo, ToolSpec
 from replay.cassette import store
-from replay.run.history import trace_of
+from replay.engine.history import trace_of
 from tests.support import corpus
 from tests.support.servers import calls, model_server, says
 from tests.trace.runs import agent, offer, replayed, written

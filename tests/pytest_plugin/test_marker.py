@@ -272,7 +272,7 @@ def test_a_suite_that_does_not_use_it_pays_nothing(project, suite):
 
         def test_plain():
             assert "replay.pytest_plugin" in sys.modules
-            assert not sys.modules.keys() & {"anthropic", "openai", "hypothesis", "vcr", "replay.run"}
+            assert not sys.modules.keys() & {"anthropic", "openai", "hypothesis", "vcr", "replay.engine"}
             assert "ANTHROPIC_API_KEY" not in os.environ
         """,
     )

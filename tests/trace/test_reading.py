@@ -7,7 +7,7 @@ import pytest
 import replay
 from replay import faults
 from replay.cassette import store
-from replay.run.history import trace_of
+from replay.engine.history import trace_of
 from replay.trace.data import parse_text
 from replay.trace.emptiness import is_empty, looks_failed
 from tests.support import corpus

@@ -24,7 +24,8 @@ from replay.intercept.http.framing import on_the_wire
 from replay.intercept.patches import Patches
 
 if TYPE_CHECKING:
-    from replay.run import HttpExchange, Run
+    from replay.host import HttpExchange
+    from replay.intercept.run import LocalRun
 
 _WATCHER = "_replay_watcher"
 
@@ -116,7 +117,7 @@ def _connect_error(aiohttp: ModuleType, failure: WireFailure, req: Any) -> Excep
 
 async def _serve(
     aiohttp: ModuleType,
-    run: Run,
+    run: LocalRun,
     exchange: HttpExchange,
     reply: HttpReply,
     connector: Any,

@@ -10,10 +10,11 @@ from dataclasses import replace
 from replay import world
 from replay.calls.http import Headers, WireFailure, header
 from replay.errors import UsageError
+from replay.host import HttpExchange
 from replay.intercept import credentials
 from replay.intercept.http import bodies, failures
 from replay.intercept.http.framing import Message
-from replay.run import HttpExchange, Run, current_run
+from replay.intercept.run import LocalRun, current_run
 from replay.world import real
 
 # A list, emptied when the call returns: a task that the client started meanwhile keeps a copy of the context.
@@ -24,7 +25,7 @@ def is_passing() -> bool:
     return bool(_passing.get())
 
 
-def run_to_ask() -> Run | None:
+def run_to_ask() -> LocalRun | None:
     """The run that decides on a call made here; None if there is none, or an outer hook has asked it."""
     return None if _passing.get() else current_run()
 
@@ -43,13 +44,13 @@ def passing() -> Iterator[None]:
             _passing.reset(token)
 
 
-def owning_run() -> Run | None:
+def owning_run() -> LocalRun | None:
     """The run that this code is part of, also inside a live tool's body. It refuses nothing."""
     try:
         scope = world.current()
     except world.Unplaced:
         return None
-    return scope.owner if scope is not None and isinstance(scope.owner, Run) else None
+    return scope.owner if scope is not None and isinstance(scope.owner, LocalRun) else None
 
 
 def with_real_keys(text: str) -> str:
@@ -59,7 +60,7 @@ def with_real_keys(text: str) -> str:
     except UsageError as error:
         if (run := owning_run()) is None:
             raise
-        run.state.fail(error)
+        run.fail(error)
 
 
 class Tap:
@@ -70,7 +71,7 @@ class Tap:
     """
 
     def __init__(
-        self, run: Run, exchange: HttpExchange | None, timeout_s: float | None, *, decodes: bool = True
+        self, run: LocalRun, exchange: HttpExchange | None, timeout_s: float | None, *, decodes: bool = True
     ) -> None:
         self.run = run
         self.timeout_s = timeout_s

@@ -20,7 +20,8 @@ from replay.intercept.http.forwarding import Tap, WireTap, with_real_keys
 from replay.intercept.http.framing import Message, on_the_wire
 
 if TYPE_CHECKING:
-    from replay.run import HttpExchange, Run
+    from replay.host import HttpExchange
+    from replay.intercept.run import LocalRun
 
 _read_failure = functools.partial(failures.socket_failure, connecting=False)
 
@@ -50,7 +51,7 @@ class Dialler:
 
 
 class StandInSocket:
-    def __init__(self, run: Run, dialler: Dialler) -> None:
+    def __init__(self, run: LocalRun, dialler: Dialler) -> None:
         connection = self._connection = dialler.connection
         self._run = run
         self._dialler = dialler

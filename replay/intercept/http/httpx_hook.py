@@ -22,7 +22,8 @@ from replay.intercept.http.httpx_streams import Passed, Served, timeout_s
 from replay.intercept.patches import Patches
 
 if TYPE_CHECKING:
-    from replay.run import HttpExchange, Run
+    from replay.host import HttpExchange
+    from replay.intercept.run import LocalRun
 
 _SYNC, _ASYNC = "handle_request", "handle_async_request"
 _DEEPEST_WRAPPING = 8
@@ -93,7 +94,7 @@ class _Hook:
                 wrap = self._wrap_sync if method == _SYNC else self._wrap_async
                 self._patches.set(transport_class, method, wrap(getattr(transport_class, method)))
 
-    def _run_for(self, transport: Any, request: Any, method: str) -> Run | None:
+    def _run_for(self, transport: Any, request: Any, method: str) -> LocalRun | None:
         if is_passing() or not self._is_server(transport, method):
             return None
         run = run_to_ask()
@@ -150,7 +151,7 @@ class _Hook:
 
         return handle_async_request
 
-    def _serve(self, run: Run, exchange: HttpExchange, reply: HttpReply, request: Any) -> Any:
+    def _serve(self, run: LocalRun, exchange: HttpExchange, reply: HttpReply, request: Any) -> Any:
         headers = bodies.served_headers(reply, request.method)
         return self._httpx.Response(
             reply.status,

@@ -13,8 +13,8 @@ from replay.calls.http import HttpReply, WireFailure
 from replay.intercept.http import httpx_errors, playback
 
 if TYPE_CHECKING:
+    from replay.host import HttpExchange
     from replay.intercept.http.forwarding import Tap
-    from replay.run import HttpExchange
     from replay.world import World
 
 _CLOSED = WireFailure("reset", message="The response was closed while it was being read.")

@@ -8,17 +8,16 @@ process while the request was open. Anything else is a doubt, which is said, and
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NoReturn
 
 from replay.calls import ToolInfo, ToolResult
 from replay.cassette.entries import HttpEntry
+from replay.engine.placing import Wishes
+from replay.engine.source import Source
+from replay.engine.state import HttpAttempt, State, ToolAttempt, Wish
 from replay.errors import UsageError
-from replay.run.sites import Ask
-from replay.run.state import State
 from replay.trace.data import parse_text
 from replay.trace.emptiness import looks_failed
-from replay.trace.events import HttpCall, ModelCall, ToolCall
 from replay.trace.traffic import exchanges
 
 _ADVICE = (
@@ -27,51 +26,40 @@ _ADVICE = (
 )
 
 
-class Guard:
-    def __init__(self, state: State, in_children: Callable[[], list[str]]) -> None:
-        """`in_children` gives the tools that another process was kept from running."""
-        self._state = state
-        self._in_children = in_children
-        self._settled: set[Ask] = set()
-        self._handed_over: set[Ask] = set()
+class Guard(Source):
+    def __init__(self, state: State, wishes: Wishes) -> None:
+        super().__init__(state, wishes)
+        self._settled: set[Wish] = set()
+        self._handed_over: set[Wish] = set()
         self._doubted: dict[str, None] = {}
 
-    def see(self, event: HttpCall | ToolCall) -> None:
-        """Before each call is answered."""
-        self._check_children()
-        if not isinstance(event, ModelCall) or not (asks := self._open_asks(event)):
+    def http(self, call: HttpAttempt) -> None:
+        if call.round is None or not (wishes := self._open_wishes(call)):
             return
-        told = {(use.id, use.name): result for use, result in exchanges(event.request)}
-        for ask in asks:
-            if result := told.get((ask.use.id, ask.use.name)):
-                self._settled.add(ask)
-                self._judge(ask, result)
+        told = {(use.id, use.name): result for use, result in exchanges(call.round.request())}
+        for wish in wishes:
+            if result := told.get((wish.use.id, wish.use.name)):
+                self._settled.add(wish)
+                self._judge(wish, result)
 
-    def reach_out(self) -> None:
-        """Before the agent starts or writes to a process in which no tool can be held back."""
-        state = self._state
-        with state.lock:
-            if state.ended or any(isinstance(call, ToolCall) for call in state.open):
-                return
-            for ask in self._open_asks(None):
-                self._handed_over.add(ask)
-                info = state.trace._tools[ask.use.name]
-                if info.effect in ("write", "dangerous") and (advice := self._why_not(info.name)):
-                    self._refuse(
-                        f"The model asked for {info.name}, whose effect is {info.effect!r}, and the agent "
-                        f"turned to another process, where it could run for real. That was stopped. {advice}"
-                    )
+    def reaches_a_process(self) -> None:
+        for wish in self._open_wishes(None):
+            self._handed_over.add(wish)
+            info = self._state.tools[wish.use.name]
+            if info.effect in ("write", "dangerous") and (advice := self._why_not(info.name)):
+                self._refuse(
+                    f"The model asked for {info.name}, whose effect is {info.effect!r}, and the agent "
+                    f"turned to another process, where it could run for real. That was stopped. {advice}"
+                )
 
     def _why_not(self, name: str) -> str:
         """Empty if the write may happen, or if the recording shows that it happens in this process."""
         setup, recording = self._state.setup, self._state.recording
-        if setup.mode == "replay" and recording.cassette.layout == "replay" and name not in recording.tools:
+        if not setup.policy.live and recording.cassette.layout == "replay" and name not in recording.tools:
             return "The recording holds no call of the function that is listed under that name."
         return "" if setup.allow_writes else "If it may write, run again with --allow-writes."
 
-    def finish(self) -> None:
-        """After the run. A tool in a child explains whatever else went wrong."""
-        self._check_children()
+    def check_passed_over(self) -> None:
         state = self._state
         if state.halt or not state.trace.unplayed:
             return
@@ -89,43 +77,46 @@ class Guard:
                 if info and info.effect != "read" and str(site) in state.trace.unplayed:
                     passed = passed or site
 
-    def doubts(self) -> list[str]:
+    def doubts(self) -> tuple[str, ...]:
         """Of tools that were never seen to be called."""
-        seen = {event.name for event in self._state.trace.events if isinstance(event, ToolCall)}
-        return [
+        calls = self._state.attempts if self._doubted else ()
+        seen = {call.info.name for call in calls if isinstance(call, ToolAttempt)}
+        return tuple(
             f"The model was given a result of {name}, but the function listed under that name was never "
             f"called. replay can't tell whether something else ran it for real. {_ADVICE}"
             for name in self._doubted
             if name not in seen
-        ]
+        )
 
     def _held(self, name: str) -> ToolInfo | None:
         """A tool that only interception may answer."""
-        trace = self._state.trace
-        info = trace._tools[name] if name in trace._listed else None
+        info = self._state.tools[name] if name in self._state.listed else None
         return info if info and info.kind == "tool" and info.effect != "local" and not info.may_skip else None
 
-    def _open_asks(self, but: ModelCall | None) -> list[Ask]:
+    def _open_wishes(self, but: HttpAttempt | None) -> list[Wish]:
         """After a fault, an agent rightly answers calls by itself."""
         state = self._state
-        if state.off_script or not state.trace._listed:
+        if state.off_script or not state.listed:
             return []
         return [
-            ask
-            for ask in state.asks.waiting()
-            if ask.by is not but and ask not in self._settled and self._held(ask.use.name) and not ask.use.cut
+            wish
+            for wish in self._wishes.waiting()
+            if wish.by is not but
+            and wish not in self._settled
+            and self._held(wish.use.name)
+            and not wish.use.cut
         ]
 
-    def _judge(self, ask: Ask, result: ToolResult) -> None:
-        state, name = self._state, ask.use.name
-        if result.is_error or ask.use.raw is not None or self._is_denied(ask):
+    def _judge(self, wish: Wish, result: ToolResult) -> None:
+        state, name = self._state, wish.use.name
+        if result.is_error or wish.use.raw is not None or self._is_denied(wish):
             return
         recorded = (item for item in state.recording.tools.get(name, ()) if item.branch is None)
-        if ask.by.origin == "recorded" and state.trace._tools[name].effect != "read":
+        if wish.by.event.origin == "recorded" and state.tools[name].effect != "read":
             for item in recorded:
-                if (item.site, item.use_id) == (ask.site, ask.use.id) and item not in state.played:
+                if (item.site, item.use_id) == (wish.site, wish.use.id) and item not in state.played:
                     self._went_past(name, str(item.site))
-        if ask in self._handed_over:
+        if wish in self._handed_over:
             self._refuse(
                 f"The model was given a result of {name}, but the function listed under that name was not "
                 "called, and the agent had turned to another process. So it ran there, for real, as it would "
@@ -134,11 +125,11 @@ class Guard:
         if not looks_failed(parse_text(result.text)):
             self._doubted[name] = None
 
-    def _is_denied(self, ask: Ask) -> bool:
-        for event in reversed(self._state.trace.events):
-            if event is ask.by:
+    def _is_denied(self, wish: Wish) -> bool:
+        for call in reversed(self._state.attempts):
+            if call is wish.by:
                 break
-            if isinstance(event, ToolCall) and event.kind == "approval" and not event.granted:
+            if isinstance(call, ToolAttempt) and call.info.kind == "approval" and not call.event.granted:
                 return True
         return False
 
@@ -149,15 +140,14 @@ class Guard:
             [_ADVICE],
         )
 
-    def _check_children(self) -> None:
-        if names := ", ".join(dict.fromkeys(self._in_children())):
-            self._refuse(
-                f"The agent calls {names} in another process, where replay can neither record nor replay it. "
-                "It was not run.",
-                "List the function that hands the work to that process, in its place. If it may run for real "
-                'in every mode, give it effect="local".',
-            )
+    def called_in_a_child(self, tools: list[str]) -> NoReturn:
+        self._refuse(
+            f"The agent calls {', '.join(dict.fromkeys(tools))} in another process, where replay can neither "
+            "record nor replay it. It was not run.",
+            "List the function that hands the work to that process, in its place. If it may run for real "
+            'in every mode, give it effect="local".',
+        )
 
     def _refuse(self, message: str, advice: str = _ADVICE) -> NoReturn:
-        unsaved = "" if self._state.setup.mode == "replay" else " The recording was not saved."
+        unsaved = " The recording was not saved." if self._state.policy.live else ""
         self._state.fail(UsageError(f"{message}{unsaved}\n{advice}"))

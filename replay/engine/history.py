@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 
-from replay.calls import ToolUse
+from replay.calls import Site, ToolUse
 from replay.cassette import values
 from replay.cassette.entries import Cassette, ToolEntry
+from replay.engine.source import outward_facts
 from replay.matching.recording import PLUMBING, RecordedHttp, Recording
-from replay.run.http_exchange import describe
-from replay.run.sites import Sites
 from replay.trace import Trace
 from replay.trace.events import Call, HttpCall, ModelCall, ToolCall
 
@@ -27,7 +28,7 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
     if branch is not None:
         trace.faults, trace._on_branch = stored.branches[branch].faults, True
     asked: dict[str, tuple[ToolUse, ModelCall]] = {}
-    sites, clock_s = Sites(), 0.0
+    tries, clock_s = Counter[Site](), 0.0
     for entry in entries:
         event: Call
         if isinstance(entry, ToolEntry) and not entry.site.name.startswith(PLUMBING):
@@ -38,7 +39,8 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
                 asked.update({use.id: (use, event) for use in event.tool_calls})
         else:
             continue
-        event.attempt, event.started_s = sites.attempt(event.address), clock_s
+        tries[event.address] += 1
+        event.attempt, event.started_s = tries[event.address], clock_s
         clock_s += event.duration_s if math.isfinite(event.duration_s) else 0.0
         trace.events.append(event)
     return trace
@@ -58,8 +60,7 @@ def _http_call(item: RecordedHttp, recording: Recording) -> HttpCall:
             _read_reply=item.round.reply,
             _read_refusal=partial(recording.refusal, item.round, request.url),
         )
-    describe(event, item.entry.reply)
-    return event
+    return replace(event, **outward_facts(item.entry.reply))
 
 
 def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) -> ToolCall:

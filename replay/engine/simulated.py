@@ -1,4 +1,4 @@
-"""Puts the stand-in behind the wire: what it is told of the run, and what is refused before it speaks."""
+"""The source that puts the stand-in behind the wire, and the limit on what it is sent."""
 
 from __future__ import annotations
 
@@ -8,49 +8,59 @@ from functools import partial
 from itertools import count
 
 from replay import standin, wire
-from replay.calls import HttpReply, HttpRequest, ModelReply, ModelRequest, ToolInfo, ToolUse
-from replay.faults.targets import WireTarget
-from replay.matching.recording import RecordedHttp
+from replay.calls import HttpReply, ModelReply, ModelRequest, Returned, ToolInfo, ToolUse, Yielded
+from replay.engine.decisions import Decision
+from replay.engine.placing import Wishes
+from replay.engine.source import Source, recorded_outcome
+from replay.engine.state import HttpAttempt, State, ToolAttempt
+from replay.faults.at_tool import deny
+from replay.faults.targets import ToolTarget, WireTarget
+from replay.faults.values import from_annotation
 from replay.matching.rounds import Round
-from replay.run.state import State
 from replay.standin.situation import Told
 from replay.trace.emptiness import is_empty, looks_failed
-from replay.trace.events import HttpCall, ModelCall, Stop, ToolCall
+from replay.trace.events import ModelCall, Stop, ToolCall
 
 _CONTEXT_WINDOW_TOKENS = 200_000
 
 
-class Simulation:
-    def __init__(self, state: State) -> None:
-        self._state = state
+class StandIn(Source):
+    """The last source: it answers whatever is left, once it has refused what the real API would."""
+
+    def __init__(self, state: State, wishes: Wishes) -> None:
+        super().__init__(state, wishes)
         self._ids = count(1)
         self._moves = 0
         self._followed: dict[str, int] = {}
         self._outcomes: dict[str, Told] = {}
         self._approved: list[ToolUse] = []
-        self._events_read = 0
+        self._attempts_read = 0
         self._tokens_spent = 0
 
-    def note_recorded(self, recorded: Round) -> None:
-        """The clean run shows in which of the scenario's turns each recorded reply belongs."""
-        if not self._state.off_script:
-            self._state.recording.turn_of[recorded] = self._state.turn
+    def http(self, call: HttpAttempt) -> Decision:
+        self._state.amend(call, origin="simulated")
+        return self._serve(call, self._reply(call, call.round) if call.round else self._side_reply(call))
 
-    def measure(self, event: ModelCall, round_: Round) -> None:
-        """Estimates an unrecorded request, and stops the run if it is over a limit."""
-        state = self._state
-        tokens = event._estimated_tokens = state.recording.estimator.request(round_.body())
-        self._catch_up()
-        if message := state.limits.excess(event.site, tokens, self._tokens_spent):
-            event.origin = "simulated"
-            state.log(event)
-            state.stop(Stop("tokens", message))
+    def tool(self, call: ToolAttempt) -> Decision:
+        state, info = self._state, call.info
+        state.amend(call, origin="simulated")
+        if info.kind == "tool" and (nearest := self._nearest(call)):
+            return self._deliver_recorded(call, nearest)
+        if info.kind == "approval":
+            denied = deny(self.tool_target(call))
+            outcome, made_up = denied.outcome, denied.made_up
+        else:
+            outcome, made_up = (
+                Yielded(()) if info.generator else Returned(from_annotation(info.returns)),
+                True,
+            )
+        state.amend(call, made_up=made_up, _read_outcome=lambda: outcome)
+        return self._deliver(call, outcome)
 
-    def answer(self, event: HttpCall, round_: Round | None, request: HttpRequest) -> HttpReply:
-        state = self._state
-        if round_ is None or not isinstance(event, ModelCall):
-            if reply := wire.side_reply(request, state.recording.estimator.request):
-                return reply
+    def _side_reply(self, call: HttpAttempt) -> HttpReply:
+        state, event = self._state, call.event
+        reply = wire.side_reply(call.request, state.recording.estimator.request)
+        if reply is None:
             state.stop(
                 Stop(
                     "unanswerable",
@@ -59,11 +69,15 @@ class Simulation:
                     "tools=; if it is telemetry, put its host in allow=.",
                 )
             )
+        return reply
+
+    def _reply(self, call: HttpAttempt, round_: Round) -> HttpReply:
+        state, event = self._state, _model_call(call)
         dialect, tokens = round_.dialect, event._estimated_tokens
         window = max(
             _CONTEXT_WINDOW_TOKENS, 3 * max(state.recording.request_tokens), state.limits.request_tokens or 0
         )
-        if refusal := dialect.too_large(len(request.body), tokens, window) or event.refusal:
+        if refusal := dialect.too_large(len(call.request.body), tokens, window) or event.refusal:
             refused = dialect.write_refusal(refusal)
             like = state.recording.sample(round_, event.url, ModelReply("error"))
             return wire.with_headers(refused, like.wire) if like else refused
@@ -78,33 +92,47 @@ class Simulation:
                 self._followed[key] = answer.script_index
         return written
 
-    def target(self, event: HttpCall, round_: Round | None, match: RecordedHttp | None) -> WireTarget:
-        """What a fault at this call is shaped from."""
+    # What a fault at a call is shaped from
+
+    def tool_target(self, call: ToolAttempt) -> ToolTarget:
+        shape = call.match or self._nearest(call)
+        recorded = recorded_outcome(call, shape)() if shape else None
+        return ToolTarget(info=call.info, site=call.site, recorded=recorded)
+
+    def wire_target(self, call: HttpAttempt) -> WireTarget:
+        recording, round_, match, url = self._state.recording, call.round, call.match, call.event.url
         usual = match.entry.reply if match else None
         reply = match.round.reply() if match and match.round else None
         request = round_.request() if round_ else None
-        tokens = event._estimated_tokens if isinstance(event, ModelCall) else 0
+        tokens = _model_call(call)._estimated_tokens if round_ else 0
         if round_ and request and (reply is None or reply.ending == "error"):
-            tokens = tokens or self._state.recording.estimator.request(round_.body())
-            usual = self._write(round_, event.url, self._ask(request, tokens).reply)
+            tokens = tokens or recording.estimator.request(round_.body())
+            usual = self._write(round_, url, self._ask(request, tokens).reply)
             reply = round_.dialect.read_reply(usual)
         self._catch_up()
-        if reply and isinstance(event, ModelCall):
-            tokens = event._estimated_tokens = tokens or reply.input_tokens + reply.cached_tokens
+        if reply and round_:
+            tokens = tokens or reply.input_tokens + reply.cached_tokens
+            self._state.amend(call, _estimated_tokens=tokens)
         return WireTarget(
-            site=event.address,
+            site=call.site,
             dialect=round_.dialect if round_ else None,
             body=round_.sent() if round_ else None,
             request=request,
             usual=usual,
             reply=reply,
             callable=self._callable(request) if request else {},
-            last_uses=self._state.recording.uses,
+            last_uses=recording.uses,
             fresh=self._fresh,
             input_tokens=tokens,
             approved=tuple(self._approved),
-            sample=partial(self._state.recording.sample, round_, event.url) if round_ else None,
+            sample=partial(recording.sample, round_, url) if round_ else None,
         )
+
+    # What it is told of the run
+
+    def tokens_spent(self) -> int:
+        self._catch_up()
+        return self._tokens_spent
 
     def _write(self, round_: Round, url: str, reply: ModelReply) -> HttpReply:
         like = self._state.recording.sample(round_, url, reply)
@@ -144,7 +172,7 @@ class Simulation:
         )
 
     def _callable(self, request: ModelRequest) -> dict[str, ToolInfo]:
-        known = self._state.trace._tools
+        known = self._state.tools
         return {spec.name: known[spec.name] for spec in request.tools if spec.name in known}
 
     def _fresh(self, prefix: str) -> str:
@@ -152,30 +180,34 @@ class Simulation:
         return prefix + hashlib.sha256(f"simulated {next(self._ids)}".encode()).hexdigest()[:24]
 
     def _catch_up(self) -> None:
-        state = self._state
-        events = state.trace.events
-        while self._events_read < len(events):
-            event = events[self._events_read]
-            if event in state.open or (
-                isinstance(event, HttpCall) and event.status is None and not event.failure
-            ):
-                if event is events[-1]:
+        attempts = self._state.attempts
+        while self._attempts_read < len(attempts):
+            call = attempts[self._attempts_read]
+            event = call.event
+            if call.open or (isinstance(call, HttpAttempt) and not (call.event.status or call.event.failure)):
+                if call is attempts[-1]:
                     return
             elif isinstance(event, ModelCall) and event.status == 200:
                 self._tokens_spent += event.context_tokens + event.output_tokens
             elif isinstance(event, ToolCall):
                 self._note_tool(event)
-            self._events_read += 1
+            self._attempts_read += 1
 
     def _note_tool(self, call: ToolCall) -> None:
         if call.kind == "approval":
             if call.error is None and not call.hung and not call.granted:
-                for ask in self._state.asks.unclaimed(self._state.last_reply):
-                    self._outcomes[ask.use.id] = "denied"
+                for wish in self._wishes.waiting():
+                    if wish.by is self._state.last_reply:
+                        self._outcomes[wish.use.id] = "denied"
         elif call.use:
             self._outcomes[call.use.id] = _told(call)
             if call.effect == "dangerous":
                 self._approved.append(call.use)
+
+
+def _model_call(call: HttpAttempt) -> ModelCall:
+    assert isinstance(call.event, ModelCall)
+    return call.event
 
 
 def _told(call: ToolCall) -> Told:
@@ -187,3 +219,20 @@ def _told(call: ToolCall) -> Told:
     if call.fault_name == "empty" or is_empty(call.output):
         return "empty"
     return "failed" if looks_failed(call.output) else "ok"
+
+
+class TokenLimit(Source):
+    """Estimates a request that was never recorded, and stops the run if it is over a limit."""
+
+    def __init__(self, state: State, wishes: Wishes, stand_in: StandIn) -> None:
+        super().__init__(state, wishes)
+        self._stand_in = stand_in
+
+    def http(self, call: HttpAttempt) -> None:
+        state = self._state
+        if call.round and call.match is None and state.off_script:
+            tokens = state.recording.estimator.request(call.round.body())
+            state.amend(call, _estimated_tokens=tokens)
+            if message := state.limits.excess(str(call.site), tokens, self._stand_in.tokens_spent()):
+                state.amend(call, origin="simulated")
+                state.stop(Stop("tokens", message))

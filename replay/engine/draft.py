@@ -6,13 +6,20 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import count, groupby
+from typing import Protocol
 
-from replay.calls import Site
+from replay.calls import HttpRequest, Site
 from replay.cassette import values
-from replay.cassette.entries import Entry, HttpEntry, Readings, ToolEntry
+from replay.cassette.entries import Entry, HttpEntry, Readings, StoredRequest, ToolEntry
 from replay.cassette.requests import body_of
-from replay.cassette.store import Writer
-from replay.trace.events import Call
+
+
+class Journal(Protocol):
+    """Where calls are made safe as they end."""
+
+    def store_request(self, request: HttpRequest, *, exact: bool, digest: bytes = b"") -> StoredRequest: ...
+
+    def append(self, entry: Entry, readings: Readings | None = None) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -20,24 +27,27 @@ class Slot:
     """A call's place, taken when it begins."""
 
     began: int
-    event: Call | None = None
+    event: int | None = None
+    """Its place in the trace."""
     asked: int | None = None
     """For a tool, its rank among all that the model asked for."""
+    site: Site | None = None
+    """For an HTTP call, the site that it has in this run."""
     ended: float = math.inf
     entry: Entry | None = None
 
 
-class Tape:
-    def __init__(self, writer: Writer, *, journal: bool = True) -> None:
-        self.writer = writer
+class Draft:
+    def __init__(self, journal: Journal, *, appends: bool = True) -> None:
+        self.store_request = journal.store_request
         self.live_calls = 0
         self.arguments = values.RecordedArguments()
-        self._journal = journal
+        self._journal = journal if appends else None
         self._slots: list[Slot] = []
         self._ticks = count()
 
-    def begin(self, event: Call | None = None, asked: int | None = None) -> Slot:
-        slot = Slot(next(self._ticks), event, asked)
+    def begin(self, event: int | None = None, asked: int | None = None, site: Site | None = None) -> Slot:
+        slot = Slot(next(self._ticks), event, asked, site)
         self._slots.append(slot)
         return slot
 
@@ -49,13 +59,10 @@ class Tape:
         self.keep(slot, entry)
         self.live_calls += 1
         if self._journal:
-            self.writer.append(entry, readings)
+            self._journal.append(entry, readings)
 
     def entries(self, *, renumber: bool = True) -> tuple[Entry, ...]:
-        """In an order that doesn't depend on which of two concurrent calls won the race.
-
-        The trace's sites are changed with the entries', so that it agrees with every replay.
-        """
+        """In an order that doesn't depend on which of two concurrent calls won the race."""
         slots = [slot for slot in self._slots if slot.entry]
         ordered: list[Slot] = []
         for _, group in groupby(_by_content(slots), key=lambda slot: slot.asked is not None):
@@ -63,6 +70,14 @@ class Tape:
         if renumber:
             _renumber(ordered)
         return tuple(self.arguments.settled(slot.entry) for slot in ordered if slot.entry)
+
+    def sites(self) -> dict[int, Site]:
+        """By their place in the trace, the sites of its HTTP calls, as `entries` has numbered them."""
+        return {
+            slot.event: slot.entry.site
+            for slot in self._slots
+            if slot.event is not None and isinstance(slot.entry, HttpEntry) and slot.entry.site
+        }
 
 
 def _by_content(slots: list[Slot]) -> list[Slot]:
@@ -89,12 +104,10 @@ def _renumber(slots: list[Slot]) -> None:
     counts: Counter[str] = Counter()
     sites: dict[Site, Site] = {}
     for slot in slots:
-        if isinstance(slot.entry, HttpEntry) and slot.event:
-            old = slot.event.address
+        if isinstance(slot.entry, HttpEntry) and (old := slot.site):
             if old not in sites:
                 counts[old.name] += 1
                 sites[old] = Site(old.name, counts[old.name])
-            slot.event.address = sites[old]
             slot.entry = replace(slot.entry, site=sites[old])
 
 

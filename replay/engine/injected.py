@@ -1,0 +1,141 @@
+"""The source that answers with a fault, when one is due."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from replay.calls import HttpReply, Site
+from replay.cassette import values
+from replay.cassette.entries import ToolEntry
+from replay.engine.decisions import Decision
+from replay.engine.placing import Wishes
+from replay.engine.simulated import StandIn
+from replay.engine.source import Source
+from replay.engine.state import HttpAttempt, State, ToolAttempt
+from replay.errors import did_you_mean
+from replay.faults import Fault
+from replay.faults.fault import Planned
+from replay.faults.inject import Unfit, attempts, is_speech, on_tool, on_wire
+from replay.faults.targets import ToolTarget, WireTarget
+from replay.trace.events import ModelCall
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False, slots=True)
+class _Due:
+    fault: Fault
+    site: Site
+    left: float
+    fired: bool = False
+    asked_by: HttpAttempt | None = None
+    unfit: str = ""
+
+
+class Injected(Source):
+    def __init__(self, state: State, wishes: Wishes, stand_in: StandIn) -> None:
+        super().__init__(state, wishes)
+        self._stand_in = stand_in
+        self._plan = [_Due(fault, fault.address, attempts(fault) or math.inf) for fault in state.setup.faults]
+        self._names = frozenset(due.site.name for due in self._plan)
+        self._could_happen: set[Fault] = set()
+        """These fired within the provider's rules and keep to them, so a finding is the same when typed."""
+        self.targets: dict[Site, ToolTarget | WireTarget] = {}
+        """If the run is observed, what a fault at each site would be shaped from."""
+
+    def http(self, call: HttpAttempt) -> Decision | None:
+        if self._state.setup.observe and call.site not in self.targets:
+            self.targets[call.site] = self._stand_in.wire_target(call)
+        fired = self._fire(call, None, lambda fault: self._on_wire(fault, call))
+        return fired and self._serve(call, fired[1])
+
+    def _on_wire(self, fault: Fault, call: HttpAttempt) -> HttpReply:
+        if isinstance(call.event, ModelCall) and is_speech(fault) and call.event.refusal:
+            raise Unfit("the API would refuse this request")
+        target = self._stand_in.wire_target(call)
+        try:
+            reply = on_wire(fault, target)
+        except Unfit:
+            if isinstance(fault, Planned) or fault in self._could_happen:
+                raise
+            return on_wire(fault, replace(target, by_hand=True))
+        self._could_happen.add(fault)
+        return reply
+
+    def tool(self, call: ToolAttempt) -> Decision | None:
+        state, info = self._state, call.info
+        if call.index is None:
+            return None
+        if state.setup.observe and call.site not in self.targets:
+            self.targets[call.site] = self._stand_in.tool_target(call)
+        asked_by = call.wish.by if call.wish else None
+        fired = self._fire(call, asked_by, lambda fault: on_tool(fault, self._stand_in.tool_target(call)))
+        if fired is None:
+            return None
+        fault, effect = fired
+        outcome, text = effect.outcome, str(fault)
+        # A branch was a reaction to one exact value, which a later release might shape differently.
+        if stored := state.recording.injected.get((state.branch, call.site, text)):
+            outcome = values.decode_outcome(stored.outcome)
+        if (draft := state.setup.draft) and call.event.attempt == 1:
+            encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
+            draft.keep(draft.begin(), ToolEntry(call.site, info.kind, call.arguments, encoded, fault=text))
+        state.amend(
+            call, took_effect=effect.took_effect, made_up=effect.made_up, _read_outcome=lambda: outcome
+        )
+        run_first = info.effect == "local" and fault.name == "lost_reply"
+        return self._deliver(call, outcome, effect.wait_s, run_first=run_first)
+
+    def _fire(
+        self, call: HttpAttempt | ToolAttempt, asked_by: HttpAttempt | None, make: Callable[[Fault], T]
+    ) -> tuple[Fault, T] | None:
+        """The first fault that is due and fits, with what `make` made of it.
+
+        Calls asked for in the same reply as a fault's site may run in any order, so it spares them.
+        """
+        state, site = self._state, call.site
+        for due in self._plan if site.name in self._names else ():
+            if due.left <= 0 or due.site.name != site.name:
+                continue
+            sibling = asked_by is not None and asked_by is due.asked_by
+            if site != due.site and (sibling or not due.fired):
+                continue
+            try:
+                made = make(due.fault)
+            except Unfit as unfit:
+                due.unfit = str(unfit)
+                continue
+            if not due.fired:
+                due.fired, due.asked_by = True, asked_by
+            due.left -= 1
+            state.amend(call, origin="injected", fault=str(due.fault), fault_name=due.fault.name)
+            if not state.off_script:
+                state.off_script = True
+                state.clock.mark_fault()
+            return due.fault, made
+        return None
+
+    @property
+    def fired(self) -> tuple[Fault, ...]:
+        return tuple(due.fault for due in self._plan if due.fired)
+
+    def unfired(self) -> tuple[str, ...]:
+        """For each fault that never fired, why."""
+        return tuple(
+            f"The fault {due.fault} never fired: {self._why(due)}" for due in self._plan if not due.fired
+        )
+
+    def _why(self, due: _Due) -> str:
+        if due.unfit:
+            return f"it can't happen at {due.site}: {due.unfit.rstrip('.')}. Choose another fault."
+        if self._state.tries[due.site]:
+            return f"an earlier fault took every attempt at {due.site}. Aim it at another site."
+        sites = [str(site) for site in self._state.tries]
+        listing = ", ".join(sites[:30]) + (", …" if sites[30:] else "") or "none"
+        return (
+            f"the run never reached {due.site}.{did_you_mean(str(due.site), sites)} "
+            f"Aim it at one of this run's sites: {listing}. A tool is a site only if it is in tools=."
+        )
