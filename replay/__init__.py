@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from replay import faults
     from replay.api.scenario import Scenario
     from replay.cassette.persister import Persister as VcrPersister
-    from replay.cassette.values import register_codec
     from replay.checks.verdict import Verdict
     from replay.errors import CassetteError, Divergence, LimitError, ReplayError, ReplayWarning, UsageError
     from replay.fuzz.results import Finding, Report
-    from replay.intercept.declare import approval, tool
+    from replay.inprocess.tools.declare import approval, tool
     from replay.scenario.result import Result
     from replay.scenario.use import use
     from replay.trace import Trace
+    from replay.values import register_codec
 
 __all__ = [
     "CassetteError",
@@ -55,9 +55,9 @@ _HOMES = {
     "Trace": "trace",
     "VcrPersister": "cassette.persister:Persister",
     "Verdict": "checks.verdict",
-    "approval": "intercept.declare",
-    "register_codec": "cassette.values",
-    "tool": "intercept.declare",
+    "approval": "inprocess.tools.declare",
+    "register_codec": "values",
+    "tool": "inprocess.tools.declare",
     "use": "scenario.use",
 }
 _MODULES = ("experimental", "faults", "strategies")

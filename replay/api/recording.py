@@ -18,7 +18,7 @@ from replay.errors import UsageError
 from replay.fuzz import baseline
 from replay.host import Run
 from replay.host.driver import drive
-from replay.intercept import credentials
+from replay.inprocess.network import credentials
 from replay.report import Entry
 from replay.report.traces import usage_of
 from replay.report.words import count

@@ -10,12 +10,12 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 from replay import standin
-from replay.cassette.redaction import Redactor
 from replay.config import announce, load_settings, resolve_mode
 from replay.errors import Divergence, UsageError
 from replay.faults import Fault
 from replay.fuzz.inputs import runner_for as runner_for
 from replay.host.driver import drive
+from replay.redaction import Redactor
 from replay.scenario import ending
 from replay.scenario.memory import forgotten
 from replay.scenario.options import as_faults, as_tools, as_tuple

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from replay.calls import Headers, HttpReply, Site
 
 Value = Any
-"""Plain data from `replay.cassette.values.encode`. Equal values encode to equal data."""
+"""Plain data from `replay.values.encode`. Equal values encode to equal data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class ToolEntry:
     kind: Literal["tool", "approval"]
     arguments: Value
     outcome: Value
-    """From `replay.cassette.values.encode_outcome`."""
+    """From `replay.values.encode_outcome`."""
     duration_s: float = 0.0
     use_id: str = ""
     """The id under which the model asked for it, if it did."""
@@ -81,7 +81,7 @@ class AideEntry:
 Entry = HttpEntry | ToolEntry | AideEntry
 
 Readings = dict[str, list[Any]]
-"""What the agent's code read from the clock and from entropy. Plain data, owned by `replay.world`."""
+"""What the agent's code read from the clock and from entropy. Plain data, owned by the host."""
 
 
 @dataclass(frozen=True, slots=True)

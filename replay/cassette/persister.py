@@ -17,9 +17,9 @@ from replay.cassette import files, store
 from replay.cassette.entries import StoredRequest
 from replay.cassette.files import StrPath
 from replay.cassette.foreign import conversion, reading
-from replay.cassette.redaction import PLACEHOLDER, Redactor
 from replay.cassette.requests import body_of
 from replay.errors import CassetteError
+from replay.redaction import PLACEHOLDER, Redactor
 
 # An older vcrpy can't be handed a cassette's metadata, and so doesn't hand it back.
 _KNOWS_METADATA = hasattr(Cassette, "get_metadata")

@@ -12,9 +12,9 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 
+from replay.code.frames import is_stdlib_file, is_user_file
 from replay.errors import Halt
 from replay.trace.events import Call, HttpCall, ModelCall, ToolCall, Turn
-from replay.world.frames import is_stdlib_file, is_user_file
 
 DATA_ERRORS = (LookupError, TypeError, AttributeError, ValueError, AssertionError)
 """What Python raises at data that nobody checked."""
@@ -124,7 +124,7 @@ def raising_module(error: BaseException) -> str:
 
 def _is_ours(error: BaseException) -> bool:
     """The fault itself, in an HTTP client's class: no library chose to raise it."""
-    return raising_module(error).startswith("replay.intercept.")
+    return raising_module(error).startswith("replay.inprocess.")
 
 
 def _is_a_tools(error: BaseException, events: Sequence[Call | Turn]) -> bool:

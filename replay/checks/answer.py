@@ -18,10 +18,10 @@ from replay.checks.reading import (
     severity_after,
 )
 from replay.checks.verdict import Verdict
+from replay.code.frames import is_stdlib_file, is_user_file
 from replay.trace.data import error_text, fields_of
 from replay.trace.emptiness import looks_failed
 from replay.trace.events import Call, ModelCall
-from replay.world.frames import is_stdlib_file, is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace

@@ -11,10 +11,10 @@ from replay.checks.excuses import excuse
 from replay.checks.places import place_of
 from replay.checks.reading import by_turn, nothing_wrong, quoted, severity_after
 from replay.checks.verdict import Verdict
+from replay.code.frames import is_user_file
 from replay.errors import Halt
 from replay.trace.data import error_text
 from replay.trace.events import Call, ModelCall, Place, ToolCall, Turn
-from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace

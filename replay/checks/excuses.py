@@ -13,15 +13,16 @@ from replay.checks.allowed import causes, is_api_error, raising_module
 from replay.checks.operands import quotes, worked_on
 from replay.checks.reading import last_model_call
 from replay.checks.verdict import Verdict
+from replay.code.frames import is_user_file
 from replay.trace.data import error_text
 from replay.trace.events import Call, Event, ModelCall, ToolCall, Turn
-from replay.world.frames import is_user_file
 
 if TYPE_CHECKING:
     from replay.trace import Trace
 
 _DECIDING = tuple(
-    f"replay.{name}." for name in ("engine", "matching", "faults", "standin", "wire", "cassette")
+    f"replay.{name}."
+    for name in ("engine", "matching", "faults", "standin", "wire", "cassette", "values", "redaction")
 )
 """What is meant for the agent is raised by the hooks, never by these."""
 

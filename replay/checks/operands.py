@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType, TracebackType
 
-from replay.world.frames import is_user_file
+from replay.code.frames import is_user_file
 
 _DEEPEST = 8
 _PIECE_CHARS = 20

@@ -9,8 +9,8 @@ from pathlib import PurePath
 from types import FrameType
 
 from replay.calls import ToolInfo
+from replay.code.frames import is_user_file
 from replay.trace.events import Place
-from replay.world.frames import is_user_file
 
 # Comprehensions have no frame of their own from Python 3.12 on, and an id must not depend on that.
 _ANONYMOUS = re.compile(r"(\.<locals>)?\.<(listcomp|dictcomp|setcomp|genexpr)>")

@@ -38,8 +38,8 @@ def open_redacted(path: Path) -> Cassette:
     from dataclasses import replace
 
     from replay.cassette.foreign.conversion import redacted
-    from replay.cassette.redaction import Redactor
     from replay.config import load_settings
+    from replay.redaction import Redactor
 
     return replace(redacted(cassette, Redactor(load_settings().redact)), layout=cassette.layout)
 

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from replay import values
 from replay.calls import HttpReply, Message, ModelReply, ModelRequest, ToolUse
-from replay.cassette import values
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
 from replay.cassette.requests import body_of
 from replay.matching.probe import host_of, is_loopback

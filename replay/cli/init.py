@@ -75,7 +75,8 @@ def init(target: str, message: str | None, name: str | None, output: Path | None
 
 
 def _agent(target: str) -> tuple[ModuleType, str, object]:
-    from replay.intercept import agents, credentials
+    from replay.inprocess.adapters import agents
+    from replay.inprocess.network import credentials
     from replay.scenario import importing
 
     module_name, _, attribute = target.rpartition(":")

@@ -67,7 +67,7 @@ def prune(paths: Sequence[Path], names: Sequence[str], delete: bool) -> None:
 
 def _prune_branches(specs: list[Spec], say: Callable[[str], None], delete: bool) -> int:
     from replay.cassette import store
-    from replay.cassette.redaction import Redactor
+    from replay.redaction import Redactor
     from replay.scenario.importing import shown
     from replay.scenario.spec import cassette_path, draws_input, settings_of
     from replay.scenario.takes import takes_on_disk

@@ -101,7 +101,7 @@ def record(
 
 
 def _set_for_command(name: str, value: str) -> None:
-    from replay.intercept.patches import Patches
+    from replay.inprocess.patcher import Patches
 
     patches = Patches()
     patches.set_item(os.environ, name, value)

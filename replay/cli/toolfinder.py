@@ -13,8 +13,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 from replay.errors import UsageError
-from replay.intercept import agents, frameworks
-from replay.intercept.declare import resolve
+from replay.inprocess.adapters import agents, frameworks
+from replay.inprocess.tools.declare import resolve
 from replay.scenario.importing import is_users
 
 _SCHEMA_KEYS = {"input_schema", "parameters", "inputSchema"}

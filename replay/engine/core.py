@@ -24,7 +24,6 @@ from typing import Any, Literal, NoReturn
 
 from replay.calls import Chunk, Headers, HttpRequest, Outcome, Site, ToolInfo, WireFailure
 from replay.cassette.entries import AideEntry, Readings
-from replay.cassette.redaction import Redactor
 from replay.engine.decisions import Clock, Decision, Stop, ToolRequest
 from replay.engine.draft import Slot
 from replay.engine.guard import Guard
@@ -39,6 +38,7 @@ from replay.errors import CassetteError, Halt, ReplayError, UsageError
 from replay.faults import Fault
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool
+from replay.redaction import Redactor
 from replay.trace import Trace, events
 from replay.trace.events import ModelCall, Place, Turn
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import count, groupby
 from typing import Protocol
 
+from replay import values
 from replay.calls import HttpRequest, Site
-from replay.cassette import values
 from replay.cassette.entries import Entry, HttpEntry, Readings, StoredRequest, ToolEntry
 from replay.cassette.requests import body_of
 

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+from replay import values
 from replay.calls import Site, ToolUse
-from replay.cassette import values
 from replay.cassette.entries import Cassette, ToolEntry
 from replay.engine.source import outward_facts
 from replay.matching.recording import PLUMBING, RecordedHttp, Recording

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from replay import values
 from replay.calls import HttpReply, Site
-from replay.cassette import values
 from replay.cassette.entries import ToolEntry
 from replay.engine.decisions import Decision
 from replay.engine.placing import Wishes

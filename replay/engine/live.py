@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
+from replay import values
 from replay.calls import Chunk, Hangs, Headers, HttpReply, HttpRequest, Outcome, ToolUse, WireFailure
-from replay.cassette import values
 from replay.cassette.entries import HttpEntry, StoredRequest, ToolEntry
 from replay.cassette.requests import parse_json
 from replay.engine.decisions import Decision, Forward

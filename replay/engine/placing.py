@@ -12,9 +12,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from replay import wire
+from replay import values, wire
 from replay.calls import HTTP, MODEL, Hangs, HttpRequest, Site, ToolInfo, ToolUse
-from replay.cassette import values
 from replay.cassette.entries import Value
 from replay.cassette.requests import Digests
 from replay.engine.decisions import ToolRequest

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from replay import values
 from replay.calls import Hangs, ToolInfo
-from replay.cassette import values
 from replay.cassette.entries import Entry, ToolEntry, Value
 from replay.errors import UsageError
 from replay.matching import find

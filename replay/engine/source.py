@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from replay import values
 from replay.calls import Hangs, Headers, HttpReply, Outcome, Raised, header
-from replay.cassette import values
 from replay.engine.decisions import Decision, Raise, Serve, Wait
 from replay.engine.placing import Wishes
 from replay.engine.state import HttpAttempt, State, ToolAttempt

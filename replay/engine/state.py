@@ -10,7 +10,6 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from replay.calls import HttpRequest, Site, ToolInfo, ToolUse
 from replay.cassette.entries import Value
-from replay.cassette.redaction import Redactor
 from replay.config import Limits
 from replay.engine.decisions import Clock
 from replay.engine.setup import Setup
@@ -20,6 +19,7 @@ from replay.matching.probe import Probe
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round
 from replay.matching.volatile import Volatile
+from replay.redaction import Redactor
 from replay.trace import Trace
 from replay.trace.events import HttpCall, Place, Stop, ToolCall
 

@@ -33,7 +33,7 @@ def write(value: Any) -> str:
         return escape(":".join([_class_name(type(value)), *value.args]))
     if value is None or type(value) in (bool, int):
         return json.dumps(value)
-    from replay.cassette.values import encode
+    from replay.values import encode
 
     try:
         stored = encode(value, where="a fault")
@@ -64,7 +64,7 @@ def read(text: str, *, exception: bool) -> tuple[Any, str]:
 def _decoded(stored: Any) -> Any:
     if not isinstance(stored, dict | list):
         return stored
-    from replay.cassette.values import decode
+    from replay.values import decode
 
     try:
         return decode(stored)

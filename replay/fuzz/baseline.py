@@ -10,7 +10,7 @@ from replay.errors import Divergence, UsageError
 from replay.fuzz.results import NotDeterministic
 from replay.host import Run
 from replay.host.driver import drive
-from replay.intercept import own_tools
+from replay.inprocess.adapters import own_tools
 from replay.matching.explain import brief
 from replay.scenario import ending
 from replay.scenario.runner import Played, Runner

@@ -22,11 +22,11 @@ from replay.fuzz.stages import Stages
 from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
 from replay.fuzz.trials import Trials, many_runs
 from replay.fuzz.workers import Workers
+from replay.inprocess.world import real
 from replay.scenario import ending
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, draws_input
 from replay.standin import swept_reactions
-from replay.world import real
 
 
 def fuzz(spec: Spec, options: Options) -> Report:

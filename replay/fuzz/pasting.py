@@ -77,7 +77,7 @@ def _input(value: object, scrub: Scrub) -> tuple[list[str], str]:
         text = input_text(value, scrub)
     except CassetteError:
         return [f"# Name this input `given` here: {shown!r}"], "given"
-    return ["import json", "from replay.cassette.values import decode"], f"decode(json.loads({text!r}))"
+    return ["import json", "from replay.values import decode"], f"decode(json.loads({text!r}))"
 
 
 def _import_of(spec: Spec) -> tuple[list[str], str] | None:

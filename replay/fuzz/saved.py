@@ -7,8 +7,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from replay import faults, standin
-from replay.cassette import values
+from replay import faults, standin, values
 from replay.config import file_stem
 from replay.errors import CassetteError, ReplayError, UsageError, did_you_mean
 from replay.fuzz.plans import Plan

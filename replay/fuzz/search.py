@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from replay.fuzz.plans import Outcome, Plan
 from replay.fuzz.space import Space
 from replay.fuzz.trials import Trials
+from replay.inprocess.world import real
 from replay.scenario.spec import NO_INPUT, draws_input
-from replay.world import real
 
 SHARE_EXAMPLES = 50
 _SHRINK_RUNS = 200

@@ -10,13 +10,13 @@ from types import FrameType
 from typing import Any
 
 from replay.calls import Returned, Site
+from replay.code.frames import is_user_file
 from replay.engine import Summary
 from replay.faults import Fault, catalog
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.host import Run
+from replay.inprocess.world.force import trace_opcodes
 from replay.trace.events import Call, ModelCall
-from replay.world.force import trace_opcodes
-from replay.world.frames import is_user_file
 
 Target = ToolTarget | WireTarget
 

@@ -19,7 +19,7 @@ from replay.fuzz.space import Space
 from replay.fuzz.sweep import Sweep
 from replay.fuzz.trials import Trials
 from replay.fuzz.workers import Job, Workers
-from replay.world import real
+from replay.inprocess.world import real
 
 _PLANS_IN_A_JOB = 4
 _JOBS_AHEAD = 24

@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
-from replay import world
 from replay.calls import MODEL
 from replay.engine import Summary
 from replay.fuzz.options import Stage
 from replay.fuzz.plans import Outcome, Plan, finding_id
 from replay.fuzz.results import STOPPED_EARLY, Record
-from replay.intercept import network
+from replay.inprocess import hooks, world
 from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
@@ -33,7 +32,7 @@ def many_runs() -> Iterator[None]:
     if thresholds[0]:
         gc.set_threshold(max(thresholds[0], _YOUNG_OBJECTS), *thresholds[1:])
     try:
-        with network.kept(), world.kept():
+        with hooks.kept(), world.kept():
             yield
     finally:
         gc.set_threshold(*thresholds)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal, NoReturn
 
-from replay import wire
+from replay import values, wire
 from replay.calls import (
     Chunk,
     Hangs,
@@ -21,7 +21,6 @@ from replay.calls import (
     WireFailure,
     Yielded,
 )
-from replay.cassette import values
 from replay.cassette.entries import AideEntry
 from replay.engine import Clock, Engine, Forward, Raise, Serve, Setup, Stop, Summary, ToolRequest, Wait
 from replay.errors import CassetteError, ReplayError

@@ -10,10 +10,10 @@ from typing import Any, Final, NamedTuple
 
 import orjson
 
-from replay.cassette.values.arguments import was_not_stored
-from replay.cassette.values.plain import HANDLE, TAG
 from replay.matching.ignore import Ignore, Path
 from replay.matching.volatile import Volatile
+from replay.values.arguments import was_not_stored
+from replay.values.plain import HANDLE, TAG
 
 ABSENT: Final = object()
 

@@ -9,14 +9,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from replay.cassette.entries import Value
-from replay.cassette.redaction import PLACEHOLDER
-from replay.cassette.redaction.marks import differing_marks
 from replay.cassette.requests import body_of
 from replay.matching.addresses import addresses_of
 from replay.matching.compare import Comparison, Difference, identical
 from replay.matching.probe import Probe, content_of, endpoint, fields_of, history_length
 from replay.matching.recording import RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round
+from replay.redaction import PLACEHOLDER
+from replay.redaction.marks import differing_marks
 from replay.wire import Dialect
 
 _COUNTED_DIFFERENCES = 50

@@ -13,9 +13,9 @@ from replay.calls.model import Breach
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
 from replay.cassette.parts import SharedBody
 from replay.cassette.requests import body_of
-from replay.cassette.values import encode
 from replay.matching.probe import endpoint, history_length
 from replay.matching.rounds import Round, Rounds
+from replay.values import encode
 from replay.wire.tokens import Estimator
 
 PLUMBING = "mcp:"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 
-from replay.cassette.redaction import PLACEHOLDER, placeholder
+from replay.redaction import PLACEHOLDER, placeholder
 
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?"
 _ZONE = r"(?:Z|[+-]\d\d:?\d\d)?"

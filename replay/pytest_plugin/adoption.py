@@ -63,7 +63,7 @@ def keys_lent(config: pytest.Config) -> AbstractContextManager[object]:
     mode = given or os.environ.get("REPLAY_MODE", "").strip()
     if mode == "record":
         return contextlib.nullcontext()
-    from replay.intercept import credentials
+    from replay.inprocess.network import credentials
 
     return credentials.placeholders()
 

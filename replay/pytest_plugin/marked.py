@@ -14,13 +14,13 @@ from typing import Any
 import pytest
 
 from replay.cassette import store
+from replay.code import declared
 from replay.config import file_stem, load_settings, resolve_mode
 from replay.errors import Divergence, DivergenceError, ReplayError, UsageError, did_you_mean
-from replay.intercept import host
+from replay.inprocess import host
 from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S, TRACES
 from replay.scenario.use import raise_verdict, use
 from replay.trace import Trace
-from replay.world import declared
 
 _OPTIONS = tuple(inspect.signature(use).parameters)
 

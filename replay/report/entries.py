@@ -10,13 +10,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from replay.cassette.redaction import Redactor
 from replay.config import Severity, fails
 from replay.engine.history import trace_of
 from replay.errors import Divergence, LimitError, ReplayError
 from replay.fuzz import results
 from replay.fuzz.plans import finding_id
 from replay.matching.recording import Recording
+from replay.redaction import Redactor
 from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
 from replay.report.traces import LineTable, label, lines_of, shown, usage_of, without_usage

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self, TextIO
 
+from replay.inprocess.world import real
 from replay.report import page
 from replay.report.traces import label as one_line
 from replay.report.words import count, duration
-from replay.world import real
 
 if TYPE_CHECKING:
     from replay.fuzz import options

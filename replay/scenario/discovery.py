@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay.errors import UsageError, did_you_mean
-from replay.intercept import credentials
+from replay.inprocess.network import credentials
 from replay.scenario.importing import import_file, shown
 from replay.scenario.sharing import check_distinct, conversation_of
 from replay.scenario.spec import Spec

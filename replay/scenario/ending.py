@@ -7,10 +7,10 @@ import traceback
 import warnings
 from collections.abc import Iterable
 
+from replay.code import frames
 from replay.engine import Summary
 from replay.errors import Divergence, DivergenceError, ReplayWarning, UsageError
 from replay.trace.events import ToolCall
-from replay.world import frames
 
 
 def refuse_doubts(run: Summary, headline: str) -> None:

@@ -17,8 +17,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from replay.calls import ToolInfo
-from replay.intercept.swaps import original_code
-from replay.world.frames import is_user_file
+from replay.code.frames import is_user_file
+from replay.inprocess.tools.swaps import original_code
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Names = dict[str, Any]

@@ -14,9 +14,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from replay.code import frames
 from replay.config import load_settings
 from replay.errors import ReplayError, UsageError, did_you_mean
-from replay.world import frames
 
 _shelved: dict[Path, dict[str, ModuleType]] = {}
 """For each folder imported from, its modules that have made way for another folder's of the same name."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from replay.cassette import values
+from replay import values
 from replay.cassette.entries import AideEntry
 from replay.checks import Verdict
 from replay.errors import CassetteError

@@ -12,7 +12,7 @@ from typing import Any
 from replay import faults as fault_kinds
 from replay.errors import UsageError
 from replay.faults import Fault
-from replay.intercept.listing import entries_of
+from replay.inprocess.tools.listing import entries_of
 
 
 def as_tuple(value: object, name: str) -> tuple[Any, ...]:

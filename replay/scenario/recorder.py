@@ -16,11 +16,11 @@ from replay.engine import POLICIES, Summary
 from replay.engine.draft import Draft, appended
 from replay.engine.reuse import Reuse
 from replay.errors import CassetteError, UsageError
+from replay.inprocess.world import real
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import Recording
 from replay.scenario.fingerprint import Fingerprints
 from replay.trace import Trace
-from replay.world import real
 
 
 def open_recording(path: Path, record_command: str) -> Recording:

@@ -10,14 +10,15 @@ from typing import Any, Literal
 
 from replay import checks
 from replay.checks import Verdict
+from replay.code import declared
 from replay.engine import Setup, Summary
 from replay.engine.allow import Allow
 from replay.errors import Divergence, DivergenceError, UsageError
 from replay.faults import Fault
 from replay.host import Run
 from replay.host.driver import drive
-from replay.intercept import agents
-from replay.intercept.host import PythonAgent
+from replay.inprocess.adapters import agents
+from replay.inprocess.host import PythonAgent
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
 from replay.scenario import ending, judge
@@ -26,7 +27,6 @@ from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
 from replay.trace import Trace
-from replay.world import declared
 
 
 @dataclass(frozen=True, slots=True)

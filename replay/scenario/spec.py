@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Final, Self
 
 from replay.checks.verdict import Check
+from replay.code import declared, frames
 from replay.config import Limits, Settings, load_settings
 from replay.errors import UsageError
 from replay.scenario.options import as_tools, as_tuple, how_to_record
-from replay.world import declared, frames
 
 
 class _NoInput:

@@ -12,19 +12,19 @@ from types import TracebackType
 from typing import Any
 
 from replay import standin
+from replay.code import declared
 from replay.config import announce, load_settings, resolve_mode
 from replay.engine import Setup, Summary
 from replay.engine.allow import Allow
 from replay.errors import DivergenceError, LimitError, ReplayError, UsageError
 from replay.faults import Fault
-from replay.intercept.declare import resolve
-from replay.intercept.host import running
+from replay.inprocess.host import running
+from replay.inprocess.tools.declare import resolve
 from replay.matching.ignore import Ignore
 from replay.scenario import ending
 from replay.scenario.options import as_faults, as_tools, as_tuple, how_to_record
 from replay.scenario.recorder import Recorder, dead_recording, open_recording
 from replay.trace import Trace
-from replay.world import declared
 
 Patterns = Iterable[str | re.Pattern[str]]
 

@@ -10,12 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replay import UsageError
+from replay import UsageError, values
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
-from replay.cassette import values
 from replay.cassette.entries import Cassette, HttpEntry
-from replay.cassette.redaction import Redactor
 from replay.cassette.requests import body_of
+from replay.redaction import Redactor
 from tests.cassette.samples import stored_request
 
 # In pieces, so that secret scanners don't stop at this file.
@@ -265,7 +264,7 @@ def test_a_key_split_across_chunks_at_every_byte():
 def test_a_key_split_across_the_events_of_an_aws_stream():
     from botocore.eventstream import EventStreamBuffer
 
-    from replay.cassette.redaction.aws_events import frame
+    from replay.redaction.aws_events import frame
 
     def event(payload):
         return frame(b"\x0b:event-type\x07\x00\x05chunk", json.dumps(payload).encode())

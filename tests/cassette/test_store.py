@@ -15,9 +15,9 @@ import zstandard
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from replay import CassetteError
+from replay import CassetteError, values
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
-from replay.cassette import binary, jsonl, limits, store, values
+from replay.cassette import binary, jsonl, limits, store
 from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, ToolEntry
 from replay.cassette.from_records import cassette_of
 from replay.cassette.requests import Digests, body_digest, body_of

@@ -32,8 +32,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import replay
+from replay import values
 from replay.calls import Hangs, Raised, Returned, Site, Yielded
-from replay.cassette import binary, jsonl, values
+from replay.cassette import binary, jsonl
 from replay.cassette.entries import Cassette, ToolEntry
 from replay.cassette.from_records import cassette_of
 from replay.cassette.to_records import records_of

@@ -25,7 +25,7 @@ from pydantic_ai.toolsets import FunctionToolset
 
 import replay
 from replay import faults
-from replay.intercept.declare import resolve
+from replay.inprocess.tools.declare import resolve
 from tests.support import framework_agents as shop
 from tests.support.framework_agents import ANSWER, RAN, WELCOME
 from tests.support.servers import calls, model_server, says

@@ -29,7 +29,8 @@ import pytest
 import zstandard
 
 import replay
-from replay.cassette import store, values
+from replay import values
+from replay.cassette import store
 from tests.cassette import test_values as own
 from tests.cassette.samples import contents, every_record
 

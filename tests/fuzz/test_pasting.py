@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import strategies as st
 
-from replay import faults
-from replay.cassette import values
+from replay import faults, values
 from replay.fuzz.campaign import show_finding
 from tests.fuzz.small import Careful
 from tests.support.projects import SCENARIOS

@@ -6,8 +6,8 @@ import anthropic
 import pytest
 
 from replay.errors import UsageError
-from replay.intercept.agents import adapt, text_of, text_of_stream
-from replay.intercept.own_tools import tools_of
+from replay.inprocess.adapters.agents import adapt, text_of, text_of_stream
+from replay.inprocess.adapters.own_tools import tools_of
 from tests.support.servers import model_server, says
 
 MESSAGES = [{"role": "user", "content": "Hi"}]

@@ -14,7 +14,7 @@ import requests
 import replay
 from replay.cassette.store import load
 from replay.errors import UsageError
-from replay.intercept.credentials import placeholders
+from replay.inprocess.network.credentials import placeholders
 from tests.support.newer import needs
 from tests.support.servers import Server, model_server, says
 

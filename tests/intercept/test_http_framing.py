@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay.calls.http import Chunk, HttpReply, WireFailure
-from replay.intercept.http import bodies, failures
-from replay.intercept.http.framing import Message, on_the_wire
+from replay.inprocess.network.http import bodies, failures
+from replay.inprocess.network.http.framing import Message, on_the_wire
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 

@@ -16,7 +16,7 @@ import pytest
 import replay
 from replay import faults
 from replay.errors import UsageError
-from replay.intercept.declare import resolve
+from replay.inprocess.tools.declare import resolve
 from tests.support.servers import calls, model_server, says
 
 RAN = []

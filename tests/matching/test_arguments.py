@@ -10,7 +10,8 @@ import warnings
 import pytest
 
 import replay
-from replay.cassette import store, values
+from replay import values
+from replay.cassette import store
 
 
 class Order:

@@ -4,8 +4,9 @@ import math
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from replay.code import frames
 from replay.errors import Halt
-from replay.world import World, frames
+from replay.inprocess.world import World
 
 START_S = 1_700_000_000.0
 

@@ -12,8 +12,8 @@ import anyio.to_thread
 import pytest
 import tenacity
 
-from replay import world
-from replay.world import real
+from replay.inprocess import world
+from replay.inprocess.world import real
 from tests.world.bare import running
 
 HOUR = 3600

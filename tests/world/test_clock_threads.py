@@ -15,7 +15,7 @@ from time import monotonic, sleep
 import pytest
 import tenacity
 
-from replay.world import real
+from replay.inprocess.world import real
 from tests.world.bare import START_S, running
 
 HOUR = 3600

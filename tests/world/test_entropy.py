@@ -22,7 +22,7 @@ import pytest
 
 import replay
 from replay import faults
-from replay.world import real
+from replay.inprocess.world import real
 from tests.world.agents import ask, ask_async, lookup, use_tool
 from tests.world.bare import running
 

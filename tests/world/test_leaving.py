@@ -21,8 +21,8 @@ from unittest import mock
 import pytest
 import time_machine
 
-from replay import world
-from replay.world import clock, real, scope
+from replay.inprocess import world
+from replay.inprocess.world import clock, real, scope
 from tests.world.bare import START_S, Stopped, running
 
 HOUR = 3600

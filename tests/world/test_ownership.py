@@ -14,7 +14,7 @@ import pytest
 import replay
 from replay import faults
 from replay.errors import Halt
-from replay.world import ending, real
+from replay.inprocess.world import ending, real
 from tests.world.agents import ask, ask_async, lookup, ran
 
 POOL = ThreadPoolExecutor(1)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from replay.world import real
+from replay.inprocess.world import real
 from tests.world.bare import Stopped, running
 
 HOUR = 3600

@@ -10,7 +10,7 @@ import pytest
 
 import replay
 from replay import faults
-from replay.world import frames
+from replay.code import frames
 from tests.world.bare import running
 
 SHOP = """

@@ -14,9 +14,9 @@ from replay.calls import Headers, HttpReply, header
 from replay.cassette import files, store
 from replay.cassette.entries import AideEntry, Cassette, HttpEntry, ToolEntry
 from replay.cassette.files import StrPath
-from replay.cassette.redaction import PLACEHOLDER, Redactor
 from replay.cassette.requests import body_of
 from replay.errors import CassetteError
+from replay.redaction import PLACEHOLDER, Redactor
 
 Secrets = Sequence[str | re.Pattern[str]]
 

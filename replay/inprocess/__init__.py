@@ -1,0 +1,1 @@
+"""The host for an agent in this process."""

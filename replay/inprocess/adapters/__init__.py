@@ -1,0 +1,1 @@
+"""What replay knows of each library, one file for each."""

@@ -1,0 +1,183 @@
+"""The host that runs an agent in this process, behind the hooks and under the virtual clock."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from replay.code import declared
+from replay.engine import Setup
+from replay.errors import Halt, ReplayError, UsageError
+from replay.host import Response
+from replay.host.driver import on_loop, outside_loop
+from replay.inprocess import hooks
+from replay.inprocess.adapters import agents
+from replay.inprocess.run import LocalRun
+from replay.inprocess.tools import functions
+from replay.inprocess.tools.listed import Listed
+
+
+@contextmanager
+def running(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[LocalRun]:
+    """Puts a run between the block and the world, and takes it away again."""
+    __tracebackhide__ = True
+    run = LocalRun(setup)
+    undo: list[Callable[[], None]] = []
+
+    def restore() -> None:
+        while undo:
+            undo.pop()()
+
+    try:
+        undo.append(hooks.hook(run))
+        tools = functions.hook(run, listed)
+        undo.append(tools.undo)
+        run.engine.begin()
+        run.world.enter()
+    except BaseException:
+        restore()
+        raise
+    try:
+        yield run
+    finally:
+        # A live run's late jobs are worth recording. A replay's are refused.
+        if not run.policy.live:
+            run.close()
+        try:
+            stragglers = run.world.leave(restore)
+        finally:
+            if run.policy.live:
+                run.close()
+        # It is kept, for the summary. A tool in a child explains whatever else went wrong.
+        with suppress(Halt):
+            run.check_children()
+        run.engine.note(*(_uncompared(name, key) for name, key in tools.uncompared))
+        run.note_leftovers(stragglers)
+
+
+def _uncompared(tool: str, argument: str) -> str:
+    return (
+        f"The argument {argument} of {tool} can't be compared in full, so a replay passes whatever it holds. "
+        f"If it makes no difference to the result, say so: replay.tool(..., ignore_args=[{argument!r}]). "
+        "Else pass it as data, or say how to store its class with replay.register_codec."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonAgent:
+    """An agent as a scenario gives it."""
+
+    scenario: str
+    agent: Any
+    factory: Callable[[], Any] | None
+    answer: Callable[[Any], str | None] | None
+    listed: tuple[Listed, ...]
+
+    @contextmanager
+    def hosted(self, setup: Setup) -> Iterator[InProcess]:
+        __tracebackhide__ = True
+        with running(setup, self.listed) as run:
+            yield InProcess(self, run)
+
+
+class _Drained(list[Any]):
+    """A generator's items."""
+
+
+class InProcess:
+    def __init__(self, given: PythonAgent, run: LocalRun) -> None:
+        self.run = run
+        self._given = given
+        self._exits = AsyncExitStack()
+        self._take: Callable[[Any], Any]
+
+    async def start(self) -> None:
+        factory = self._given.factory
+        agent = self._given.agent if factory is None else await self._build(factory)
+        if factory is not None:
+            declared.agent(agent, has_tools=True)
+            agents.adopt_tools(agent)
+        self._take = agents.adapt(agent)
+
+    async def send(self, message: object) -> Response:
+        return self._read(await _call(self._take, _own_copy(message)))
+
+    async def kill(self) -> None:
+        await self._exits.aclose()
+
+    def is_agents(self, error: BaseException) -> bool:
+        task = asyncio.current_task() if asyncio._get_running_loop() else None
+        if self.run.engine.halted and not isinstance(error, KeyboardInterrupt):
+            # Stopping an async agent may take a cancellation, which must not outlive the run.
+            while task and task.cancelling():
+                task.uncancel()
+            return True
+        cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
+        return not (cancelled or isinstance(error, KeyboardInterrupt | ReplayError))
+
+    async def _build(self, factory: Callable[[], Any]) -> Any:
+        with outside_loop():
+            built = factory()
+        if inspect.isawaitable(built):
+            built = await on_loop(built)
+        if hasattr(type(built), "__aenter__"):
+            entered = await on_loop(self._exits.enter_async_context(built))
+        elif hasattr(type(built), "__enter__"):
+            entered = self._exits.enter_context(built)
+        else:
+            return built
+        return built if entered is None else entered
+
+    def _read(self, result: Any) -> Response:
+        answer, drained = self._given.answer, isinstance(result, _Drained)
+        if answer is None:
+            return Response(result, agents.text_of_stream(result) if drained else agents.text_of(result))
+        try:
+            text = answer(list(result) if drained else result)
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
+            trouble = f"answer= raised {type(error).__name__}: {error}. So the answer was not judged."
+            return Response(result, None, trouble)
+        if text is not None and not isinstance(text, str):
+            raise UsageError(
+                f"Scenario {self._given.scenario!r}: answer= gave {type(text).__name__}; "
+                "it must give text or None."
+            )
+        return Response(result, text)
+
+
+def _own_copy(message: Any) -> Any:
+    """Agents append to a list of messages that they are given, and the next run needs it as it was."""
+    if type(message) is list:
+        return [_own_copy(item) for item in message]
+    if type(message) is dict:
+        return {key: _own_copy(item) for key, item in message.items()}
+    return message
+
+
+async def _call(agent: Callable[[Any], Any], message: Any) -> Any:
+    with outside_loop():
+        try:
+            result = agent(message)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise UsageError(
+                f"The agent can't be called with one argument, its input: {error}. "
+                "Wrap it, as in agent=lambda text: run_agent(client, text)."
+            ) from None
+    while inspect.isawaitable(result):
+        result = await on_loop(result)
+    if isinstance(result, Iterator):
+        with outside_loop():
+            return _Drained(result)
+    if isinstance(result, AsyncIterator):
+        return await on_loop(_drain(result))
+    return result
+
+
+async def _drain(items: AsyncIterator[Any]) -> _Drained:
+    return _Drained([item async for item in items])

@@ -1,0 +1,234 @@
+"""What an `http.client` connection has in place of its socket for the length of one call.
+
+The client writes its request to it and parses the reply from it, so its own code does all that it
+does on a network, and raises its own exceptions.
+"""
+
+from __future__ import annotations
+
+import errno
+import functools
+import io
+import socket
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from replay.calls.http import HttpReply, WireFailure
+from replay.inprocess.network import credentials
+from replay.inprocess.network.http import bodies, failures, playback
+from replay.inprocess.network.http.forwarding import Tap, WireTap, with_real_keys
+from replay.inprocess.network.http.framing import Message, on_the_wire
+
+if TYPE_CHECKING:
+    from replay.host import HttpExchange
+    from replay.inprocess.run import LocalRun
+
+_read_failure = functools.partial(failures.socket_failure, connecting=False)
+
+
+class Dialler:
+    """How the standard library connects, and how it reports that it couldn't."""
+
+    decodes = False
+    connects_while_sending = True
+    """`urllib` wraps an error in `URLError` only if sending raised it."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    def connect(self) -> None:
+        if self.connection.sock is None:
+            self.connection.connect()
+
+    def read_failure(self, error: BaseException) -> WireFailure:
+        return failures.socket_failure(error, connecting=True)
+
+    def error_for(self, failure: WireFailure) -> Exception:
+        return failures.socket_error(failure)
+
+    def pretend_connected(self) -> None:
+        """Sets whatever a real `connect` would have."""
+
+
+class StandInSocket:
+    def __init__(self, run: LocalRun, dialler: Dialler) -> None:
+        connection = self._connection = dialler.connection
+        self._run = run
+        self._dialler = dialler
+        self._real: Any = connection.sock
+        limit_s = connection.timeout if self._real is None else self._real.gettimeout()
+        self._timeout_s = limit_s if isinstance(limit_s, int | float | None) else socket.getdefaulttimeout()
+        self.connect_timeout_s = self._timeout_s
+        self._sent: list[bytes] = []
+        self._body: list[bytes] = []
+        self._request = Message()
+        self._reader: _Reader | None = None
+
+    def step_aside(self) -> None:
+        """Gives the connection its own socket back, if it has one."""
+        if self._connection.sock is self:
+            self._connection.sock = self._real
+
+    def settimeout(self, timeout_s: float | None) -> None:
+        self._timeout_s = timeout_s
+        if self._real is not None:
+            self._real.settimeout(timeout_s)
+
+    def gettimeout(self) -> float | None:
+        return self._timeout_s
+
+    def setsockopt(self, *option: Any) -> None:
+        if self._real is not None:
+            self._real.setsockopt(*option)
+
+    def shutdown(self, how: int) -> None:
+        if self._real is not None:
+            self._real.shutdown(how)
+
+    def close(self) -> None:
+        if self._real is not None:
+            self._real.close()
+        if self._reader is not None and not self._reader.handed_over:
+            self._reader.close()
+
+    def sendall(self, data: bytes) -> None:
+        # A view refuses text, as a socket does; `http.client` then tries the data as an iterable.
+        data = bytes(memoryview(data))
+        self._sent.append(data)
+        self._body += self._request.feed(data)
+        if self._request.done and self._reader is None and self._dialler.connects_while_sending:
+            self._reader = self._ask()
+
+    def makefile(self, *_args: Any, **_kwargs: Any) -> io.BufferedReader:
+        try:
+            self._reader = self._reader or self._ask()
+        except BaseException as error:
+            # This is called from a response's constructor, and one that is half built can't be closed.
+            self._reader = _Reader(self, _raising(error))
+        self._reader.handed_over = True
+        return io.BufferedReader(self._reader, 65536)
+
+    def _ask(self) -> _Reader:
+        method, target = self._request.start[:2]
+        headers = tuple(pair for pair in self._request.headers if not pair[0].startswith("proxy-"))
+        url = _url(self._connection, target)
+        request = bodies.reported(method, url, headers, b"".join(self._body), self._timeout_s)
+        exchange = self._run.begin_http(request)
+        if exchange is None or exchange.reply is None:
+            return self._forward(exchange, method)
+        reply = exchange.reply
+        wait_s, failure = playback.opening(reply, self._timeout_s, self.connect_timeout_s)
+        if failure and failure.kind in ("refused", "connect_timeout"):
+            self._run.world.sleep(wait_s)
+            raise self._dialler.error_for(failure)
+        self._dialler.pretend_connected()
+        return _Reader(self, self._served(exchange, reply, method))
+
+    def _served(self, exchange: HttpExchange, reply: HttpReply, method: str) -> Iterator[bytes]:
+        wait_s, failure = playback.opening(reply, self._timeout_s, self.connect_timeout_s)
+        self._run.world.sleep(wait_s)
+        for wait_s, item in [(0.0, failure)] if failure else on_the_wire(reply, method, self._timeout_s):
+            if wait_s:
+                self._run.world.sleep(wait_s)
+            if not isinstance(item, WireFailure):
+                yield item
+            elif item.kind == "protocol":
+                return
+            else:
+                raise failures.socket_error(item)
+        if reply.closed_early:
+            exchange.read_past_end()
+
+    def _forward(self, exchange: HttpExchange | None, method: str) -> _Reader:
+        head, gap, rest = b"".join(self._sent).partition(b"\r\n\r\n")
+        if credentials.MARK.encode() in head:
+            head = with_real_keys(head.decode("latin-1")).encode("latin-1")
+        connection = self._connection
+        tap = Tap(self._run, exchange, self._timeout_s, decodes=self._dialler.decodes)
+        self.step_aside()
+        # By now urllib3 has put the limit for reading in place of the one for connecting.
+        limit_s = connection.timeout
+        connection.timeout = self.connect_timeout_s
+        try:
+            with tap.waiting(self._dialler.read_failure):
+                self._dialler.connect()
+        finally:
+            connection.timeout = limit_s
+        self._real, connection.sock = connection.sock, self
+        self._real.settimeout(self._timeout_s)
+        with tap.waiting(_read_failure):
+            _send(self._real, head + gap + rest)
+        wire, source = WireTap(tap, method), self._real.makefile("rb", 0)
+
+        def on_close() -> None:
+            source.close()
+            wire.client_closed()
+
+        return _Reader(self, _passed(source, wire), on_close)
+
+
+def _raising(error: BaseException) -> Iterator[bytes]:
+    yield from ()
+    raise error
+
+
+def _send(real: socket.socket, data: bytes) -> None:
+    try:
+        real.sendall(data)
+    except OSError as error:
+        # A server may answer and close before it has read everything. Reading tells which it was.
+        if error.errno not in (errno.EPIPE, errno.ECONNRESET, errno.EPROTOTYPE):
+            raise
+
+
+def _passed(source: Any, wire: WireTap) -> Iterator[bytes]:
+    while True:
+        with wire.tap.waiting(_read_failure):
+            data = source.read(65536)
+        if not data:
+            wire.server_closed()
+            return
+        wire.received(data)
+        yield data
+        wire.tap.restart_clock()
+
+
+def _url(connection: Any, target: str) -> str:
+    """The origin's, whether the request goes there, through a tunnel or to a forwarding proxy."""
+    if target.startswith(("http://", "https://")):
+        return target
+    host, port = connection.host, connection.port
+    if connection._tunnel_host:
+        host, port = connection._tunnel_host, connection._tunnel_port
+    scheme, usual_port = ("https", 443) if connection.default_port == 443 else ("http", 80)
+    if ":" in host and not host.startswith("["):
+        host = f"[{host}]"
+    return f"{scheme}://{host}{'' if port in (None, usual_port) else f':{port}'}{target}"
+
+
+class _Reader(io.RawIOBase):
+    def __init__(
+        self, sock: StandInSocket, parts: Iterator[bytes], on_close: Callable[[], None] = lambda: None
+    ) -> None:
+        self.handed_over = False
+        # botocore reaches for this name to change a stream's timeout.
+        self._sock = sock
+        self._parts = parts
+        self._on_close = on_close
+        self._unread = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread:
+            self._unread = memoryview(next(self._parts, b""))
+        size = min(len(buffer), len(self._unread))
+        buffer[:size] = self._unread[:size]
+        self._unread = self._unread[size:]
+        return size
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._on_close()

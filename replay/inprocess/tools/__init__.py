@@ -1,0 +1,1 @@
+"""Lists the functions that are tools, and intercepts them."""

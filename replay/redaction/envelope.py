@@ -1,0 +1,88 @@
+"""Secrets around a body: in its URL and its headers."""
+
+from __future__ import annotations
+
+import base64
+import re
+from urllib.parse import unquote
+
+from replay.calls import Headers
+from replay.redaction import shapes
+from replay.redaction.edits import apply, merged, placeholder
+from replay.redaction.names import MIN_SECRET_CHARS, header_kind, is_random
+from replay.redaction.scanner import Scanner
+
+_USERINFO = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+:)?//([^/?#]*)@")
+_SESSION_COOKIE = re.compile(r"sess|sid|token|auth|csrf|xsrf|jwt|key|secret|login", re.IGNORECASE)
+_SCHEME = re.compile(r"(Bearer|Basic|Token|Digest|ApiKey|Key|Bot|DPoP|AWS4-HMAC-SHA256) +(.*)", re.IGNORECASE)
+
+
+def clean_url(url: str, scanner: Scanner) -> str:
+    if "@" in url and (userinfo := _USERINFO.match(url)):
+        user, _, password = userinfo[1].partition(":")
+        scanner.learn(unquote(password or user), "password")
+        # Dropped whole: with brackets before the host, a URL can't be parsed.
+        url = url[: userinfo.start(1)] + url[userinfo.end() :]
+    if "=" in url:
+        edits = merged(shapes.parameters(url, max(url.find("?"), 0), len(url), own=True))
+        for start, end, _ in edits:
+            if end - start >= MIN_SECRET_CHARS and is_random(url[start:end]):
+                scanner.learn(unquote(url[start:end]), "url")
+        url = apply(url, edits)
+    return apply(url, scanner.in_plain(url))
+
+
+def learn_headers(headers: Headers, scanner: Scanner) -> None:
+    for name, value in headers:
+        if kind := header_kind(name):
+            learn_header(name, kind, value, scanner)
+
+
+def learn_header(name: str, kind: str, value: str, scanner: Scanner) -> None:
+    if kind == "cookie":
+        for cookie in value.split(";")[: 1 if name.lower().startswith("set") else None]:
+            cookie_name, _, secret = cookie.partition("=")
+            # Other cookies hold such things as a language or an order's number.
+            if _SESSION_COOKIE.search(cookie_name) or (len(secret) >= 24 and is_random(secret)):
+                scanner.learn(secret.strip(' "'), kind)
+    elif kind == "id":
+        # A project may be called by an ordinary word.
+        if len(value) >= 12 and is_random(value):
+            scanner.learn(value, kind)
+    elif scheme := _SCHEME.fullmatch(value):
+        scanner.learn(scheme[2], kind)
+        if scheme[1].lower() == "basic":
+            try:
+                user, _, password = base64.b64decode(scheme[2]).decode().partition(":")
+            except ValueError:
+                return
+            scanner.learn(password or user, "password")
+    else:
+        scanner.learn(value, kind)
+
+
+def hidden_header(name: str, kind: str, value: str) -> str:
+    """A cookie keeps its name and attributes, so that a client's cookie jar works as it did."""
+    if kind != "cookie":
+        return placeholder(kind)
+    cookies = value.split(";")
+    secret = 1 if name.lower().startswith("set") else len(cookies)
+    hidden = ["".join(cookie.partition("=")[:2]) if "=" in cookie else "" for cookie in cookies[:secret]]
+    # Some clients fold several Set-Cookie headers into one.
+    attributes = [_FOLDED.sub(rf"\1{placeholder(kind)}", item) for item in cookies[secret:]]
+    return ";".join([*(item + placeholder(kind) for item in hidden), *attributes])
+
+
+_FOLDED = re.compile(r"(, ?[^\s=,]++=).*")
+
+
+def clean_header(name: str, value: str, scanner: Scanner) -> str:
+    if kind := header_kind(name):
+        return hidden_header(name, kind, value)
+    if name.lower() in ("location", "content-location", "referer"):
+        return clean_url(value, scanner)
+    return apply(value, scanner.in_text(value))
+
+
+def with_length(headers: Headers, size_bytes: int) -> Headers:
+    return tuple((name, str(size_bytes) if name == "content-length" else value) for name, value in headers)
