@@ -107,8 +107,12 @@ class StandIn(Source):
         tokens = _model_call(call)._estimated_tokens if round_ else 0
         if round_ and request and (reply is None or reply.ending == "error"):
             tokens = tokens or recording.estimator.request(round_.body())
-            usual = self._write(round_, url, self._ask(request, tokens).reply)
+            if refusal := _model_call(call).refusal:
+                usual = round_.dialect.write_refusal(refusal)
+            else:
+                usual = self._write(round_, url, self._ask(request, tokens).reply)
             reply = round_.dialect.read_reply(usual)
+            self._state.amend(call, _unrecorded=True)
         self._catch_up()
         if reply and round_:
             tokens = tokens or reply.input_tokens + reply.cached_tokens

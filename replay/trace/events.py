@@ -68,6 +68,8 @@ class ModelCall(HttpCall):
     _read_refusal: Callable[[], Refusal | None] = field(repr=False)
     _estimated_tokens: int = 0
     """The request's size, where the reply does not tell it."""
+    _unrecorded: bool = False
+    """A fault here is shaped from the stand-in's reply, for want of a recorded one."""
 
     @property
     def request(self) -> ModelRequest:
@@ -117,11 +119,12 @@ class ModelCall(HttpCall):
 
     @property
     def made_up(self) -> bool:
-        """The harness chose what it says. A fault on the wire only withholds what the model said."""
-        if self.origin == "injected":
-            on_stream = (self.fault_name or "").startswith("stream_")
-            return not on_stream and self.reply.ending != "error"
-        return self.origin == "simulated"
+        """The harness chose what it says. A fault on a recorded stream only withholds what the model said."""
+        if self.origin != "injected":
+            return self.origin == "simulated"
+        if (self.fault_name or "").startswith("stream_"):
+            return self._unrecorded and bool(self.reply.text or self.reply.tool_uses)
+        return self.reply.ending != "error"
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
