@@ -82,6 +82,7 @@ async def ask(question):
 
 @pytest.mark.parametrize("target", ["framed:bot", "framed:ask"])
 def test_a_frameworks_agent_bare_or_inside_a_function(project, target):
+    pytest.importorskip("pydantic_ai")
     project.write("framed.py", FRAMEWORK)
     source = written(project, target)
     assert 'replay.tool(framed.check_stock, effect="read")' in source

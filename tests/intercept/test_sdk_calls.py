@@ -86,6 +86,8 @@ def test_a_stream_that_is_closed_after_one_event(twice, path):
 
 
 def test_a_reset_after_six_events(twice):
+    needs("anthropic>=2")
+
     def agent(url):
         events = []
         with pytest.raises(anthropic.APIConnectionError) as caught:
@@ -148,6 +150,8 @@ def test_tool_arguments_keep_their_order(twice):
 
 
 def test_a_file_upload(twice):
+    needs("anthropic>=2")
+
     def agent(url):
         return client(url).beta.files.upload(file=("a.bin", io.BytesIO(bytes(range(256))))).id
 
