@@ -1,6 +1,8 @@
 import os
 import signal
 
+pytest_plugins = ["tests.support.leaks"]
+
 # A job that a shell starts in the background ignores Ctrl-C, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
