@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -173,10 +174,16 @@ async def _call(agent: Callable[[Any], Any], message: Any) -> Any:
         result = await on_loop(result)
     if isinstance(result, Iterator):
         with outside_loop():
-            return _Drained(result)
+            return _unless_spent(result, _Drained(result))
     if isinstance(result, AsyncIterator):
-        return await on_loop(_drain(result))
+        return _unless_spent(result, await on_loop(_drain(result)))
     return result
+
+
+def _unless_spent(iterator: object, items: _Drained) -> object:
+    """A library's result may have been read to its end before it was returned, and hold its text itself."""
+    is_plain = type(iterator).__module__ in sys.stdlib_module_names
+    return items if items or is_plain else iterator
 
 
 async def _drain(items: AsyncIterator[Any]) -> _Drained:

@@ -38,7 +38,21 @@ class _Callable:
         return await _async(question)
 
 
+class _Spent:
+    """A result that can be iterated, and was before it is returned."""
+
+    def __init__(self, question):
+        self.content = run_agent(question)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        raise StopIteration
+
+
 AGENTS = {
+    "spent iterator": lambda question: _Spent(question),
     "function": run_agent,
     "async": _async,
     "own loop": _own_loop,
@@ -60,6 +74,23 @@ async def test_any_agent_runs_from_sync_and_async_code(project, agent):
         assert {call.origin for call in result.trace.model_calls} == {"recorded"}
     assert project.ran == ["check_stock"]
     assert (project.root / "cassettes/stock.cassette").is_file()
+
+
+def _silent(question):
+    run_agent(question)
+    yield from ()
+
+
+def _opaque(question):
+    result = _Spent(question)
+    result.kept = vars(result).pop("content")
+    return result
+
+
+@pytest.mark.parametrize(("agent", "verdict"), [(_silent, "fail"), (_opaque, "inconclusive")])
+def test_yielding_nothing_is_an_empty_answer_only_where_no_text_can_be_held(project, agent, verdict):
+    recorded(project)
+    assert scenario(agent=agent).run_sync().verdicts["complete_answer"] == verdict
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
