@@ -87,6 +87,7 @@ def find(module: ModuleType, agent: object) -> Found:
     for source in modules:
         for name, expression in _inner_functions(_tree(source), source.__name__):
             by_name.setdefault(name, (source.__name__, expression, None))
+    offered += [name for source in modules for name in _handed_over(source) if name in by_name]
     # A framework's agent knows what it offers. Schemas that lie near it are then another agent's.
     for name in dict.fromkeys(found.own or offered):
         if name in by_name:
@@ -163,6 +164,13 @@ def _offered_in_source(module: ModuleType) -> Iterator[str]:
             name = items.get("name")
             if _SCHEMA_KEYS & items.keys() and isinstance(name, ast.Constant) and isinstance(name.value, str):
                 yield name.value
+
+
+def _handed_over(module: ModuleType) -> Iterator[str]:
+    """As in `Agent(tools=[search, refund])`, where a library makes the schemas."""
+    for node in ast.walk(_tree(module)):
+        if isinstance(node, ast.keyword) and node.arg == "tools" and isinstance(node.value, ast.List):
+            yield from (item.id for item in node.value.elts if isinstance(item, ast.Name))
 
 
 def _inner_functions(tree: ast.AST, module: str) -> Iterator[tuple[str, str]]:

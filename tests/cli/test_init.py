@@ -65,6 +65,24 @@ def test_a_tool_that_is_built_for_each_request(project):
     assert project.ran == ["check_stock"]
 
 
+PLAIN_FUNCTIONS = """
+SEARCH = {"type": "web_search"}
+
+def get_order(order_id): ...
+def tidy(text): ...
+
+def run_agent(question):
+    return tidy(Agent(tools=[get_order, SEARCH]).run(question))
+"""
+
+
+def test_functions_that_are_handed_to_any_library(project):
+    project.write("desk.py", PLAIN_FUNCTIONS)
+    assert 'TOOLS = [\n    replay.tool(desk.get_order, effect="read"),\n]' in written(
+        project, "desk:run_agent"
+    )
+
+
 FRAMEWORK = """
 import agent as other
 from pydantic_ai import Agent
