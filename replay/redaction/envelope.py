@@ -9,10 +9,12 @@ from urllib.parse import unquote
 from replay.calls import Headers
 from replay.redaction import shapes
 from replay.redaction.edits import apply, merged, placeholder
-from replay.redaction.names import MIN_SECRET_CHARS, header_kind, is_random
+from replay.redaction.names import MIN_SECRET_CHARS, header_kind, is_in_secret_variable, is_random
 from replay.redaction.scanner import Scanner
 
 _USERINFO = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+:)?//([^/?#]*)@")
+_MODEL_PATH = re.compile(r"(?:/v1/(?:messages|responses)|/completions|/embeddings|/models/[^/]+:\w+)/?\Z")
+"""A model is asked in the body, so a `key` in its URL is a credential."""
 _SESSION_COOKIE = re.compile(r"sess|sid|token|auth|csrf|xsrf|jwt|key|secret|login", re.IGNORECASE)
 _SCHEME = re.compile(r"(Bearer|Basic|Token|Digest|ApiKey|Key|Bot|DPoP|AWS4-HMAC-SHA256) +(.*)", re.IGNORECASE)
 
@@ -24,7 +26,13 @@ def clean_url(url: str, scanner: Scanner) -> str:
         # Dropped whole: with brackets before the host, a URL can't be parsed.
         url = url[: userinfo.start(1)] + url[userinfo.end() :]
     if "=" in url:
-        edits = merged(shapes.parameters(url, max(url.find("?"), 0), len(url), own=True))
+        query = max(url.find("?"), 0)
+        to_a_model = bool(_MODEL_PATH.search(url, 0, query))
+
+        def is_credential(value: str) -> bool:
+            return to_a_model or value in scanner.sent_in_headers or is_in_secret_variable(value)
+
+        edits = merged(shapes.parameters(url, query, len(url), own=True, is_credential=is_credential))
         for start, end, _ in edits:
             if end - start >= MIN_SECRET_CHARS and is_random(url[start:end]):
                 scanner.learn(unquote(url[start:end]), "url")
@@ -51,6 +59,7 @@ def learn_header(name: str, kind: str, value: str, scanner: Scanner) -> None:
             scanner.learn(value, kind)
     elif scheme := _SCHEME.fullmatch(value):
         scanner.learn(scheme[2], kind)
+        scanner.sent_in_headers.add(scheme[2])
         if scheme[1].lower() == "basic":
             try:
                 user, _, password = base64.b64decode(scheme[2]).decode().partition(":")
@@ -59,6 +68,7 @@ def learn_header(name: str, kind: str, value: str, scanner: Scanner) -> None:
             scanner.learn(password or user, "password")
     else:
         scanner.learn(value, kind)
+        scanner.sent_in_headers.add(value)
 
 
 def hidden_header(name: str, kind: str, value: str) -> str:

@@ -41,6 +41,7 @@ _PATH = re.compile(
 _PLAIN_URL = re.compile(r"[a-z][a-z0-9+.-]*://[^@?\s]*")
 _TOKEN = re.compile(r"[\w+/=.~-]{12,}", re.ASCII)
 _WORD_OF_A_PATH = re.compile(r"(?<![^/.])[a-z]{3,}+(?![^/.])")
+_CAMEL_CASE = re.compile(r"[A-Z]?[a-z]{3,}+(?:[A-Z][a-z]{2,}+)++")
 _CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])")
 _REFERENCE = re.compile(r"\$[{(]|\$[A-Z_]+\Z|%\(|\{\{|[{<][\w.-]*[}>]?\Z|[a-z][a-z0-9+.-]*://")
 """It says where the secret is: a template or a URL."""
@@ -114,7 +115,7 @@ def is_random(value: str) -> bool:
 
 def is_token(value: str) -> bool:
     """Drawn at random, unlike what people name things by: `payroll/a.pdf`, `order-10001`, `user:12:cart`."""
-    if not _TOKEN.fullmatch(value) or _WORD_OF_A_PATH.search(value):
+    if not _TOKEN.fullmatch(value) or _WORD_OF_A_PATH.search(value) or _CAMEL_CASE.fullmatch(value):
         return False
     unbroken = value.isalnum() and not value.isdigit() and len(value) >= MIN_SECRET_CHARS
     return unbroken or len(_CHANGE.findall(value)) >= max(3, len(value) // 10)
@@ -158,6 +159,11 @@ def environment_secrets() -> tuple[str, ...]:
     if table != _last_environment[0]:
         _last_environment = dict(table), _secrets_among(os.environ.copy())
     return _last_environment[1]
+
+
+def is_in_secret_variable(value: str) -> bool:
+    """However short or wordy it is."""
+    return any(held.strip() == value and _holds_secret(name, value) for name, held in os.environ.items())
 
 
 def _secrets_among(variables: Mapping[str, str]) -> tuple[str, ...]:

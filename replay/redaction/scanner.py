@@ -33,6 +33,8 @@ class Scanner:
         self.version = 0
         """Changes when a secret is learned: what was found clean before that may not be."""
         self.known = Known()
+        self.sent_in_headers: set[str] = set()
+        """Credentials, also those that are too like a word to be replaced everywhere."""
         self._patterns: list[re.Pattern[str]] = []
         self._environment: tuple[str, ...] = ()
         for item in [extra] if isinstance(extra, str | re.Pattern) else extra:

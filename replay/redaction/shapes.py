@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
 from replay.redaction.edits import PLACEHOLDER, Edit, placeholder
@@ -151,12 +151,19 @@ def is_ambiguous(parameter: str) -> bool:
 def _looks_secret(name: str, value: str) -> bool:
     if name == "code":  # OAuth's is long; a country's or a coupon's is not.
         return len(value) >= 20 and is_token(value)
+    if secrecy(value) == "sure" and "/" not in value and len(value) >= 12:  # As in `my-secret-key`.
+        return True
     mixed = value.isalnum() and not (value.isalpha() or value.isdigit())
     return is_token(value) or (name.lower() != "key" and mixed and len(value) >= 8)
 
 
-def parameters(text: str, start: int, end: int, *, own: bool) -> Iterator[Edit]:
-    """`own`: of a request's own URL, which is no template and no part of a sentence."""
+def parameters(
+    text: str, start: int, end: int, *, own: bool, is_credential: Callable[[str], bool] | None = None
+) -> Iterator[Edit]:
+    """`own`: of a request's own URL, which is no template and no part of a sentence.
+
+    `is_credential` knows more of an ambiguous parameter's value than its looks.
+    """
     for match in _PARAMETER.finditer(text, start, end):
         name, value = unquote(match[1]), match[2]
         if not own:
@@ -165,6 +172,7 @@ def parameters(text: str, start: int, end: int, *, own: bool) -> Iterator[Edit]:
             continue
         if is_ambiguous(name):
             secret = _looks_secret(name, unquote(value))
+            secret = secret or bool(value and is_credential and is_credential(unquote(value)))
         else:
             secret = secrecy(name) == "sure" and (own or bool(value))
         if secret and (own or not value.startswith(("{", "$"))):

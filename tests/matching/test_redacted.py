@@ -50,6 +50,7 @@ def recorded(path):
     [
         ("key=reports/b.pdf", "key=payroll/a.pdf"),
         ("key=users%2F8f3a91c2%2Favatar", "key=users%2F77b1e0aa%2Favatar"),
+        ("key=customerProfileSettings", "key=customerBillingSettings"),
         ("key=order-10001", "key=order-10002"),
         ("key=user12345", "key=user12346"),
         ("key=user:1234:profile", "key=user:1235:profile"),
@@ -71,6 +72,25 @@ def test_a_credential_matches_another_or_none(recorded, path, name):
     assert FIRST not in path.read_text()
     for key in (FIRST, SECOND, "dummy", ""):
         assert play(*(f"{name}={key}&page={page}" for page in (2, 0, 1))) == ["2", "0", "1"]
+
+
+@pytest.mark.parametrize("sign", ["variable", "header", "model", "words"])
+def test_a_key_of_plain_words_is_not_stored(path, monkeypatch, sign):
+    key = "my-secret-key" if sign == "words" else "open-sesame"
+    place = "/v1beta/models/m:generateContent" if sign == "model" else "/o"
+
+    def ask(key):
+        headers = {"x-api-key": key} if sign == "header" else {}
+        return send(urllib.request.Request(f"{server.url}{place}?key={key}", headers=headers))
+
+    with monkeypatch.context() as patch, Server(lambda request: Response(body=["sunny"])) as server:
+        if sign == "variable":
+            patch.setenv("WEATHER_KEY", key)
+        with replay.use(path, mode="record"):
+            ask(key)
+    assert key not in path.read_text()
+    with replay.use(path, mode="replay"):
+        assert [ask("dummy")] == ["sunny"]
 
 
 def test_random_values_that_vary_match_only_themselves(recorded, path):
