@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from replay.calls import ToolInfo, ToolResult
+from replay.calls import ModelRequest, ToolInfo, ToolResult
 from replay.cassette.entries import HttpEntry
 from replay.engine.placing import Wishes
 from replay.engine.source import Source
@@ -40,7 +40,7 @@ class Guard(Source):
         for wish in wishes:
             if result := told.get((wish.use.id, wish.use.name)):
                 self._settled.add(wish)
-                self._judge(wish, result)
+                self._judge(wish, result, call.round.request())
 
     def reaches_a_process(self) -> None:
         for wish in self._open_wishes(None):
@@ -107,7 +107,7 @@ class Guard(Source):
             and not wish.use.cut
         ]
 
-    def _judge(self, wish: Wish, result: ToolResult) -> None:
+    def _judge(self, wish: Wish, result: ToolResult, request: ModelRequest) -> None:
         state, name = self._state, wish.use.name
         if result.is_error or wish.use.raw is not None or self._is_denied(wish):
             return
@@ -116,7 +116,7 @@ class Guard(Source):
             for item in recorded:
                 if (item.site, item.use_id) == (wish.site, wish.use.id) and item not in state.played:
                     self._went_past(name, str(item.site))
-        if wish in self._handed_over:
+        if wish in self._handed_over and not self._is_repeat(wish, result, request):
             self._refuse(
                 f"The model was given a result of {name}, but the function listed under that name was not "
                 "called, and the agent had turned to another process. So it ran there, for real, as it would "
@@ -124,6 +124,16 @@ class Guard(Source):
             )
         if not looks_failed(parse_text(result.text)):
             self._doubted[name] = None
+
+    def _is_repeat(self, wish: Wish, result: ToolResult, request: ModelRequest) -> bool:
+        """As from a cache: the tool was called here, and the model has had this very answer before."""
+        asked, calls = wish.use, self._state.attempts
+        same = [
+            told
+            for use, told in exchanges(request)
+            if told and (use.name, use.parameters, told.text) == (asked.name, asked.parameters, result.text)
+        ]
+        return len(same) > 1 and any(isinstance(c, ToolAttempt) and c.info.name == asked.name for c in calls)
 
     def _is_denied(self, wish: Wish) -> bool:
         for call in reversed(self._state.attempts):

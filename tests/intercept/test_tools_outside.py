@@ -241,6 +241,24 @@ def test_a_replay_does_not_start_the_script_in_which_a_write_ran_when_recorded(s
     assert shop.writes() == 1
 
 
+def test_a_cached_answer_is_let_be_beside_a_process_that_does_something_else(shop):
+    ask = calls(("refund", {"order": "A-1"}))
+    with model_server([ask, ask, says("Done.")]) as server, httpx.Client(base_url=server.url) as client:
+
+        def agent(text):
+            messages, cache = [{"role": "user", "content": text}], []
+            body = {"model": "m", "max_tokens": 9, "tools": [OFFER], "messages": messages}
+            while (block := client.post("/v1/messages", json=body).json()["content"][0])["type"] != "text":
+                subprocess.run([sys.executable, "-S", "-c", ""], check=True)
+                cache = cache or [shop.refund(**block["input"])]
+                result = {"type": "tool_result", "tool_use_id": block["id"], "content": cache[0]}
+                messages += [{"role": "assistant", "content": [block]}, {"role": "user", "content": [result]}]
+            return block["text"]
+
+        assert recorded(agent, shop.tools).run_sync().answer == "Done."
+    assert shop.writes() == 1
+
+
 def test_a_worker_from_before_the_run_is_noticed(shop, talk):
     context = multiprocessing.get_context("fork")
     asks, answers = context.SimpleQueue(), context.SimpleQueue()
