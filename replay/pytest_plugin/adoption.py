@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 _IMPORT = re.compile(
-    r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(?:\(([^()]*)\)|([\w., \t]+))", re.MULTILINE
+    r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(?:\(([^()]*)\)|([\w.,* \t]+))", re.MULTILINE
 )
 _MARKER = re.compile(r"\bmark\.replay\b")
 _MOST_FILES = 5000
@@ -52,7 +53,9 @@ def _imported(source: str) -> Iterator[str]:
 def _files_of(name: str, importer: Path, root: Path) -> Iterator[Path]:
     parts = name.lstrip(".")
     dots = len(name) - len(parts)
-    for folder in importer.parents[dots - 1 : dots] if dots else (importer.parent, root, root / "src"):
+    added = (Path(entry) for entry in sys.path if not entry.startswith((sys.prefix, sys.base_prefix)))
+    folders = importer.parents[dots - 1 : dots] if dots else {importer.parent, root, root / "src", *added}
+    for folder in folders:
         path = folder.joinpath(*parts.split("."))
         yield from filter(os.path.isfile, (Path(f"{path}.py"), path / "__init__.py"))
 

@@ -113,6 +113,8 @@ def test_a_scenario_made_by_a_helper_is_collected(project, suite):
     )
     project.write("tests/scenarios/mine.py", "from making import (\n    make,\n)\nmine = make('mine')")
     assert collected(suite, "tests/scenarios", "-m", "replay_run") == ["tests/scenarios/mine.py::mine[run]"]
+    project.write("tests/scenarios/mine.py", "from making import *\nmine = make('mine')")
+    assert collected(suite, "tests/scenarios", "-m", "replay_run") == ["tests/scenarios/mine.py::mine[run]"]
 
 
 def test_recording_names_the_write_tools_unless_they_are_allowed(project, suite, record):
