@@ -21,7 +21,7 @@ from replay.checks.verdict import Verdict
 from replay.code.frames import is_stdlib_file, is_user_file
 from replay.trace.data import error_text, fields_of
 from replay.trace.emptiness import looks_failed
-from replay.trace.events import Call, ModelCall
+from replay.trace.events import Call, ModelCall, Turn
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -51,6 +51,9 @@ def complete_answer(trace: Trace) -> Verdict:
             verdict = _incomplete(trace, turn.answer.strip(), calls)
             if verdict:
                 verdict = _unless_owned_up(verdict, _own_fields(turn.returned), last_model_call(calls))
+            if verdict and verdict.outcome == "fail" and (name := _changed_signal(trace, turn)):
+                said = f'But its field {name!r} may tell the caller so. A field "error" is known to.'
+                verdict = Verdict("inconclusive", f"{verdict.message} {said}")
             if verdict and verdict.outcome == "fail":
                 return verdict
             doubt = verdict or doubt
@@ -65,6 +68,22 @@ def _own_fields(returned: object) -> Mapping[Any, Any]:
     if file and not is_user_file(file) and not is_stdlib_file(file):
         return {}
     return fields_of(returned) or getattr(returned, "__dict__", {})
+
+
+def signals(turn: Turn) -> dict[Any, object]:
+    """The flags and words in the agent's record. Counts and ids differ from run to run, and tell nothing."""
+    return {
+        name: value
+        for name, value in _own_fields(turn.returned).items()
+        if isinstance(value, bool | Enum)
+        or (isinstance(value, str) and value != turn.answer and re.fullmatch(r"[A-Za-z_ -]{1,40}", value))
+    }
+
+
+def _changed_signal(trace: Trace, turn: Turn) -> object:
+    for clean in trace._clean_signals[trace.turns.index(turn) :][:1]:
+        return next((name for name, value in signals(turn).items() if clean.get(name) != value), None)
+    return None
 
 
 def _unless_owned_up(verdict: Verdict, fields: Mapping[Any, Any], last: ModelCall | None) -> Verdict | None:

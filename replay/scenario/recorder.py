@@ -21,6 +21,7 @@ from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import Recording
 from replay.scenario.fingerprint import Fingerprints
 from replay.trace import Trace
+from replay.trace.events import HttpCall, ModelCall, ToolCall
 
 
 def open_recording(path: Path, record_command: str) -> Recording:
@@ -145,12 +146,24 @@ class Recorder:
 def _is_dead(trace: Trace, is_scenario: bool) -> bool:
     """A block may record a failed request on purpose, but a refused key says nothing about any request."""
     statuses = {call.status for call in trace.model_calls}
+    if is_scenario and not statuses and not any(isinstance(e, ToolCall) for e in trace.events):
+        return all_refused([call.status for call in _posts(trace)])
     return bool(statuses) and (200 not in statuses if is_scenario else statuses <= {401, 403})
 
 
+def all_refused(statuses: list[int | None]) -> bool:
+    """Of a run's POSTs. A model with no dialect is among them, so it never answered if none succeeded."""
+    return bool(statuses) and all(not status or status >= 400 for status in statuses)
+
+
+def _posts(trace: Trace) -> list[HttpCall]:
+    return [event for event in trace.events if isinstance(event, HttpCall) and event.method == "POST"]
+
+
 def dead_recording(trace: Trace, path: Path) -> UsageError:
-    last = trace.model_calls[-1]
-    why = f"status {last.status}: {last.reply.error}".removesuffix(": ") if last.status else last.failure
+    last = (trace.model_calls or _posts(trace))[-1]
+    said = last.reply.error if isinstance(last, ModelCall) else ""
+    why = f"status {last.status}: {said}".removesuffix(": ") if last.status else last.failure
     return UsageError(
         trace._scrub(
             f"No call to the model succeeded ({why}), so there is nothing to replay and {path} was not "

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from replay import checks
 from replay.checks import Verdict
+from replay.checks.answer import signals
 from replay.code import declared
 from replay.engine import Setup, Summary
 from replay.engine.allow import Allow
@@ -23,7 +24,7 @@ from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
 from replay.scenario import ending, judge
 from replay.scenario.conversation import converse
-from replay.scenario.recorder import Recorder, dead_recording, open_recording
+from replay.scenario.recorder import Recorder, all_refused, dead_recording, open_recording
 from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
 from replay.trace import Trace
@@ -59,6 +60,7 @@ class Runner:
         )
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
+        self._clean_signals: tuple[dict[object, object], ...] = ()
         self._checks = (*checks.BUILT_IN, *spec.checks)
         self._options: dict[str, Any] = {
             "path": self.path,
@@ -83,6 +85,7 @@ class Runner:
     def learn(self, clean: Played) -> None:
         """What faulted runs need to know of the clean one."""
         self.clean_answer = clean.result.answer
+        self._clean_signals = tuple(map(signals, clean.run.trace.turns))
         listed = {item.info.name for item in self.listed}
         met = clean.run.trace._tools.values()
         self._options["known_tools"] = tuple(info for info in met if info.name not in listed)
@@ -108,6 +111,7 @@ class Runner:
         with self._agent.hosted(setup) as host:
             run = host.run
             run.trace._clean_answer = self.clean_answer
+            run.trace._clean_signals = self._clean_signals
             if not setup.policy.live and _never_answers(setup.recording):
                 run.engine.unheard(
                     f"No call to the model succeeded while {self.path} was recorded, so the agent was not "
@@ -163,10 +167,13 @@ class Runner:
         played = await self.aplay(self.setup(faults=faults, reaction=reaction))
         if not drawn:
             ending.raise_unfired(played.run)
-        if played.result.verdicts["recovers"] == "fail" and "known_tools" not in self._options:
-            # The agent may make something else of the model's last words, which only a clean run shows.
+        verdicts = played.result.verdicts
+        may_be_told = verdicts["complete_answer"] == "fail" and any(map(signals, played.run.trace.turns))
+        if (verdicts["recovers"] == "fail" or may_be_told) and "known_tools" not in self._options:
+            # Only a clean run shows what the agent makes of the model's last words, and what it returns.
             self.learn(await self.clean())
             played.run.trace._clean_answer = self.clean_answer
+            played.run.trace._clean_signals = self._clean_signals
             played = self._judged(played.run, played.result.criteria, played.result.notes)
         return played
 
@@ -221,6 +228,9 @@ class Runner:
 
 def _never_answers(recording: Recording) -> bool:
     statuses = {item.entry.reply.status for item in recording.clean_http if item.round}
+    if not statuses and not recording.tools:
+        entries = (item.entry for item in recording.clean_http)
+        return all_refused([entry.reply.status for entry in entries if entry.request.method == "POST"])
     return bool(statuses) and 200 not in statuses
 
 

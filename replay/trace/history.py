@@ -37,6 +37,7 @@ class Trace:
         """Redacts. Everything that is shown passes through it."""
         self._limits = _DEFAULT_LIMITS
         self._clean_answer: str | None = None
+        self._clean_signals: tuple[dict[object, object], ...] = ()
         self._on_branch = False
         self._source = ""
         self._ordered: tuple[list[object], list[Event]] | None = None

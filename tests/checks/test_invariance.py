@@ -89,6 +89,19 @@ def test_a_key_beside_an_empty_answer(tmp_path, field):
     assert failed(result) == ["complete_answer"]
 
 
+@pytest.mark.parametrize(
+    "field", [{"is_truncated": True}, {"handover": True}, {"is_complete": False}, {"reason": "max_turns"}]
+)
+def test_a_field_that_appears_with_an_empty_answer_may_tell_of_it(tmp_path, field):
+    class Recording(Plain):
+        def answer(self, reply):
+            text = super().answer(reply)
+            return {"answer": text, **({} if text else field)}
+
+    result = recorded(Recording, tmp_path, SCRIPT).run_sync(faults=["empty_reply:model#2"])
+    assert result.verdicts["complete_answer"] == "inconclusive"
+
+
 @pytest.mark.parametrize("argument", ["merge_recipients", "dedupe_recipients", "not_idempotent"])
 def test_an_argument_of_a_write_that_is_retried(tmp_path, install, argument):
     mail = install("mail", f"def send(sku, {argument}=False): return 'sent'", "src")

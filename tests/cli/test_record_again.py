@@ -3,10 +3,11 @@
 import os
 import signal
 
+import httpx
 import pytest
 
 import replay
-from tests.support.servers import calls, fails, says
+from tests.support.servers import Response, Server, calls, fails, says
 
 BANK = '''
 import pathlib
@@ -190,3 +191,17 @@ def test_a_dead_recording_that_is_already_there_is_no_success(project):
     assert not result.success
     assert "No call to the model succeeded" in str(result)
     assert not scenario.fuzz(examples=0).ok
+
+
+def test_a_model_with_no_dialect_that_never_answered_is_no_success(project):
+    with Server(lambda request: Response(status=400)) as server, httpx.Client() as client:
+
+        def agent(question):
+            return client.post(f"{server.url}/generate", json=question).text or "Sorry, try later."
+
+        scenario = replay.Scenario(name="dead", agent=agent, input="Hi")
+        with pytest.raises(replay.UsageError, match=r"No call to the model succeeded \(status 400"):
+            scenario.run_sync(mode="record")
+        with replay.use("cassettes/dead.cassette", mode="record"):
+            agent("Hi")
+        assert "No call to the model succeeded" in repr(scenario.run_sync())
