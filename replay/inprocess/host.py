@@ -18,7 +18,7 @@ from replay.host.driver import on_loop, outside_loop
 from replay.inprocess import hooks
 from replay.inprocess.adapters import agents
 from replay.inprocess.run import LocalRun
-from replay.inprocess.tools import functions
+from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
 
 
@@ -35,7 +35,7 @@ def running(setup: Setup, listed: tuple[Listed, ...]) -> Iterator[LocalRun]:
 
     try:
         undo.append(hooks.hook(run))
-        tools = functions.hook(run, listed)
+        tools = interception.hook(run, listed)
         undo.append(tools.undo)
         run.engine.begin()
         run.world.enter()

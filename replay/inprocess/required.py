@@ -11,9 +11,9 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from replay.errors import UsageError
+from replay.inprocess import swaps
 from replay.inprocess.network.http.forwarding import run_to_ask
 from replay.inprocess.patcher import Install, Patches, attempt
-from replay.inprocess.tools import swaps
 
 _refusals: dict[str, str] = {}
 """By module, why it can't be used."""

@@ -18,7 +18,7 @@ from typing import Any
 
 from replay.calls import ToolInfo
 from replay.code.frames import is_user_file
-from replay.inprocess.tools.swaps import original_code
+from replay.inprocess.swaps import original_code
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Names = dict[str, Any]

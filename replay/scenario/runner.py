@@ -50,7 +50,7 @@ class Runner:
         self.input = spec.input if input is NO_INPUT else input
         self.listed = agents.listing(spec.agent, spec.tools)
         declared.project(settings.root)
-        declared.functions(item.target.function for item in self.listed if item.target)
+        declared.functions(item.located.function for item in self.listed if item.located)
         self._agent = PythonAgent(
             scenario=spec.name,
             agent=spec.agent,

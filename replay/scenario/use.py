@@ -71,7 +71,7 @@ class use:
         self._listed = resolve(as_tools(tools))
         declared.writer(sys._getframe(1))
         declared.project(settings.root)
-        declared.functions(item.target.function for item in self._listed if item.target)
+        declared.functions(item.located.function for item in self._listed if item.located)
         self._ignore = Ignore.of((*settings.ignore, *as_tuple(ignore, "ignore")))
         self._redact = (*settings.redact, *as_tuple(redact, "redact"))
         self._allow = Allow.of((*settings.allow, *as_tuple(allow, "allow")))

@@ -10,7 +10,7 @@ from typing import Any
 from replay.errors import UsageError
 from replay.inprocess.adapters import own_tools
 from replay.inprocess.adapters.answers import text_of, text_of_stream
-from replay.inprocess.tools import functions
+from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
 from replay.inprocess.tools.listing import resolve, with_own
 
@@ -53,7 +53,7 @@ def listing(agent: Any, tools: Iterable[object]) -> tuple[Listed, ...]:
 
 def adopt_tools(agent: Any) -> None:
     """Lists in the current run the own tools of an agent that was built inside it."""
-    functions.adopt(lambda: listing(agent, ()), unless_named=True)
+    interception.adopt(lambda: listing(agent, ()), unless_named=True)
 
 
 def _user_message(text: str) -> dict[str, str]:

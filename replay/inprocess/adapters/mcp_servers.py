@@ -10,11 +10,10 @@ from contextvars import ContextVar
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from replay.inprocess import world
+from replay.inprocess import swaps, world
 from replay.inprocess.adapters.mcp_sessions import is_version_1
 from replay.inprocess.network.http.forwarding import owning_run
 from replay.inprocess.patcher import Patches
-from replay.inprocess.tools import swaps
 from replay.inprocess.world import real
 
 if TYPE_CHECKING:

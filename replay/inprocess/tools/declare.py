@@ -14,14 +14,11 @@ from typing import Any, TypeVar, overload
 
 from replay.calls import Effect
 from replay.inprocess.adapters import frameworks
-from replay.inprocess.tools import functions
+from replay.inprocess.swaps import Shape, mark_defaults, original_code, trampoline
+from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
-from replay.inprocess.tools.listing import Declared, resolve
-from replay.inprocess.tools.locate import MARK, is_async_mock, locate, options_on
-from replay.inprocess.tools.options import APPROVAL_OPTIONS, TOOL_OPTIONS, checked_options
-from replay.inprocess.tools.signatures import annotations_of
-from replay.inprocess.tools.swaps import original_code
-from replay.inprocess.tools.trampolines import Shape, mark_defaults, trampoline
+from replay.inprocess.tools.listing import APPROVAL_OPTIONS, TOOL_OPTIONS, Declared, checked_options, resolve
+from replay.inprocess.tools.locate import MARK, annotations_of, is_async_mock, locate, options_on
 
 __all__ = ["Listed", "approval", "resolve", "tool"]
 
@@ -110,7 +107,7 @@ def _declare(thing: Any, options: Mapping[str, Any]) -> Any:
     if isinstance(thing, str | list | tuple | Declared):
         return Declared(thing, options)
     resolved = functools.cache(lambda: resolve([Declared(thing, options)]))
-    adopt = functools.partial(functions.adopt, resolved)
+    adopt = functools.partial(interception.adopt, resolved)
     declared: Any
     if frameworks.parts_of(thing) is None:
         declared = _forwarder(thing, adopt)
@@ -134,12 +131,12 @@ class _Forward:
 
 def _forwarder(thing: Any, adopt: Callable[[], None]) -> FunctionType:
     """A real function, since frameworks and classes treat nothing else as one."""
-    target = locate(thing)
+    located = locate(thing)
     model: Any
     if type(thing) is FunctionType:
         model = thing
-    elif target.mock is not None:
-        model = _coroutine if is_async_mock(target.mock) else _plain
+    elif located.mock is not None:
+        model = _coroutine if is_async_mock(located.mock) else _plain
     else:
         model = _model_for(thing)
     code = original_code(model)
@@ -147,15 +144,15 @@ def _forwarder(thing: Any, adopt: Callable[[], None]) -> FunctionType:
     forwarder = FunctionType(trampoline(code, gate), model.__globals__, closure=model.__closure__)
     forwarder.__defaults__, forwarder.__kwdefaults__ = model.__defaults__, model.__kwdefaults__
     mark_defaults(forwarder)
-    if inspect.isroutine(thing) and target.mock is None:
+    if inspect.isroutine(thing) and located.mock is None:
         functools.update_wrapper(forwarder, thing)
     else:
-        forwarder.__name__ = forwarder.__qualname__ = target.name or "tool"
-        forwarder.__doc__ = thing.__dict__.get("__doc__") or target.function.__doc__ or thing.__doc__
-        forwarder.__module__ = target.function.__module__
-        forwarder.__annotations__ = annotations_of(target.function)
+        forwarder.__name__ = forwarder.__qualname__ = located.name or "tool"
+        forwarder.__doc__ = thing.__dict__.get("__doc__") or located.function.__doc__ or thing.__doc__
+        forwarder.__module__ = located.function.__module__
+        forwarder.__annotations__ = annotations_of(located.function)
         vars(forwarder)["__wrapped__"] = thing
-    for name in ("cache_clear", "cache_info") if target.caches else ():
+    for name in ("cache_clear", "cache_info") if located.caches else ():
         if hasattr(thing, name):
             setattr(forwarder, name, getattr(thing, name))
     return forwarder

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from replay.calls import Hangs, Outcome, Raised, Returned, Yielded
 from replay.inprocess import world
-from replay.inprocess.tools.trampolines import Kind
+from replay.inprocess.swaps import Kind
 
 if TYPE_CHECKING:
     from replay.host import ToolExchange

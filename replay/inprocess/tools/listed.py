@@ -10,9 +10,8 @@ from typing import Any
 
 from replay.calls import ToolInfo
 from replay.errors import UsageError
-from replay.inprocess.tools.locate import Target, name_of
-from replay.inprocess.tools.signatures import is_context_class, signature_of
-from replay.inprocess.tools.trampolines import Omitted, Shape
+from replay.inprocess.swaps import Omitted, Shape
+from replay.inprocess.tools.locate import Located, is_context_class, name_of, signature_of
 from replay.values import TAG, encode_arguments
 from replay.values.plain import HANDLE
 
@@ -24,7 +23,7 @@ _ARGUMENT_NAMES = ("arguments", "args", "input", "tool_input", "tool_args", "inp
 @dataclass(frozen=True, slots=True)
 class Listed:
     info: ToolInfo
-    target: Target | None = None
+    located: Located | None = None
     """None for a tool that is listed by its name."""
     pins: Mapping[str, Any] = field(default_factory=dict)
     """The parameters that a bound method or a partial fills. They tell apart tools that share a function."""
@@ -43,7 +42,7 @@ class Listed:
     @property
     def pending(self) -> bool:
         """Options for a dispatcher's or an MCP server's tool. It counts as listed only once one has it."""
-        return self.target is None and not self.info.by_name
+        return self.located is None and not self.info.by_name
 
 
 def choose(candidates: Sequence[Listed], shape: Shape, values: Sequence[Any]) -> Listed | None:
@@ -62,7 +61,7 @@ def choose(candidates: Sequence[Listed], shape: Shape, values: Sequence[Any]) ->
             return listed
     if len({listed.info.name for listed in ranked}) <= 1:
         return ranked[0] if ranked else None
-    return _likest_owner([item for item in ranked if item.target and item.target.bound], values)
+    return _likest_owner([item for item in ranked if item.located and item.located.bound], values)
 
 
 def _likest_owner(methods: Sequence[Listed], values: Sequence[Any]) -> Listed | None:
@@ -85,20 +84,20 @@ def _likest_owner(methods: Sequence[Listed], values: Sequence[Any]) -> Listed | 
 
 
 def _owner(listed: Listed) -> Any:
-    return listed.target.leading[0] if listed.target and listed.target.leading else None
+    return listed.located.leading[0] if listed.located and listed.located.leading else None
 
 
 def _may_stand_for(listed: Listed, first: Any) -> bool:
-    target = listed.target
-    if target is None or not target.bound:
+    located = listed.located
+    if located is None or not located.bound:
         return True
     own = _owner(listed)
-    if not target.called_object:
+    if not located.called_object:
         # An inherited method is another tool in a class that is not the listed object's.
         if isinstance(own, type):
             return isinstance(first, type) and issubclass(first, own)
         return isinstance(first, type(own)) or type(first).__qualname__ == type(own).__qualname__
-    return target.mock is None and type(first) is type(own) and name_of(first) == name_of(own)
+    return located.mock is None and type(first) is type(own) and name_of(first) == name_of(own)
 
 
 def _alike(one: Any, other: Any) -> bool:
@@ -152,7 +151,7 @@ def _left_out(listed: Listed, name: str, value: Any) -> bool:
         return True
     if name in listed.pins and _alike(value, listed.pins[name]):
         return True
-    if listed.target is not None and listed.target.path and name in listed.info.defaults:
+    if listed.located is not None and listed.located.path and name in listed.info.defaults:
         # A closure made during the run has no marks on its defaults.
         return _alike(value, listed.info.defaults[name])
     return not isinstance(value, _DATA) and (name in _CONTEXT_NAMES or _is_context(type(value)))

@@ -1,22 +1,31 @@
-"""Turns what a user put in `tools=` into listed tools."""
+"""Turns what a user put in `tools=` into listed tools, and checks their options."""
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
-from replay.calls import ToolInfo
-from replay.calls.tools import promises
+from replay.calls import HTTP, MODEL, Effect, ToolInfo
+from replay.calls.tools import PROMISES, promises
 from replay.errors import UsageError, did_you_mean
 from replay.inprocess.adapters import frameworks, own_tools
+from replay.inprocess.swaps import Shape
 from replay.inprocess.tools.listed import Listed
-from replay.inprocess.tools.locate import Target, follow, is_async_mock, locate, options_on, variable_name
-from replay.inprocess.tools.options import checked_name
-from replay.inprocess.tools.signatures import read_definition, signature_of
-from replay.inprocess.tools.trampolines import Shape
+from replay.inprocess.tools.locate import (
+    Located,
+    follow,
+    is_async_mock,
+    locate,
+    options_on,
+    read_definition,
+    signature_of,
+    variable_name,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +116,8 @@ def _identity(listed: Listed) -> tuple[Any, ...]:
 
 
 def _body(listed: Listed) -> tuple[Any, ...]:
-    target = listed.target
-    return (target.function, target.path, id(target.mock)) if target else (listed.info.name,)
+    located = listed.located
+    return (located.function, located.path, id(located.mock)) if located else (listed.info.name,)
 
 
 def _keep(found: dict[tuple[Any, ...], Listed], listed: Listed) -> None:
@@ -129,7 +138,7 @@ def _groups(thing: object, options: Mapping[str, Any]) -> Iterator[list[Listed]]
         yield [thing]
     elif isinstance(thing, Declared):
         yield from _groups(thing.thing, {**thing.options, **options})
-    elif isinstance(thing, Target):
+    elif isinstance(thing, Located):
         yield [_listed(thing, options)]
     elif isinstance(thing, str):
         yield from _groups(follow(thing), options) if ":" in thing else [[_by_name(thing, options)]]
@@ -166,20 +175,20 @@ def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
     return Listed(info, ignored=frozenset(options.get("ignore_args", ())), options=options)
 
 
-def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | None = None) -> Listed:
-    options = {**target.options, **given}
+def _listed(located: Located, given: Mapping[str, Any], part: frameworks.Part | None = None) -> Listed:
+    options = {**located.options, **given}
     kind = options.get("kind", "tool")
-    shape = Shape.of(target.code)
-    definition = read_definition(target)
+    shape = Shape.of(located.code)
+    definition = read_definition(located)
     namer = options["name"] if callable(options.get("name")) else None
-    name = (None if namer else options.get("name")) or (part and part.name) or _own_name(target, kind)
-    spill = _spill(target, shape)
+    name = (None if namer else options.get("name")) or (part and part.name) or _own_name(located, kind)
+    spill = _spill(located, shape)
     ignored = {*definition.contexts, *(part.contexts if part else ()), *options.get("ignore_args", ())}
     positional = shape.positional + spill
-    if positional and (target.bound or positional[0] in ("self", "cls")):
+    if positional and (located.bound or positional[0] in ("self", "cls")):
         ignored.add(positional[0])
     if part and part.takes_context:
-        ignored.update(positional[len(target.leading) :][:1])
+        ignored.update(positional[len(located.leading) :][:1])
     packed = bool(part and part.packed)
     if not (shape.extra or namer or packed):
         parameters = (*shape.names, *spill)
@@ -187,9 +196,9 @@ def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | No
         if isinstance(key := options.get("idempotent"), str):
             _check_named(name, "idempotent", [key], parameters)
     _check_key(name, options, ignored)
-    pins = {**dict(zip(shape.positional, target.leading, strict=False)), **target.keywords}
-    defaults = {**definition.defaults, **target.keywords}
-    runs_anyway = target.mock is not None or bool(part and part.local)
+    pins = {**dict(zip(shape.positional, located.leading, strict=False)), **located.keywords}
+    defaults = {**definition.defaults, **located.keywords}
+    runs_anyway = located.mock is not None or bool(part and part.local)
     info = ToolInfo(
         name=checked_name(name),
         kind=kind,
@@ -200,30 +209,30 @@ def _listed(target: Target, given: Mapping[str, Any], part: frameworks.Part | No
         defaults={}
         if namer or packed
         else {key: value for key, value in defaults.items() if key not in ignored},
-        source=None if target.mock is not None else definition.source or target.function,
+        source=None if located.mock is not None else definition.source or located.function,
     )
-    awaitable = definition.awaitable or is_async_mock(target.mock)
+    awaitable = definition.awaitable or is_async_mock(located.mock)
     unpack = part.unpack if part else None
-    return Listed(info, target, pins, frozenset(ignored), namer, spill, packed, awaitable, options, unpack)
+    return Listed(info, located, pins, frozenset(ignored), namer, spill, packed, awaitable, options, unpack)
 
 
-def _own_name(target: Target, kind: str) -> str:
-    if target.name is None and target.mock is not None and kind == "tool":
+def _own_name(located: Located, kind: str) -> str:
+    if located.name is None and located.mock is not None and kind == "tool":
         raise UsageError(
-            f"{target.mock!r} has no name. Make it with Mock(name='search'), "
+            f"{located.mock!r} has no name. Make it with Mock(name='search'), "
             "or list it as replay.tool(mock, name='search')."
         )
-    return target.name or variable_name(target.function) or ("lambda" if kind == "tool" else "approval")
+    return located.name or variable_name(located.function) or ("lambda" if kind == "tool" else "approval")
 
 
-def _spill(target: Target, shape: Shape) -> tuple[str, ...]:
+def _spill(located: Located, shape: Shape) -> tuple[str, ...]:
     """Names for `*args`, from a mock's spec or from the signature that a wrapper shows."""
-    if not shape.rest or target.path:
+    if not shape.rest or located.path:
         return ()
-    mock = target.mock
+    mock = located.mock
     with suppress(TypeError, ValueError):
         if mock is None:
-            signature, skipped = signature_of(target.function), len(shape.positional)
+            signature, skipped = signature_of(located.function), len(shape.positional)
         else:
             imitated = mock._mock_wraps or mock.side_effect
             signature, skipped = mock._spec_signature or signature_of(imitated), 0
@@ -248,3 +257,107 @@ def _check_key(name: str, options: Mapping[str, Any], ignored: Iterable[str]) ->
             "whether it stayed the same. Take it out of ignore_args: a key made with uuid or random is "
             "replayed as it was recorded. If any repeat is harmless, give idempotent=True."
         )
+
+
+# Options
+
+
+TOOL_OPTIONS = (*PROMISES, "name", "ignore_args")
+APPROVAL_OPTIONS = ("name", "raises", "timeout_s", "ignore_args")
+
+
+def checked_options(caller: str, given: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
+    """Those that were given, each in one spelling."""
+    for key in given:
+        if key not in known and (given[key] is not None or key not in TOOL_OPTIONS):
+            raise UsageError(
+                f"{caller} has no option {key!r}.{did_you_mean(key, known)} Options: {', '.join(known)}."
+            )
+    return {key: _CHECKS[key](value) for key, value in given.items() if value is not None}
+
+
+def checked_name(name: Any) -> Any:
+    if callable(name):
+        return name
+    if not isinstance(name, str) or not name.strip() or "#" in name:
+        raise UsageError(
+            f"name is {name!r}. Give the model's name for the tool, which has no '#', "
+            "or for a dispatcher a function of its arguments."
+        )
+    if name in (MODEL, HTTP) or name.startswith("mcp:"):
+        raise UsageError(
+            f"A tool can't be named {name!r}: in sites, {MODEL!r}, {HTTP!r} and names that start with 'mcp:' "
+            "mean other calls. Give it another name with replay.tool(function, name=...)."
+        )
+    return name
+
+
+def _effect(effect: Any) -> Any:
+    effects = get_args(Effect)
+    if effect not in effects:
+        raise UsageError(
+            f"There is no effect {effect!r}.{did_you_mean(str(effect), effects)} "
+            f"Effects: {', '.join(effects)}."
+        )
+    return effect
+
+
+def _raises(raises: Any) -> tuple[type[BaseException], ...]:
+    classes = tuple(raises) if isinstance(raises, list | tuple | set | frozenset) else (raises,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        raise UsageError(
+            f"raises is {raises!r}. Give exception classes, such as raises=(KeyError, TimeoutError), "
+            "or raises=() for a tool that reports failures as values."
+        )
+    return classes
+
+
+def _timeout_s(seconds: Any) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+        raise UsageError(
+            f"timeout_s is {seconds!r}. Give the tool's own limit, as a number of seconds above 0."
+        )
+    return seconds
+
+
+def _max_chars(chars: Any) -> int:
+    if type(chars) is not int or chars < 1:
+        raise UsageError(f"max_chars is {chars!r}. Give the tool's own limit, as a whole number from 1.")
+    return chars
+
+
+def _flag(option: str, given: Any) -> bool:
+    if not isinstance(given, bool):
+        raise UsageError(f"{option} is {given!r}. Give True or False.")
+    return given
+
+
+def _idempotent(given: Any) -> bool | str:
+    if not isinstance(given, bool | str) or given == "":
+        raise UsageError(
+            f"idempotent is {given!r}. Give True if a repeat is harmless, or the name of the argument that "
+            "holds the idempotency key."
+        )
+    return given
+
+
+def _ignore_args(names: Any) -> tuple[str, ...]:
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) for name in listed):
+        raise UsageError(
+            f"ignore_args is {names!r}. Give parameters' names, such as ignore_args=['request_id']."
+        )
+    return listed
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "effect": _effect,
+    "name": checked_name,
+    "raises": _raises,
+    "timeout_s": _timeout_s,
+    "max_chars": _max_chars,
+    "fixed_shape": partial(_flag, "fixed_shape"),
+    "may_skip": partial(_flag, "may_skip"),
+    "idempotent": _idempotent,
+    "ignore_args": _ignore_args,
+}

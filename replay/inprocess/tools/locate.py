@@ -1,21 +1,31 @@
-"""Finds the function whose body does a tool's work, behind methods, partials, decorators and names."""
+"""Finds the function whose body does a tool's work, and reads what its definition says.
+
+`locate` looks behind methods, partials, decorators and objects, and `follow` behind a name. `read_definition`
+gives the function's defaults, what it returns, and which of its parameters a framework fills.
+"""
 
 from __future__ import annotations
 
+import ast
+import collections.abc
+import contextlib
 import dis
 import functools
 import gc
 import importlib
 import inspect
+import re
 import sys
+import textwrap
+import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from replay.errors import UsageError, did_you_mean
-from replay.inprocess.tools.swaps import Path, code_at, original_code
-from replay.inprocess.tools.trampolines import Shape
+from replay.inprocess.swaps import CodePath, Shape, code_at, original_code
 
 MARK = "__replay_tool__"
 """The attribute in which `replay.tool` leaves its options."""
@@ -27,9 +37,9 @@ _TOOL_METHODS = ("run", "execute", "invoke", "call")
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class Located:
     function: FunctionType
-    path: Path = ()
+    path: CodePath = ()
     name: str | None = None
     leading: tuple[Any, ...] = ()
     """Arguments that a bound method or a partial puts first."""
@@ -55,7 +65,7 @@ def options_on(thing: object) -> Mapping[str, Any]:
     return options
 
 
-def locate(thing: Any, _depth: int = 0) -> Target:
+def locate(thing: Any, _depth: int = 0) -> Located:
     """Decorators are the agent's code, so they stay outside: a retrying one retries an injected error."""
     if _depth > _MOST_LAYERS:
         raise UsageError(f"{thing!r} wraps itself, so it can't be a tool. List the function that it calls.")
@@ -63,12 +73,12 @@ def locate(thing: Any, _depth: int = 0) -> Target:
     if _is_mock(thing):
         return _mock(thing)
     if isinstance(thing, MethodType):
-        target = inner(thing.__func__)
-        return replace(target, leading=(*target.leading, thing.__self__), bound=True)
+        located = inner(thing.__func__)
+        return replace(located, leading=(*located.leading, thing.__self__), bound=True)
     if isinstance(thing, functools.partial):
-        target = inner(thing.func)
-        target = replace(
-            target, leading=(*target.leading, *thing.args), keywords={**target.keywords, **thing.keywords}
+        located = inner(thing.func)
+        located = replace(
+            located, leading=(*located.leading, *thing.args), keywords={**located.keywords, **thing.keywords}
         )
     elif isinstance(thing, staticmethod | classmethod):
         return inner(thing.__func__)
@@ -83,19 +93,21 @@ def locate(thing: Any, _depth: int = 0) -> Target:
             "Have the agent call it through a plain method, and list that."
         )
     elif (wrapped := _wrapped(thing)) is not None:
-        target = inner(wrapped)
+        located = inner(wrapped)
         if callable(clear := getattr(thing, "cache_clear", None)):
-            target = replace(target, caches=(*target.caches, clear))
+            located = replace(located, caches=(*located.caches, clear))
         if isinstance(thing, FunctionType) and not hasattr(thing, "__wrapped__"):
-            return target
+            return located
     elif isinstance(thing, FunctionType):
-        target = Target(thing, mock=thing.__dict__["mock"] if _is_mock(thing.__dict__.get("mock")) else None)
+        located = Located(
+            thing, mock=thing.__dict__["mock"] if _is_mock(thing.__dict__.get("mock")) else None
+        )
     elif (held := _held_function(thing)) is not None:
-        target = inner(held)
+        located = inner(held)
     elif not callable(thing) and (method := _tool_method(thing)) is not None:
-        target = replace(inner(method), called_object=True)
+        located = replace(inner(method), called_object=True)
     elif _is_python(call := inspect.getattr_static(type(thing), "__call__", None)):
-        target = replace(inner(MethodType(call, thing)), called_object=True, name=type(thing).__name__)
+        located = replace(inner(MethodType(call, thing)), called_object=True, name=type(thing).__name__)
     elif callable(thing):
         name = getattr(thing, "__name__", "tool")
         raise UsageError(
@@ -108,7 +120,7 @@ def locate(thing: Any, _depth: int = 0) -> Target:
             "or names such as 'module:build_tools.search'."
         )
     return replace(
-        target, name=name_of(thing) or target.name, options={**target.options, **options_on(thing)}
+        located, name=name_of(thing) or located.name, options={**located.options, **options_on(thing)}
     )
 
 
@@ -148,7 +160,7 @@ def _tool_method(thing: object) -> MethodType | None:
     return found[0] if len(found) == 1 else None
 
 
-def definition_of(closure: FunctionType) -> Target | None:
+def definition_of(closure: FunctionType) -> Located | None:
     """Where a closure is defined, if the function around it can be reached from its module."""
     code = original_code(closure)
     outer, nested, _ = code.co_qualname.partition(".<locals>.")
@@ -161,10 +173,10 @@ def definition_of(closure: FunctionType) -> Target | None:
     except UsageError:
         return None
     path = _path_to(code, original_code(factory)) if factory else None
-    return Target(factory, path, name=code.co_name) if factory and path else None
+    return Located(factory, path, name=code.co_name) if factory and path else None
 
 
-def _path_to(code: CodeType, parent: CodeType) -> Path | None:
+def _path_to(code: CodeType, parent: CodeType) -> CodePath | None:
     for index, item in enumerate(parent.co_consts):
         if item is code:
             return (index,)
@@ -232,16 +244,16 @@ def is_async_mock(thing: object) -> bool:
     return _is_mock(thing) and issubclass(type(thing), sys.modules["unittest.mock"].AsyncMockMixin)
 
 
-def _mock(mock: Any) -> Target:
+def _mock(mock: Any) -> Located:
     call = inspect.getattr_static(type(mock), "__call__")
     name = mock._mock_name or mock.__dict__.get("__name__") or mock._mock_new_name or None
     if name is None and isinstance(mock._mock_wraps, FunctionType | MethodType):
         name = name_of(mock._mock_wraps)
-    return Target(call, name=name, leading=(mock,), bound=True, called_object=True, mock=mock)
+    return Located(call, name=name, leading=(mock,), bound=True, called_object=True, mock=mock)
 
 
 def follow(reference: str) -> object:
-    """What `"module:Class.method"` names; a `Target` if it is a function defined inside another."""
+    """What `"module:Class.method"` names; a `Located` if it is a function defined inside another."""
     module_name, _, qualified = reference.partition(":")
     try:
         thing: Any = importlib.import_module(module_name)
@@ -263,8 +275,8 @@ def follow(reference: str) -> object:
     return thing
 
 
-def _nested(reference: str, function: FunctionType, parts: list[str]) -> Target:
-    path: Path = ()
+def _nested(reference: str, function: FunctionType, parts: list[str]) -> Located:
+    path: CodePath = ()
     for part in parts:
         parent = code_at(original_code(function), path)
         inner = {i: item.co_name for i, item in enumerate(parent.co_consts) if isinstance(item, CodeType)}
@@ -280,7 +292,171 @@ def _nested(reference: str, function: FunctionType, parts: list[str]) -> Target:
                 "Give each its own name, or put @replay.tool on each."
             )
         path += (matches[0],)
-    target = Target(function, path, name=parts[-1])
-    if not target.code.co_flags & inspect.CO_NEWLOCALS:
+    located = Located(function, path, name=parts[-1])
+    if not located.code.co_flags & inspect.CO_NEWLOCALS:
         raise UsageError(f"The tool {reference!r} is a class. Name one of its methods.")
-    return target
+    return located
+
+
+# What its definition says
+
+
+_FRAMEWORKS = ("agents", "fastmcp", "langchain", "langgraph", "mcp", "pydantic_ai")
+_CONTEXTS = (
+    "BaseCallbackManager",
+    "BaseRunManager",
+    "BaseStore",
+    "Context",
+    "InjectedToolArg",
+    "RunContext",
+    "RunContextWrapper",
+    "RunnableConfig",
+    "Runtime",
+    "ToolContext",
+    "ToolRuntime",
+    "_DirectlyInjectedToolArg",
+)
+_CONTEXTS_IN_TEXT = frozenset(
+    {
+        "InjectedState",
+        "InjectedStore",
+        "InjectedToolArg",
+        "InjectedToolCallId",
+        "RunnableConfig",
+        "ToolRuntime",
+    }
+    | {"RunContext", "RunContextWrapper", "ToolContext", "CallbackManager", "AsyncCallbackManager"}
+    | {"BaseCallbackManager", "CallbackManagerForToolRun", "AsyncCallbackManagerForToolRun"}
+)
+"""For an annotation that can't be resolved, as when its class is imported only for type checkers."""
+_AWAITABLES = (collections.abc.Awaitable, collections.abc.Coroutine)
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    defaults: dict[str, Any]
+    returns: Any
+    contexts: frozenset[str]
+    """Parameters that are annotated as filled by a framework."""
+    awaitable: bool
+    """It is annotated as returning an awaitable; `returns` is then what that gives."""
+    source: FunctionType | None
+    """For a function that exists only once its factory has run: a likeness with the same signature."""
+
+
+_definitions: WeakKeyDictionary[FunctionType, dict[CodePath, Definition]] = WeakKeyDictionary()
+
+
+def read_definition(located: Located) -> Definition:
+    known = _definitions.setdefault(located.function, {})
+    if located.path not in known:
+        likeness = _likeness(located.code, located.function.__globals__) if located.path else None
+        known[located.path] = _read(likeness or located.function, Shape.of(located.code), likeness)
+    return known[located.path]
+
+
+def _read(function: FunctionType, shape: Shape, likeness: FunctionType | None) -> Definition:
+    defaults = dict(
+        zip(reversed(shape.positional), reversed(tuple(function.__defaults__ or ())), strict=False)
+    )
+    defaults.update(function.__kwdefaults__ or {})
+    namespace = getattr(inspect.unwrap(function), "__globals__", function.__globals__)
+    hints = {name: _resolved(hint, namespace) for name, hint in annotations_of(function).items()}
+    returns = hints.pop("return", Any)
+    awaitable = typing.get_origin(returns) in _AWAITABLES and shape.kind == "plain"
+    if awaitable:
+        returns = (Any, *typing.get_args(returns))[-1]
+    return Definition(
+        defaults={name: value for name, value in defaults.items() if value is not _UNKNOWN},
+        returns=Any if isinstance(returns, str) else returns,
+        contexts=frozenset(name for name, hint in hints.items() if _names_context(hint)),
+        awaitable=awaitable,
+        source=likeness,
+    )
+
+
+def annotations_of(function: FunctionType) -> dict[str, Any]:
+    """One that names something undefined is given as text."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        hints = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+        texts = {name for name, hint in hints.items() if isinstance(hint, annotationlib.ForwardRef)}
+        return hints | {name: hints[name].__forward_arg__ for name in texts}
+    return dict(function.__annotations__)
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """`inspect.signature`, for annotations that may name something undefined."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def _resolved(hint: Any, namespace: dict[str, Any]) -> Any:
+    """One at a time, so that a name imported only for type checkers spoils no other annotation."""
+
+    def holder() -> None: ...
+
+    holder.__annotations__ = {"hint": hint}
+    try:
+        return typing.get_type_hints(holder, namespace, include_extras=True)["hint"]
+    except Exception:
+        return hint
+
+
+def _names_context(hint: Any) -> bool:
+    if isinstance(hint, str):
+        return not _CONTEXTS_IN_TEXT.isdisjoint(re.findall(r"\w+", hint))
+    origin = typing.get_origin(hint)
+    if origin is typing.Annotated:
+        marks = hint.__metadata__
+        return _names_context(hint.__origin__) or any(
+            is_context_class(mark if isinstance(mark, type) else type(mark)) for mark in marks
+        )
+    if origin is typing.Union or origin is type(int | None):
+        return any(map(_names_context, typing.get_args(hint)))
+    return isinstance(origin or hint, type) and is_context_class(origin or hint)
+
+
+def is_context_class(cls: type) -> bool:
+    return any(
+        base.__name__ in _CONTEXTS and base.__module__.partition(".")[0].removesuffix("_core") in _FRAMEWORKS
+        for base in cls.__mro__
+    )
+
+
+_UNKNOWN: Any = type("Unknown", (), {"__repr__": lambda self: "..."})()
+
+
+def _likeness(code: CodeType, namespace: dict[str, Any]) -> FunctionType:
+    """Only function objects have annotations and defaults, so with none yet they are read from source."""
+    cells = tuple(CellType() for _ in code.co_freevars)
+    function = FunctionType(code.replace(), namespace, closure=cells)
+    try:
+        node = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+    except (OSError, SyntaxError):
+        return function
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return function
+    arguments = node.args
+    function.__defaults__ = tuple(map(_literal, arguments.defaults))
+    function.__kwdefaults__ = {
+        argument.arg: _literal(default)
+        for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        if default
+    }
+    hints = {
+        item.arg: item.annotation for item in arguments.posonlyargs + arguments.args + arguments.kwonlyargs
+    }
+    hints["return"] = node.returns
+    function.__annotations__ = {name: ast.unparse(hint) for name, hint in hints.items() if hint}
+    return function
+
+
+def _literal(node: ast.expr) -> Any:
+    with contextlib.suppress(ValueError, TypeError):
+        return ast.literal_eval(node)
+    return _UNKNOWN

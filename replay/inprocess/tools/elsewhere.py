@@ -1,28 +1,146 @@
-"""Keeps listed tools from running in other processes, where a run can neither record nor replay them.
+"""Keeps a listed tool from running elsewhere: as a copy of its function, or in another process.
 
-Work that `multiprocessing` or a `ProcessPoolExecutor` is given takes a `Hold` along. There a listed tool does
-not run, and leaves its name in a file that the run reads. Any other process can only be seen to be reached.
+A *copy* is what a plugin loader, a reload or a second import makes of the same definition: it has equal code
+from the same file, or from text with no file. The heap is searched once for each file, and again only after
+Python has reported that the file was run again.
+
+In another process a run can neither record nor replay. Work that `multiprocessing` or a `ProcessPoolExecutor`
+is given takes a `Hold` along, which finds the copies there. A listed tool then does not run, and leaves its
+name in a file that the run reads. Any other process can only be seen to be reached.
 """
 
 from __future__ import annotations
 
 import functools
+import gc
 import marshal
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Protocol
+from weakref import WeakSet
 
 from replay.errors import UsageError
+from replay.inprocess import swaps
 from replay.inprocess.patcher import Patches, when_imported
-from replay.inprocess.tools import copies, swaps
 
-Definition = tuple[str, CodeType, swaps.Path]
+# Copies
+
+
+class Watcher(Protocol):
+    def loaded(self) -> None:
+        """A file that defines a wanted function has run to its end."""
+
+    def called_while_loading(self, code: CodeType) -> None:
+        """Such a file calls its own copy, which can't be swapped yet. Raising keeps it from running."""
+
+
+watchers: list[Watcher] = []
+
+_lock = threading.RLock()
+_wanted: set[CodeType] = set()
+_searched: set[str] = set()
+_functions: dict[CodeType, WeakSet[FunctionType]] = {}
+
+
+def search_copies(codes: Collection[CodeType]) -> None:
+    """Makes `copies_of` complete for these."""
+    codes = [code for code in codes if _is_top_level(code)]
+    with _lock:
+        if codes and not _wanted:
+            sys.addaudithook(_audit)
+        _wanted.update(codes)
+        if not (files := {_file(code.co_filename) for code in codes} - _searched):
+            return
+        _searched.update(files)
+        endings = (*map(os.path.basename, files), *(os.path.basename(c.co_filename) for c in codes), ">")
+        for function in [item for item in gc.get_objects() if type(item) is FunctionType]:
+            code = function.__code__
+            if code.co_filename.endswith(">"):
+                code = swaps.original_code(function)
+            near = code.co_filename.endswith(endings) and _is_top_level(code)
+            if near and (_file(code.co_filename) in files or _is_text(code)):
+                _functions.setdefault(code, WeakSet()).add(function)
+
+
+def copies_of(code: CodeType) -> list[FunctionType]:
+    """Every function of this definition, the first one too."""
+    if not _is_top_level(code):
+        return []
+    file = _file(code.co_filename)
+    with _lock:
+        found = list(_functions.get(code, ()))
+    codes = map(swaps.original_code, found)
+    return [
+        item
+        for item, own in zip(found, codes, strict=True)
+        if _is_text(own) or _file(own.co_filename) == file
+    ]
+
+
+def _is_top_level(code: CodeType) -> bool:
+    """The closures of one definition are different tools. It is their factory that has copies."""
+    return "<locals>" not in code.co_qualname
+
+
+def _is_text(code: CodeType) -> bool:
+    return code.co_filename.startswith("<") and not code.co_filename.startswith("<frozen ")
+
+
+@cache
+def _file(name: str) -> str:
+    return name if name.startswith("<") else os.path.realpath(name)
+
+
+def _defined_in(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if type(constant) is CodeType and _is_top_level(constant):
+            yield constant
+            yield from _defined_in(constant)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "exec" or type(module := arguments[0]) is not CodeType:
+        return
+    _searched.discard(_file(module.co_filename))
+    if not (copies := [code for code in _defined_in(module) if code in _wanted]):
+        return
+    if _is_text(module):
+        _searched.clear()
+    # Another profiler can't be put back from Python. The run's guard then has the last word.
+    if watchers and sys.getprofile() is None:
+        sys.setprofile(_Loading(module, copies).see)
+
+
+class _Loading:
+    """Follows one file as it runs, since its functions exist only afterwards."""
+
+    def __init__(self, module: CodeType, copies: list[CodeType]) -> None:
+        self._module = module
+        self._copies = {id(code) for code in copies}
+
+    def see(self, frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and id(frame.f_code) in self._copies:
+            for watcher in tuple(watchers):
+                watcher.called_while_loading(frame.f_code)
+        elif event == "return" and frame.f_code is self._module:
+            sys.setprofile(None)
+            _searched.discard(_file(self._module.co_filename))
+            for watcher in tuple(watchers):
+                watcher.loaded()
+
+
+# Other processes
+
+
+HeldTool = tuple[str, CodeType, swaps.CodePath]
 """A tool's name, a function's code, and the path from there to the tool."""
 
 _POOLS = ("multiprocessing.pool", "concurrent.futures.process")
@@ -34,7 +152,7 @@ class Parent(Protocol):
 
     notice: Notice
 
-    def held(self) -> list[Definition]: ...
+    def held(self) -> list[HeldTool]: ...
 
     def reach_out(self) -> None:
         """The agent is about to start or write to a process that takes no hold."""
@@ -90,11 +208,11 @@ class Hold:
         mine = holding
         mine.notice = self.notice
         mine.loaded()
-        copies.watchers.append(mine)
+        watchers.append(mine)
         try:
             return self.work(*args, **kwargs)
         finally:
-            copies.watchers.remove(mine)
+            watchers.remove(mine)
             holding = before
 
 
@@ -104,14 +222,14 @@ class Holding:
     notice: Notice
 
     def __init__(self, definitions: bytes, decide: swaps.Decide) -> None:
-        self._definitions: list[Definition] = marshal.loads(definitions)
+        self._definitions: list[HeldTool] = marshal.loads(definitions)
         self._decide = decide
         self.names: dict[swaps.Point, str] = {}
 
     def loaded(self) -> None:
-        copies.search([code for _, code, _ in self._definitions])
+        search_copies([code for _, code, _ in self._definitions])
         for name, code, path in self._definitions:
-            for function in copies.of(code):
+            for function in copies_of(code):
                 if swaps.point_at(function, path, self._decide) not in self.names:
                     self.names[swaps.install(function, path, self._decide)] = name
                     swaps.catch_older([(function, path)])
@@ -130,7 +248,7 @@ holding: Holding | None = None
 def register(parent: Callable[[], Parent | None], decide: swaps.Decide) -> None:
     """`parent` gives the run that the calling code belongs to."""
 
-    def held(work: Callable[..., Any], run: Parent, definitions: list[Definition]) -> Hold:
+    def held(work: Callable[..., Any], run: Parent, definitions: list[HeldTool]) -> Hold:
         run.notice.open()
         return Hold(work, marshal.dumps(definitions), run.notice, decide)
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from replay.calls import ToolInfo
 from replay.calls.tools import promises
 from replay.errors import UsageError
-from replay.inprocess import patcher, world
+from replay.inprocess import patcher, swaps, world
 from replay.inprocess.adapters import mcp
 from replay.inprocess.run import current_run
-from replay.inprocess.tools import copies, processes, swaps
+from replay.inprocess.tools import elsewhere
 from replay.inprocess.tools.delivery import Delivery
 from replay.inprocess.tools.listed import Listed, choose, read_call, uncompared
-from replay.inprocess.tools.locate import Target, definition_of
+from replay.inprocess.tools.locate import Located, definition_of
 
 if TYPE_CHECKING:
     from replay.inprocess.run import LocalRun
@@ -31,54 +31,56 @@ class _Table:
     def __init__(self, run: LocalRun) -> None:
         self.run = run
         self.points: dict[swaps.Point, list[Listed]] = {}
-        self.targets: list[Target] = []
+        self.caught: list[Located] = []
         self.names: set[str] = set()
         self.by_name: dict[str, Listed] = {}
-        self.originals: list[tuple[Listed, Target, bool]] = []
+        self.originals: list[tuple[Listed, Located, bool]] = []
         """What was listed, and whether the closures that it made before the run count too."""
-        self.notice = processes.Notice()
+        self.notice = elsewhere.Notice()
         run.called_in_children = self.notice.read
         self.uncompared: dict[tuple[str, str], None] = {}
 
     def add(self, listed: Listed) -> None:
         self.names.add(listed.info.name)
-        if listed.target is None:
+        if listed.located is None:
             self.by_name[listed.info.name] = listed
         if not listed.pending:
             self.run.declare(listed.info)
-        if listed.target is not None:
-            self._list(listed, listed.target, older=True)
+        if listed.located is not None:
+            self._list(listed, listed.located, older=True)
 
     def add_later_closures(self, listed: Listed) -> None:
         """A closure that the agent builds again under the same name is the same tool."""
-        target = listed.target
-        if target is None or target.path or listed.pins or listed.info.name != target.code.co_name:
+        located = listed.located
+        if located is None or located.path or listed.pins or listed.info.name != located.code.co_name:
             return
-        if (definition := definition_of(target.function)) is not None:
-            self._list(replace(listed, target=definition), definition, older=False)
+        if (definition := definition_of(located.function)) is not None:
+            self._list(replace(listed, located=definition), definition, older=False)
 
-    def _list(self, listed: Listed, target: Target, *, older: bool) -> None:
-        self.originals.append((listed, target, older))
-        self._catch(listed, target)
+    def _list(self, listed: Listed, located: Located, *, older: bool) -> None:
+        self.originals.append((listed, located, older))
+        self._catch(listed, located)
 
-    def _catch(self, listed: Listed, target: Target) -> None:
-        _empty_caches(target)
-        point = swaps.install(target.function, target.path, _decide)
-        self.targets.append(target)
+    def _catch(self, listed: Listed, located: Located) -> None:
+        _empty_caches(located)
+        point = swaps.install(located.function, located.path, _decide)
+        self.caught.append(located)
         self.points[point] = [*self.points.get(point, ()), listed]
 
     def loaded(self) -> None:
         """Catches what else runs the listed definitions: copies of their files, and older closures."""
         with _lock:
-            copies.search([swaps.original_code(target.function) for _, target, _ in self.originals])
-            caught = {(target.function, target.path) for target in self.targets}
-            factories = [(target.function, target.path) for _, target, older in self.originals if older]
-            for listed, target, _ in self.originals:
-                for copy in copies.of(swaps.original_code(target.function)):
-                    if (copy, target.path) not in caught:
-                        twin = replace(target, function=copy, caches=())
-                        self._catch(replace(listed, target=twin), twin)
-                        factories.append((copy, target.path))
+            elsewhere.search_copies(
+                [swaps.original_code(located.function) for _, located, _ in self.originals]
+            )
+            known = {(located.function, located.path) for located in self.caught}
+            factories = [(located.function, located.path) for _, located, older in self.originals if older]
+            for listed, located, _ in self.originals:
+                for copy in elsewhere.copies_of(swaps.original_code(located.function)):
+                    if (copy, located.path) not in known:
+                        twin = replace(located, function=copy, caches=())
+                        self._catch(replace(listed, located=twin), twin)
+                        factories.append((copy, located.path))
             swaps.catch_older(factories)
 
     def called_while_loading(self, code: CodeType) -> None:
@@ -91,10 +93,10 @@ class _Table:
                     )
                 )
 
-    def held(self) -> list[processes.Definition]:
+    def held(self) -> list[elsewhere.HeldTool]:
         return [
-            (listed.info.name, swaps.original_code(target.function), target.path)
-            for listed, target, _ in self.originals
+            (listed.info.name, swaps.original_code(located.function), located.path)
+            for listed, located, _ in self.originals
             if listed.info.effect != "local"
         ]
 
@@ -108,12 +110,12 @@ class _Table:
         return replace(dispatcher, name=name, dispatcher=False, **promises(given))
 
     def close(self) -> None:
-        copies.watchers.remove(self)
+        elsewhere.watchers.remove(self)
         self.notice.close()
-        while self.targets:
-            target = self.targets.pop()
-            swaps.remove(target.function, target.path)
-            _empty_caches(target)
+        while self.caught:
+            located = self.caught.pop()
+            swaps.remove(located.function, located.path)
+            _empty_caches(located)
 
 
 _lock = threading.RLock()
@@ -132,9 +134,9 @@ def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
     listed = tuple(listed)
     swaps.check_interpreter()
     table = _tables[id(run)] = _Table(run)
-    copies.watchers.append(table)
+    elsewhere.watchers.append(table)
     release = patcher.hold()
-    forget = mcp.attach(run, [item for item in listed if item.target is None])
+    forget = mcp.attach(run, [item for item in listed if item.located is None])
 
     def undo() -> None:
         with _lock:
@@ -172,10 +174,12 @@ def adopt(resolve: Callable[[], Iterable[Listed]], *, unless_named: bool = False
             table = _tables.get(id(run))
             if table is None:
                 return
-            if listed.target is None:
+            if listed.located is None:
                 table.add(listed)
                 continue
-            others = table.points.get(swaps.point_at(listed.target.function, listed.target.path, _decide), [])
+            others = table.points.get(
+                swaps.point_at(listed.located.function, listed.located.path, _decide), []
+            )
             is_another = listed.pins and all(o.pins and o.info.name != listed.info.name for o in others)
             if not others or is_another:
                 table.add(listed)
@@ -194,9 +198,9 @@ def _table() -> _Table | None:
     return table if table and table.notice.pid == os.getpid() else None
 
 
-def _empty_caches(target: Target) -> None:
+def _empty_caches(located: Located) -> None:
     """A cached result would hide the call from this run, or carry an injected value into the next."""
-    for empty in target.caches:
+    for empty in located.caches:
         empty()
 
 
@@ -205,7 +209,7 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
     run = current_run() if _tables else None
     table = _tables.get(id(run))
     in_child = table is None or table.notice.pid != os.getpid()
-    if in_child and (holding := processes.holding):
+    if in_child and (holding := elsewhere.holding):
         held = holding.names.get(point)
         return holding.notice.refuse(held, point) if held else body(*args, **kwargs)
     candidates = table.points.get(point) if table else None
@@ -235,4 +239,4 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
 
 
 mcp.register()
-processes.register(_table, _decide)
+elsewhere.register(_table, _decide)
