@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,10 @@ def header(headers: Headers, name: str) -> str | None:
         if key == name:
             return value
     return None
+
+
+def without(headers: Headers, names: Container[str]) -> Headers:
+    return tuple([pair for pair in headers if pair[0] not in names])
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,17 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from replay.calls import Chunk, Ending, Headers, HttpReply, ModelReply, ModelRequest, Refusal
-from replay.wire import sse
+from replay.http.events import Event, read_sse
 from replay.wire.envelope import Sample, filled, with_headers
-from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind, load_object, stream_reply
+from replay.wire.payloads import (
+    Json,
+    as_dict,
+    as_text,
+    json_reply,
+    kind,
+    load_object,
+    stream_reply,
+)
 
 Fresh = Callable[[str], str]
 """Gives a new id that starts with a prefix such as `msg_`."""
@@ -97,7 +105,7 @@ class Dialect(ABC):
             result = None if message is None else self._read_message(message)
             broke = broke or error_text(message)
         else:
-            result = self._read_stream(sse.parse(body))
+            result = self._read_stream(read_sse(body))
         if result is None:
             return ModelReply("error", error=broke or f"not a model's reply: {_excerpt(body)!r}")
         if broke and result.stop_reason is None and result.ending != "error":
@@ -182,8 +190,8 @@ class Dialect(ABC):
     def ping_event(self) -> bytes:
         """Keeps a stream open, and the SDK hands nothing on."""
 
-    def _before_stop(self, reply: HttpReply) -> Iterable[tuple[sse.Event, EventRole]]:
-        for event in sse.parse(reply.body):
+    def _before_stop(self, reply: HttpReply) -> Iterable[tuple[Event, EventRole]]:
+        for event in read_sse(reply.body):
             role = self._event_role(load_object(event.data) or {})
             if role == "stop" or event.data.startswith(b"[DONE]"):
                 return
@@ -193,7 +201,7 @@ class Dialect(ABC):
     def _read_message(self, message: Json) -> ModelReply | None: ...
 
     @abstractmethod
-    def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None: ...
+    def _read_stream(self, events: Iterable[Event]) -> ModelReply | None: ...
 
     @abstractmethod
     def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json: ...

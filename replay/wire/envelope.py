@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from replay.calls import HttpReply, ModelReply
-from replay.wire import sse
+from replay.http.events import read_sse
 from replay.wire.payloads import Json, as_dict, kind, load_object, objects
 
 _OURS = frozenset(
@@ -44,7 +44,7 @@ class Sample:
     @cached_property
     def events(self) -> list[Json]:
         """Empty if it is no stream."""
-        return [payload for event in sse.parse(self.wire.body) if (payload := load_object(event.data))]
+        return [payload for event in read_sse(self.wire.body) if (payload := load_object(event.data))]
 
     def agrees(self, body: Json, *names: str) -> bool:
         """Its request had these settings as `body` has them."""

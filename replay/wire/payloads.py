@@ -7,10 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from replay.calls import Chunk, Headers, HttpReply
+from replay.http.events import write_sse
 
 Json = dict[str, Any]
 
 _NO_MEDIA = ("refusal", "tool_reference")
+_MOST_PIECES = 8
+_FEWEST_PIECES = 3
+_PIECE_CHARS = 16
 _decode = json.JSONDecoder().decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
@@ -113,3 +117,19 @@ def json_reply(status: int, value: object, headers: Headers = ()) -> HttpReply:
 def stream_reply(events: Iterable[bytes]) -> HttpReply:
     headers = (("content-type", "text/event-stream; charset=utf-8"), ("cache-control", "no-cache"))
     return HttpReply(200, headers, tuple([Chunk(event) for event in events]))
+
+
+def named(payload: Json) -> bytes:
+    """An event that is named after its payload's `type`."""
+    return write_sse(dump(payload), payload["type"])
+
+
+def unnamed(payload: Json) -> bytes:
+    return write_sse(dump(payload))
+
+
+def pieces(text: str) -> list[str]:
+    """Text as deltas: enough to break a stream between them, and few enough to be parsed quickly."""
+    count = min(_MOST_PIECES, max(_FEWEST_PIECES, len(text) // _PIECE_CHARS))
+    size = max(1, -(-len(text) // count))
+    return [text[start : start + size] for start in range(0, len(text), size)]

@@ -264,10 +264,10 @@ def test_a_key_split_across_chunks_at_every_byte():
 def test_a_key_split_across_the_events_of_an_aws_stream():
     from botocore.eventstream import EventStreamBuffer
 
-    from replay.redaction.aws_events import frame
+    from replay.http.events import write_frame
 
     def event(payload):
-        return frame(b"\x0b:event-type\x07\x00\x05chunk", json.dumps(payload).encode())
+        return write_frame(json.dumps(payload).encode(), {":event-type": "chunk"})
 
     def wrapped(piece):
         return {

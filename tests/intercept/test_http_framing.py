@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay.calls.http import Chunk, HttpReply, WireFailure
-from replay.inprocess.network.http import bodies, failures
-from replay.inprocess.network.http.framing import Message, on_the_wire
+from replay.http import codings, playback
+from replay.http.framing import Message
+from replay.http.playback import on_the_wire
+from replay.inprocess.network.http import failures
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 
@@ -31,14 +33,14 @@ def test_what_is_not_http_is_junk(data):
 
 
 def test_gzip_of_several_members_is_decoded_byte_by_byte():
-    _, decode = bodies.decoding((("content-encoding", "GZIP"),))
+    _, decode = codings.decoding((("content-encoding", "GZIP"),))
     data = gzip.compress(b"one") + gzip.compress(b"two")
     assert b"".join(decode(bytes([byte])) for byte in data) == b"onetwo"
 
 
 def test_plain_bytes_stored_under_a_gzip_header_are_served_as_plain():
     reply = HttpReply(200, (("content-encoding", "gzip"), ("content-length", "99")), (Chunk(b"{}"),))
-    assert bodies.served_headers(reply, "POST") == (("content-length", "2"),)
+    assert playback.served_headers(reply, "POST") == (("content-length", "2"),)
 
 
 @pytest.mark.parametrize("type_name", ["os.system", "builtins.exec", "builtins.SystemExit", "this.Error"])

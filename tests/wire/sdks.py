@@ -10,7 +10,7 @@ from anthropic.types import Message, RawMessageStreamEvent
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 
-from replay.wire import sse
+from replay.http.events import read_sse
 from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
 from tests.wire.examples import QUESTION
 
@@ -26,7 +26,7 @@ def validate(dialect, reply):
     whole, event_type = _TYPES[dialect]
     if reply.body.startswith(b"{"):
         whole.model_validate_json(reply.body, strict=True)
-    for event in sse.parse(reply.body):
+    for event in read_sse(reply.body):
         if event.data != b"[DONE]":
             event_type.validate_json(event.data, strict=True)
 

@@ -4,7 +4,7 @@ import copy
 import json
 
 from replay.calls import Chunk, HttpReply, ModelReply, ModelRequest, Refusal
-from replay.wire import sse
+from replay.http.events import read_sse
 from replay.wire.tokens import Estimator
 from tests.wire.examples import USES, every_dialect, fresh_ids, http, refusal_of, request, write
 from tests.wire.test_rules import CASES, GIVEN, TAKEN
@@ -80,7 +80,7 @@ def test_spoiled_events(dialect):
     """After a spoiled event the stream goes on or ends, in turn."""
     chunks = thoughtful(dialect, stream=True, tools=[]).chunks
     for at, chunk in enumerate(chunks):
-        (event,) = sse.parse(chunk.data)
+        (event,) = read_sse(chunk.data)
         for number, payload in enumerate(spoiled(json.loads(event.data.replace(b"[DONE]", b"0")))):
             rest = chunks[at + 1 :] if number % 2 else ()
             changed = Chunk(chunk.data.replace(event.data, json.dumps(payload).encode()))

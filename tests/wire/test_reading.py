@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from replay.calls import Chunk, HttpReply, ModelReply, ToolUse, WireFailure
-from replay.wire import sse
+from replay.http.events import read_sse
 from replay.wire.arguments import readable_part
 from replay.wire.routes import CHAT, RESPONSES
 from tests.wire.examples import TEXT, USES, data_events, every_dialect, gist, http, write
@@ -17,7 +17,7 @@ REPLY = ModelReply("tools", TEXT, USES)
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf", b"\n\n"])
 def test_events_are_parsed_whatever_the_line_ends(start, end):
     body = b": hello\nevent: a\ndata: 1\ndata:2\nid: 7\n\ndata:  \xe2\x80\xa8\n\nevent: b\ndata: unfinished\n"
-    events = sse.parse(start + body.replace(b"\n", end))
+    events = read_sse(start + body.replace(b"\n", end))
     assert [(event.name, event.data) for event in events] == [("a", b"1\n2"), ("", b" \xe2\x80\xa8")]
 
 

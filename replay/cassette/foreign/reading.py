@@ -7,7 +7,6 @@ import datetime
 import email.utils
 import re
 import tomllib
-import zlib
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,6 +20,7 @@ from replay.cassette.limits import Unusable, check_size, damaged, too_deep
 from replay.cassette.parts import SharedBody
 from replay.cassette.sharing import Pool
 from replay.errors import CassetteError
+from replay.http import codings
 
 LAYOUTS = (
     "vcrpy's YAML and JSON, pydantic-ai's parsed_body YAML, LangChain's .yaml.gz, "
@@ -62,10 +62,10 @@ def cassette_of(found: list[Any]) -> Cassette:
 
 
 def _read(data: bytes) -> Cassette | None:
-    if data.startswith(bodies.GZIP):
+    if data.startswith(codings.GZIP_MAGIC):
         try:
-            data = bodies.gunzip(data)
-        except zlib.error as error:
+            data = bodies.decompressed("gzip", data)
+        except codings.Undecodable as error:
             raise damaged(f"it can't be decompressed ({error})") from None
     try:
         data.decode("utf-8-sig")

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from replay.calls import ModelReply, ModelRequest, Refusal
-from replay.wire import sse
+from replay.http.events import Event
 from replay.wire.chat import reading, requests, rules, writing
 from replay.wire.dialect import Earlier, EventRole, Fresh
 from replay.wire.envelope import Sample
 from replay.wire.openai_common import OpenAIDialect
-from replay.wire.payloads import Json, as_dict, objects
+from replay.wire.payloads import Json, as_dict, objects, unnamed
 
 
 class Chat(OpenAIDialect):
@@ -40,12 +40,12 @@ class Chat(OpenAIDialect):
         return Refusal("context_too_long", message, malformed=False)
 
     def stream_error_event(self) -> bytes:
-        return sse.unnamed(self._error(self.overloaded_status, "Overloaded"))
+        return unnamed(self._error(self.overloaded_status, "Overloaded"))
 
     def _read_message(self, message: Json) -> ModelReply | None:
         return reading.read_completion(message)
 
-    def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
+    def _read_stream(self, events: Iterable[Event]) -> ModelReply | None:
         return reading.read_stream(events)
 
     def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
@@ -55,7 +55,7 @@ class Chat(OpenAIDialect):
         return writing.chunks(message, body, like)
 
     def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
-        return [*map(sse.unnamed, events), b"data: [DONE]\n\n"]
+        return [*map(unnamed, events), b"data: [DONE]\n\n"]
 
     def _event_kind(self, payload: Json) -> tuple[object, ...]:
         choice = reading.first_choice(payload)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from replay.calls import Ending, ModelReply, ToolUse
-from replay.wire import sse
+from replay.http.events import Event
 from replay.wire.arguments import read_use
 from replay.wire.dialect import error_text
 from replay.wire.openai_common import custom_use
@@ -152,7 +152,7 @@ class _Choice:
         return {"index": 0, "message": message, "finish_reason": self._reason}
 
 
-def read_stream(events: Iterable[sse.Event]) -> ModelReply | None:
+def read_stream(events: Iterable[Event]) -> ModelReply | None:
     completion, choice = _Growing(()), _Choice()
     begun, error = False, ""
     for event in events:

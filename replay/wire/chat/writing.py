@@ -12,8 +12,7 @@ from replay.wire.chat.requests import uses_functions
 from replay.wire.dialect import Fresh
 from replay.wire.envelope import Sample
 from replay.wire.openai_common import CREATED_AT_S, output_schema
-from replay.wire.payloads import Json, as_count, as_dict, as_text, content_text, objects
-from replay.wire.sse import pieces
+from replay.wire.payloads import Json, as_count, as_dict, as_text, content_text, objects, pieces
 
 _FINISH_REASONS: dict[Ending, str] = {
     "answer": "stop",

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from replay.calls import HttpReply, ModelReply, ModelRequest, Refusal
-from replay.wire import sse
+from replay.http.events import Event
 from replay.wire.dialect import Dialect, Earlier, EventRole, Fresh
 from replay.wire.envelope import Sample
 from replay.wire.messages import reading, requests, rules, writing
-from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind, objects
+from replay.wire.payloads import Json, as_dict, as_text, json_reply, kind, named, objects
 
 _MOST_BYTES = 32 * 1024 * 1024
 _ERROR_TYPES = {
@@ -74,15 +74,15 @@ class Messages(Dialect):
         return writing.with_thinking(reply, fresh) if writing.thinks(body, usual) else reply
 
     def stream_error_event(self) -> bytes:
-        return sse.named(self._error(self.overloaded_status, "Overloaded"))
+        return named(self._error(self.overloaded_status, "Overloaded"))
 
     def ping_event(self) -> bytes:
-        return sse.named({"type": "ping"})
+        return named({"type": "ping"})
 
     def _read_message(self, message: Json) -> ModelReply | None:
         return reading.read_message(message)
 
-    def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
+    def _read_stream(self, events: Iterable[Event]) -> ModelReply | None:
         return reading.read_stream(events)
 
     def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
@@ -92,7 +92,7 @@ class Messages(Dialect):
         return writing.events(message, reply)
 
     def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
-        return map(sse.named, events)
+        return map(named, events)
 
     def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
         opening = objects(writing.own_native(like.reply).get("content"))[:1]

@@ -6,10 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from replay.calls import Ending, ModelReply, ToolUse
-from replay.wire import sse
+from replay.http.events import Event
 from replay.wire.arguments import read_use
 from replay.wire.dialect import error_text
-from replay.wire.payloads import Json, as_count, as_dict, as_list, as_text, kind, load_object, objects
+from replay.wire.payloads import (
+    Json,
+    as_count,
+    as_dict,
+    as_list,
+    as_text,
+    kind,
+    load_object,
+    objects,
+)
 
 _ENDINGS: dict[str | None, Ending] = {
     None: "cut",
@@ -115,7 +124,7 @@ class _Block:
         return use if kind(fields) == "tool_use" else None
 
 
-def read_stream(events: Iterable[sse.Event]) -> ModelReply | None:
+def read_stream(events: Iterable[Event]) -> ModelReply | None:
     message: Json | None = None
     blocks: dict[int, _Block] = {}
     error = ""

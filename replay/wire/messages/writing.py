@@ -10,8 +10,7 @@ from replay.wire.arguments import arguments_text
 from replay.wire.dialect import Fresh
 from replay.wire.layout import arrange
 from replay.wire.messages.reading import native_text
-from replay.wire.payloads import Json, as_dict, as_text, dump_text, kind, objects
-from replay.wire.sse import pieces
+from replay.wire.payloads import Json, as_dict, as_text, dump_text, kind, objects, pieces
 
 THINKING = ("thinking", "redacted_thinking")
 STOP_REASONS: dict[Ending, str] = {

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from replay.calls import ModelReply, ModelRequest, Refusal
-from replay.wire import sse
+from replay.http.events import Event
 from replay.wire.dialect import Earlier, EventRole, Fresh
 from replay.wire.envelope import Sample
 from replay.wire.openai_common import OpenAIDialect
-from replay.wire.payloads import Json, kind
+from replay.wire.payloads import Json, kind, named
 from replay.wire.responses import reading, requests, rules, writing
 
 
@@ -54,12 +54,12 @@ class Responses(OpenAIDialect):
         # The SDK's type has the fields flat, but it raises only if they are under `error` too. Without
         # that, its stream helper would fail on the order of events, which is no fault of the agent's.
         error = self._error(self.overloaded_status, "Overloaded")["error"]
-        return sse.named({**error, "type": "error", "sequence_number": 0, "error": error})
+        return named({**error, "type": "error", "sequence_number": 0, "error": error})
 
     def _read_message(self, message: Json) -> ModelReply | None:
         return reading.read_response(message)
 
-    def _read_stream(self, events: Iterable[sse.Event]) -> ModelReply | None:
+    def _read_stream(self, events: Iterable[Event]) -> ModelReply | None:
         return reading.read_stream(events)
 
     def _message(self, reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
@@ -69,7 +69,7 @@ class Responses(OpenAIDialect):
         return writing.events(message)
 
     def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
-        return [sse.named({**event, "sequence_number": n}) for n, event in enumerate(events)]
+        return [named({**event, "sequence_number": n}) for n, event in enumerate(events)]
 
     def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
         opening = [item for item in reading.output_of(like.reply)[:1] if kind(item) == "reasoning"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from replay.calls import Ending, ModelReply
-from replay.wire import sse
+from replay.http.events import Event
 from replay.wire.dialect import error_text
 from replay.wire.payloads import Json, as_count, as_dict, as_text, kind, load_object, objects
 from replay.wire.responses import items
@@ -80,7 +80,7 @@ class _Item:
         return {**fields, "content": parts} if parts else fields
 
 
-def read_stream(events: Iterable[sse.Event]) -> ModelReply | None:
+def read_stream(events: Iterable[Event]) -> ModelReply | None:
     response: Json | None = None
     output: dict[int, _Item] = {}
     error = ""

@@ -10,10 +10,9 @@ from replay.wire.arguments import arguments_text
 from replay.wire.dialect import Fresh
 from replay.wire.layout import arrange
 from replay.wire.openai_common import CREATED_AT_S, output_schema
-from replay.wire.payloads import Json, as_dict, as_text, content_text, kind, objects
+from replay.wire.payloads import Json, as_dict, as_text, content_text, kind, objects, pieces
 from replay.wire.responses import items, requests
 from replay.wire.responses.reading import output_of
-from replay.wire.sse import pieces
 
 _PREFIXES = {"message": "msg_", "reasoning": "rs_"}
 _ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "reasoning", "text", "metadata")

@@ -17,10 +17,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from replay.calls.http import HttpReply, HttpRequest, WireFailure
+from replay.http import framing, playback
+from replay.http.playback import on_the_wire
 from replay.inprocess.network import credentials, sockets
-from replay.inprocess.network.http import bodies, failures, playback
+from replay.inprocess.network.http import failures
 from replay.inprocess.network.http.forwarding import Tap, WireTap, run_to_ask, with_real_keys
-from replay.inprocess.network.http.framing import on_the_wire
 from replay.inprocess.patcher import Patches
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ async def _reported(req: Any, timeout: Any) -> HttpRequest:
     left_out = "content-encoding" if req.compress else ""
     headers = tuple((name.lower(), value) for name, value in req.headers.items() if name.lower() != left_out)
     url = f"{req.url.origin()}{req.url.raw_path_qs}"
-    return bodies.reported(req.method, url, headers, body, timeout.sock_read or timeout.total or None)
+    return framing.reported(req.method, url, headers, body, timeout.sock_read or timeout.total or None)
 
 
 def _put_real_keys(req: Any) -> None:

@@ -10,10 +10,11 @@ from dataclasses import replace
 from replay.calls.http import Headers, WireFailure, header
 from replay.errors import UsageError
 from replay.host import HttpExchange
+from replay.http import codings, playback
+from replay.http.framing import Message
 from replay.inprocess import world
 from replay.inprocess.network import credentials
-from replay.inprocess.network.http import bodies, failures
-from replay.inprocess.network.http.framing import Message
+from replay.inprocess.network.http import failures
 from replay.inprocess.run import LocalRun, current_run
 from replay.inprocess.world import real
 
@@ -103,9 +104,9 @@ class Tap:
     def head(self, status: int, headers: Headers) -> None:
         if self._exchange is None or self.finished:
             return
-        plain, self._decode = bodies.decoding(headers)
+        plain, self._decode = codings.decoding(headers)
         if not self._decodes and header(headers, "content-encoding") == "gzip":
-            plain = (*plain, (bodies.WAS_GZIPPED, "1"))
+            plain = (*plain, (playback.WAS_GZIPPED, "1"))
         self._exchange.head(status, plain, self._waited_s())
 
     def chunk(self, data: bytes) -> None:

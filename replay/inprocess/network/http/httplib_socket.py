@@ -14,10 +14,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from replay.calls.http import HttpReply, WireFailure
+from replay.http import framing, playback
+from replay.http.framing import Message
+from replay.http.playback import on_the_wire
 from replay.inprocess.network import credentials
-from replay.inprocess.network.http import bodies, failures, playback
+from replay.inprocess.network.http import failures
 from replay.inprocess.network.http.forwarding import Tap, WireTap, with_real_keys
-from replay.inprocess.network.http.framing import Message, on_the_wire
 
 if TYPE_CHECKING:
     from replay.host import HttpExchange
@@ -112,7 +114,7 @@ class StandInSocket:
         method, target = self._request.start[:2]
         headers = tuple(pair for pair in self._request.headers if not pair[0].startswith("proxy-"))
         url = _url(self._connection, target)
-        request = bodies.reported(method, url, headers, b"".join(self._body), self._timeout_s)
+        request = framing.reported(method, url, headers, b"".join(self._body), self._timeout_s)
         exchange = self._run.begin_http(request)
         if exchange is None or exchange.reply is None:
             return self._forward(exchange, method)

@@ -14,10 +14,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from replay.calls.http import Headers, HttpReply, HttpRequest, header
+from replay.http import codings, framing, playback
+from replay.http.playback import header_bytes
 from replay.inprocess.network import credentials
-from replay.inprocess.network.http import bodies, httpx_errors, playback
+from replay.inprocess.network.http import httpx_errors
 from replay.inprocess.network.http.forwarding import Tap, is_passing, run_to_ask, with_real_keys
-from replay.inprocess.network.http.framing import header_bytes
 from replay.inprocess.network.http.httpx_streams import Passed, Served, timeout_s
 from replay.inprocess.patcher import Patches
 
@@ -152,7 +153,7 @@ class _Hook:
         return handle_async_request
 
     def _serve(self, run: LocalRun, exchange: HttpExchange, reply: HttpReply, request: Any) -> Any:
-        headers = bodies.served_headers(reply, request.method)
+        headers = playback.served_headers(reply, request.method)
         return self._httpx.Response(
             reply.status,
             headers=[(header_bytes(name), header_bytes(value)) for name, value in headers],
@@ -164,14 +165,14 @@ class _Hook:
         headers = _headers(response)
         if hasattr(response, "_content"):
             # A transport that built its response in memory has read and decoded it already.
-            tap.head(response.status_code, bodies.decoding(headers)[0])
+            tap.head(response.status_code, codings.decoding(headers)[0])
             tap.chunk(response.content)
             tap.finish()
             return response
         tap.head(response.status_code, headers)
         length = header(headers, "content-length") or ""
         size = int(length) if length.isdecimal() else None
-        if not bodies.has_body(request.method, response.status_code):
+        if not framing.has_body(request.method, response.status_code):
             size = 0
         response.stream = self._passed(response.stream, tap, request, size, self._read_failure)
         return response
@@ -206,7 +207,7 @@ def _headers(message: Any) -> Headers:
 
 def _reported(request: Any, body: bytes) -> HttpRequest:
     url = str(request.url).partition("#")[0]
-    return bodies.reported(request.method, url, _headers(request), body, timeout_s(request))
+    return framing.reported(request.method, url, _headers(request), body, timeout_s(request))
 
 
 def _put_real_keys(request: Any) -> None:

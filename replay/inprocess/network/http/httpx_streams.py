@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from replay.calls.http import HttpReply, WireFailure
-from replay.inprocess.network.http import httpx_errors, playback
+from replay.http import playback
+from replay.inprocess.network.http import httpx_errors
 
 if TYPE_CHECKING:
     from replay.host import HttpExchange

@@ -1,22 +1,21 @@
-"""HTTP/1.1 as bytes, for the clients that are hooked at their socket. No I/O.
+"""HTTP/1.1 messages, read from their bytes.
 
 The reader only listens in, so it refuses nothing: the client's own parser judges what is valid.
 """
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Iterator
-from http import HTTPStatus
 from typing import Literal
 
-from replay.calls.http import Headers, HttpReply, WireFailure, header
-from replay.inprocess.network.http import bodies, playback
+from replay.calls.http import Headers, HttpRequest, header, without
+from replay.http.codings import decoding
 
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"\s*([0-9a-fA-F]{1,15})")
-_LINE_BREAKS = re.compile(r"[\r\n\0]")
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_BOUNDARY = re.compile(r'boundary="?([^";]+)', re.IGNORECASE)
+_FIXED_BOUNDARY = "replay-boundary"
 
 
 class Message:
@@ -93,7 +92,7 @@ class Message:
         self.headers = tuple((name.strip().lower(), value.strip()) for name, colon, value in pairs if colon)
         self.start = start
         length = header(self.headers, "content-length") or ""
-        if self._reply_to and not bodies.has_body(self._reply_to, self.status):
+        if self._reply_to and not has_body(self._reply_to, self.status):
             self._state = "done"
         elif "chunked" in (header(self.headers, "transfer-encoding") or "").lower():
             self._state = "size_line"
@@ -104,31 +103,20 @@ class Message:
             self._state = "until_close" if self._reply_to else "done"
 
 
-def on_the_wire(reply: HttpReply, method: str, timeout_s: float | None) -> Iterator[playback.Step]:
-    """A reply whose headers have come, as a server would write it: the head at once, then the body."""
-    encoding: Headers = ()
-    if header(reply.headers, bodies.WAS_GZIPPED) and reply.chunks:
-        reply, encoding = bodies.gzipped(reply), (("content-encoding", "gzip"),)
-    headers = bodies.with_checksums(bodies.served_headers(reply, method), reply) + encoding
-    lines = [f"HTTP/1.1 {reply.status} {_PHRASES.get(reply.status, '')}"]
-    lines += [_LINE_BREAKS.sub(" ", f"{name}: {value}") for name, value in headers]
-    yield 0.0, b"".join([header_bytes(line) + b"\r\n" for line in lines]) + b"\r\n"
-    if not bodies.has_body(method, reply.status):
-        return
-    chunked = header(headers, "content-length") is None
-    for wait_s, item in playback.steps(reply, timeout_s):
-        if isinstance(item, WireFailure):
-            yield wait_s, item
-            return
-        if item:
-            yield wait_s, b"%x\r\n%b\r\n" % (len(item), item) if chunked else item
-    if chunked and not reply.closed_early:
-        yield 0.0, b"0\r\n\r\n"
+def reported(method: str, url: str, headers: Headers, body: bytes, timeout_s: float | None) -> HttpRequest:
+    """The request as the run sees it, the same each time that the program makes it."""
+    plain_headers, decode = decoding(headers)
+    if decode:
+        # Each codec has its own error class. A body that is not what it claims is kept as it is.
+        with contextlib.suppress(Exception):
+            headers, body = plain_headers, decode(body)
+    kind = header(headers, "content-type") or ""
+    if kind[:10].lower() == "multipart/" and (found := _BOUNDARY.search(kind)):
+        body = body.replace(f"--{found[1]}".encode("latin-1", "replace"), f"--{_FIXED_BOUNDARY}".encode())
+        fixed = kind[: found.start(1)] + _FIXED_BOUNDARY + kind[found.end(1) :]
+        headers = (*without(headers, {"content-type", "content-length"}), ("content-type", fixed))
+    return HttpRequest(method, url, headers, body, timeout_s)
 
 
-def header_bytes(text: str) -> bytes:
-    """Headers are stored as Latin-1, which keeps every byte; other recorders' may hold any text."""
-    try:
-        return text.encode("latin-1")
-    except UnicodeEncodeError:
-        return text.encode(errors="replace")
+def has_body(method: str, status: int) -> bool:
+    return method != "HEAD" and status not in (204, 304) and status >= 200

@@ -1,0 +1,5 @@
+"""HTTP as bytes, with no I/O, no client and no provider.
+
+`framing` reads HTTP/1.1 messages and `playback` serves a stored reply. `codings` takes compression off a
+body, and `events` splits a stream into server-sent events or AWS's frames.
+"""
