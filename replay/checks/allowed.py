@@ -75,7 +75,9 @@ def _is_clear(error: BaseException, events: Sequence[Call | Turn]) -> bool:
     if is_api_error(error):
         return True
     library = library_of(type(error))
-    if library is None or not isinstance(error, Exception) or _is_an_accident(error):
+    if library is None and not _reports_the_models_failure(error, events):
+        return False
+    if not isinstance(error, Exception) or _is_an_accident(error):
         return False
     if _is_ours(error) or _is_a_tools(error, events) or _follows_a_fault_at_a_service(events):
         return False
@@ -93,6 +95,15 @@ def library_of(kind: type) -> str | None:
         if file and not is_user_file(file) and not is_stdlib_file(file) and _package(cls) != "replay":
             return _package(cls)
     return None
+
+
+def _reports_the_models_failure(error: BaseException, events: Sequence[Call | Turn]) -> bool:
+    """A library raised a class of Python's straight after the API failed a request, in place of the SDK's."""
+    file = raising_file(error)
+    if not file or is_user_file(file) or is_stdlib_file(file) or isinstance(error, AssertionError):
+        return False
+    last = events[-1] if events else None
+    return isinstance(last, ModelCall) and last.reply.ending == "error" and last.fault_name != "malformed"
 
 
 def _package(cls: type) -> str:

@@ -1,7 +1,9 @@
 """A library that gives up has failed clearly, whichever library it is. An accident is a crash."""
 
 import asyncio
+import contextlib
 
+import anthropic
 import httpx
 import pydantic
 import pytest
@@ -21,6 +23,7 @@ LIBRARY = """
 
     def give_up(): raise OutOfTokens("max_tokens")
     def refuse(): raise Unparsed("no form")
+    def retell(text): raise RuntimeError(text)
     def slip(): return {}["choices"]
     def trip(): return None.content
 
@@ -51,6 +54,7 @@ class Form(pydantic.BaseModel):
         (lambda library: library.step(library.give_up), None, "pass"),
         (lambda library: library.within(waiting), None, "pass"),
         (lambda library: library.give_up(), (), "fail"),
+        (lambda library: library.retell("cut"), None, "fail"),
         (lambda library: library.slip(), None, "fail"),
         (lambda library: library.trip(), None, "fail"),
         (lambda library: library.step(lambda: [][0]), None, "fail"),
@@ -66,6 +70,33 @@ def test_after_a_cut_reply(tmp_path, install, ending, may_raise, verdict):
 
     scenario = recorded(Framed, tmp_path, SCRIPT, may_raise=may_raise)
     assert scenario.run_sync(faults=["cut_answer:model#2"]).verdicts["no_crash"] == verdict
+
+
+def retell(text):
+    raise RuntimeError(text)
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending", "verdict"),
+    [
+        ("unauthorized", lambda library: library.retell("failed"), "pass"),
+        ("reset", lambda library: library.retell("failed"), "pass"),
+        ("malformed", lambda library: library.retell("failed"), "fail"),
+        ("unauthorized", lambda library: library.slip(), "fail"),
+        ("unauthorized", lambda library: retell("failed"), "fail"),
+    ],
+)
+def test_after_a_failed_request_whose_error_was_dropped(tmp_path, install, fault, ending, verdict):
+    library = install("unheard_of", LIBRARY)
+
+    class Framed(Plain):
+        def ask(self):
+            with contextlib.suppress(anthropic.APIError, ValueError):
+                return super().ask()
+            return ending(library)
+
+    result = recorded(Framed, tmp_path, SCRIPT).run_sync(faults=[f"{fault}:model#2"])
+    assert result.verdicts["no_crash"] == verdict
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
