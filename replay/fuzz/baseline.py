@@ -47,6 +47,16 @@ def cautions(runner: Runner) -> list[str]:
     ]
 
 
+def unread_answer(clean: Played) -> list[str]:
+    """Else the grid would show a cut-off or empty answer as held."""
+    if all(turn.answer is not None or not turn.finished for turn in clean.run.trace.turns):
+        return []
+    return [
+        "No text can be had from what the agent returns, so no run was checked for a cut-off or empty "
+        "answer. Give answer=."
+    ]
+
+
 def _unread_tools(runner: Runner) -> list[str]:
     """Tools whose calls no dialect shows: those of another API's requests, or of code in a reply's text."""
     http = runner.recording.clean_http

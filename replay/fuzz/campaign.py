@@ -182,7 +182,12 @@ class _Campaign:
         report = Report(
             findings=confirmed.findings,
             fixed=[],
-            notes=[*clean.result.notes, *confirmed.notes, *self._notes(interrupted)],
+            notes=[
+                *clean.result.notes,
+                *baseline.unread_answer(clean),
+                *confirmed.notes,
+                *self._notes(interrupted),
+            ],
             _scenario=runner.spec.name,
             _cassette=runner.path,
             _source=runner.recording.cassette.source,
