@@ -75,7 +75,7 @@ def init(target: str, message: str | None, name: str | None, output: Path | None
 
 
 def _agent(target: str) -> tuple[ModuleType, str, object]:
-    from replay.inprocess.adapters import agents
+    from replay.inprocess import agents
     from replay.inprocess.network import credentials
     from replay.scenario import importing
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 from replay.errors import UsageError
-from replay.inprocess.adapters import agents, frameworks
+from replay.inprocess import agents
+from replay.inprocess.adapters import registry
 from replay.inprocess.tools.declare import resolve
 from replay.scenario.importing import is_users
 
@@ -66,7 +67,7 @@ def find(module: ModuleType, agent: object) -> Found:
     for home, name, value in things:
         with suppress(UsageError):
             offered += [item.info.name for item in agents.listing(value, ())]
-        if frameworks.parts_of(value) is not None and value is not agent:
+        if registry.read_tools(value) is not None and value is not agent:
             with suppress(UsageError):
                 for item in resolve([value])[:1]:
                     offered.append(item.info.name)

@@ -10,7 +10,7 @@ from replay.errors import Divergence, UsageError
 from replay.fuzz.results import NotDeterministic
 from replay.host import Run
 from replay.host.driver import drive
-from replay.inprocess.adapters import own_tools
+from replay.inprocess import agents
 from replay.matching.explain import brief
 from replay.scenario import ending
 from replay.scenario.runner import Played, Runner
@@ -63,7 +63,7 @@ def _unread_tools(runner: Runner) -> list[str]:
     bodies = (load() for item in http if not item.round and (load := item.entry.request.load_json))
     names = [name for body in bodies for name in _declared_in(body)]
     if not runner.recording.uses:
-        names += own_tools.names_on(runner.spec.agent)
+        names += agents.names_on(runner.spec.agent)
     return list(dict.fromkeys(names))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 
-from replay.inprocess.adapters import telemetry
 from replay.inprocess.network import credentials, credentials_sdks, sockets, sockets_async, sockets_saved, tls
 from replay.inprocess.network.http import aiohttp_hook, httplib_hook, httpx_hook
 from replay.inprocess.patcher import Install, Patches, hold, when_imported
@@ -40,8 +39,6 @@ _HOOKS: tuple[tuple[str, Install], ...] = (
         (module, credentials_sdks.token_hook(names))
         for module, names in credentials_sdks.TOKEN_SOURCES.items()
     ),
-    ("agents.tracing.processors", telemetry.install_agents),
-    ("langsmith.utils", telemetry.install_langsmith),
 )
 
 for _module_name, _install in _HOOKS:

@@ -15,8 +15,7 @@ from replay.engine import Setup
 from replay.errors import Halt, ReplayError, UsageError
 from replay.host import Response
 from replay.host.driver import on_loop, outside_loop
-from replay.inprocess import hooks
-from replay.inprocess.adapters import agents
+from replay.inprocess import agents, hooks
 from replay.inprocess.run import LocalRun
 from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed

@@ -9,7 +9,7 @@ import pytest
 
 from replay.config import resolve_mode
 from replay.errors import ReplayError, ReplayWarning
-from replay.inprocess.adapters import agents
+from replay.inprocess import agents
 from replay.pytest_plugin.marked import options_of
 from replay.pytest_plugin.stash import SCENARIO
 from replay.scenario.options import as_tools

@@ -18,7 +18,7 @@ from replay.errors import Divergence, DivergenceError, UsageError
 from replay.faults import Fault
 from replay.host import Run
 from replay.host.driver import drive
-from replay.inprocess.adapters import agents
+from replay.inprocess import agents
 from replay.inprocess.host import PythonAgent
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording

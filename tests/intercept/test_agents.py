@@ -6,8 +6,8 @@ import anthropic
 import pytest
 
 from replay.errors import UsageError
-from replay.inprocess.adapters.agents import adapt, text_of, text_of_stream
-from replay.inprocess.adapters.own_tools import tools_of
+from replay.inprocess.adapters.registry import own_tools
+from replay.inprocess.agents import adapt, text_of, text_of_stream
 from tests.support.servers import model_server, says
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
@@ -18,7 +18,7 @@ def test_an_objects_method_gets_the_input_unchanged(method):
     given = object()
     agent = SimpleNamespace(**{method: lambda turn: turn})
     assert adapt(agent)(given) is given
-    assert tools_of(agent) is None
+    assert own_tools(agent) is None
 
 
 def test_what_cannot_be_run_is_explained():

@@ -64,7 +64,7 @@ def test_one_that_it_uses_is_refused_by_name_and_version(tmp_path, server, lose,
 
 def test_no_mcp_server_is_started_for_a_session_that_cannot_be_hooked(tmp_path, monkeypatch):
     mcp = pytest.importorskip("mcp")
-    monkeypatch.setattr("replay.inprocess.adapters.mcp_sessions.install", lambda cls, *_: cls._gone)
+    monkeypatch.setattr("replay.inprocess.adapters.mcp._hook_sessions", lambda cls, *_: cls._gone)
     started = tmp_path / "started"
 
     async def agent():

@@ -335,7 +335,7 @@ def test_a_bare_name_must_be_local(monkeypatch):
 def test_no_framework_is_imported(tmp_path):
     program = """
 import sys, replay
-from replay.intercept import agents
+from replay.inprocess import agents
 def tool(): return 1
 with replay.use("a.cassette", mode="record", tools=[replay.tool(tool)]):
     agents.text_of(agents.adapt(lambda turn: tool())("hi")), agents.listing(tool, ())

@@ -1,1 +1,1 @@
-"""What replay knows of each library, one file for each."""
+"""What replay knows of each framework, one file for each. `adapter` is the interface, `registry` the list."""

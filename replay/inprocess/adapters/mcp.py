@@ -1,29 +1,46 @@
-"""MCP client sessions: `tools/call` is a tool call, and every other request is recorded plumbing."""
+"""The `mcp` package's clients: `tools/call` is a tool call, and every other request is recorded plumbing.
+
+It has four parts:
+
+- Requests: a session's request becomes a call of the run, and the run's decision becomes the server's reply.
+- Sessions: where each release of the package sends a request, and how it reports an error.
+- Transports: in replay no server is started, and while recording their traffic is not stored as HTTP.
+- Results: between an MCP result and the tool's own value, which is what traces show and faults change.
+"""
 
 from __future__ import annotations
 
+import inspect
+import json
 import math
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import os
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from types import FunctionType, ModuleType
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from replay.calls import Hangs, Outcome, Raised, Returned, ToolInfo
+from replay.calls import Effect, Hangs, Outcome, Raised, Returned, ToolInfo
 from replay.calls.tools import promises
-from replay.inprocess import world
-from replay.inprocess.adapters import mcp_servers, mcp_sessions
-from replay.inprocess.adapters.mcp_results import Envelope, Json, effect_of, stamp_of
-from replay.inprocess.adapters.mcp_sessions import Send
-from replay.inprocess.patcher import Patches, when_imported
-from replay.inprocess.required import required
-from replay.inprocess.run import current_run
-from replay.inprocess.tools.listed import Listed
+from replay.host import ToolExchange
+from replay.inprocess import swaps, world
+from replay.inprocess.adapters.adapter import Adapter, Contexts, Options
+from replay.inprocess.network.http.forwarding import owning_run
+from replay.inprocess.patcher import Patches
+from replay.inprocess.required import required, version_of
+from replay.inprocess.run import LocalRun, current_run
+from replay.inprocess.world import real
 
-if TYPE_CHECKING:
-    from replay.host import ToolExchange
-    from replay.inprocess.run import LocalRun
+Json = dict[str, Any]
+Send = Callable[[str, Mapping[str, Any] | None, Any], Awaitable[Json]]
+"""Takes a method, its parameters, and options such as `timeout`."""
+
+# Requests
+
 
 _HANDSHAKES = ("initialize", "server/discover")
 _MOST_PAGES = 100
@@ -48,17 +65,17 @@ class _Session:
 class _Servers:
     """The servers of one run."""
 
-    def __init__(self, run: LocalRun, named: Iterable[Listed]) -> None:
+    def __init__(self, run: LocalRun, named: Mapping[str, Options]) -> None:
         self.run = run
-        self.named = {listed.info.name: listed for listed in named}
+        self.named = named
         self.servers: dict[str, _Server] = {}
 
     def at(self, address: str) -> _Server:
         return self.servers.setdefault(address, _Server(len(self.servers) + 1))
 
     def info(self, name: str, tool: Json) -> ToolInfo:
-        options = self.named[name].options if name in self.named else {}
-        effect = options.get("effect", effect_of(tool))
+        options = self.named.get(name, {})
+        effect = options.get("effect", _effect_of(tool))
         return ToolInfo(
             name=options.get("name", name),
             returns=str,
@@ -71,22 +88,9 @@ _runs: dict[int, _Servers] = {}
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
 
 
-def attach(run: LocalRun, named: Iterable[Listed]) -> Callable[[], object]:
-    """`named` holds the user's options for tools, by name. Returns the undo."""
-    _runs[id(run)] = _Servers(run, named)
-    return partial(_runs.pop, id(run), None)
-
-
-def register() -> None:
-    # One hook for both, so that no server is started for a session that can't be recorded.
-    when_imported("mcp", required(_install, "ClientSession.__init__", "stdio_client"))
-    for name, install, entry in mcp_servers.OVER_HTTP:
-        when_imported(name, required(partial(install, announce=_announce), entry))
-
-
 def _announce(address: str) -> LocalRun | None:
-    mcp_servers.opened.set(address)
-    run = mcp_servers.run_for(address, current_run())
+    _opened.set(address)
+    run = _run_for(address, current_run())
     if id(run) in _runs:
         _runs[id(run)].at(address)
     return run
@@ -98,29 +102,29 @@ def _install(package: ModuleType, patches: Patches) -> None:
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        _sessions[self] = _Session(mcp_servers.opened.get())
+        _sessions[self] = _Session(_opened.get())
 
     patches.set(cls, "__init__", __init__)
-    mcp_sessions.install(cls, patches, _Hooks())
-    mcp_servers.hook_stdio(package.client.stdio, patches, _announce)
+    _hook_sessions(cls, patches)
+    _hook_stdio(package.client.stdio, patches)
 
 
-class _Hooks:
-    def sender(self, client: Any, write: Send) -> Send:
-        session = _session(client)
-        servers = _runs.get(id(mcp_servers.run_for(session.address, current_run())))
-        return write if servers is None else _Requests(servers, session, write).send
+def _sender(client: Any, write: Send) -> Send:
+    session = _session(client)
+    servers = _runs.get(id(_run_for(session.address, current_run())))
+    return write if servers is None else _Requests(servers, session, write).send
 
-    async def notify(self, client: Any, send: Callable[[], Awaitable[Any]]) -> None:
-        session = _session(client)
-        run = mcp_servers.run_for(session.address, current_run())
-        if run is None:
+
+async def _notify(client: Any, send: Callable[[], Awaitable[Any]]) -> None:
+    session = _session(client)
+    run = _run_for(session.address, current_run())
+    if run is None:
+        await send()
+    elif session.owed:
+        session.owed.append(send)
+    elif run.policy.live:
+        with world.inside(), run.world.real_io():
             await send()
-        elif session.owed:
-            session.owed.append(send)
-        elif run.policy.live:
-            with world.inside(), run.world.real_io():
-                await send()
 
 
 def _session(client: Any) -> _Session:
@@ -161,7 +165,7 @@ class _Requests:
         return result
 
     def _declare(self, listing: Json) -> None:
-        self.server.stamp = stamp_of(listing)
+        self.server.stamp = _stamp_of(listing)
         self.server.listed = not listing.get("nextCursor")
         for tool in listing.get("tools", ()):
             self.server.tools[tool["name"]] = tool
@@ -179,7 +183,7 @@ class _Requests:
                 break
             try:
                 listing = await self._plumb("tools/list", page, {"headers": headers, **_timeout_of(opts)})
-            except mcp_sessions.error_class():
+            except _error_class():
                 break
             page = {**page, "cursor": listing.get("nextCursor")}
         return self.server.tools.get(name, {})
@@ -188,8 +192,8 @@ class _Requests:
         name = params["name"]
         tool = await self._find(name, params, opts)
         info = self.servers.info(name, tool)
-        envelope = Envelope(tool.get("outputSchema"), self.server.stamp)
-        ignored = self.servers.named[name].ignored if name in self.servers.named else ()
+        envelope = _Envelope(tool.get("outputSchema"), self.server.stamp)
+        ignored = self.servers.named.get(name, {}).get("ignore_args", ())
         arguments = {
             key: value for key, value in (params.get("arguments") or {}).items() if key not in ignored
         }
@@ -206,7 +210,7 @@ class _Requests:
             return envelope.close(outcome.value, check=faulted)
         assert isinstance(outcome, Raised)
         error = outcome.error
-        if type(error) is Exception or (faulted and not isinstance(error, mcp_sessions.error_class())):
+        if type(error) is Exception or (faulted and not isinstance(error, _error_class())):
             # What a tool raises stays in its server, and reaches the client as an error result.
             return envelope.failure(
                 str(error) if type(error) is Exception else f"Error executing tool {name}: {error}"
@@ -218,7 +222,7 @@ class _Requests:
         limit_s = _timeout_of(opts).get("timeout", math.inf)
         await self.run.world.asleep(min(wait_s, limit_s))
         if wait_s > limit_s:
-            raise mcp_sessions.timed_out(method, opts)
+            raise _timed_out(method, opts)
 
     async def _live(
         self, exchange: ToolExchange, request: Callable[[], Awaitable[Json]], read: Callable[[Json], Outcome]
@@ -237,3 +241,397 @@ class _Requests:
 
 def _timeout_of(opts: Any) -> dict[str, float]:
     return {"timeout": opts["timeout"]} if opts.get("timeout") is not None else {}
+
+
+# Sessions
+
+
+def _is_version_1() -> bool:
+    return version_of("mcp").startswith("1.")
+
+
+def _error_class() -> type[Exception]:
+    errors = sys.modules["mcp.shared.exceptions"]
+    found: type[Exception] = errors.McpError if _is_version_1() else errors.MCPError
+    return found
+
+
+def _timed_out(method: str, opts: Any) -> Exception:
+    if _is_version_1():
+        message = f"Timed out while waiting for response to ClientRequest. Waited {opts['timeout']} seconds."
+        return _error_class()(sys.modules["mcp.types"].ErrorData(code=408, message=message))
+    kind: Any = getattr(sys.modules["mcp.shared.exceptions"], "RequestTimeoutError", _error_class())
+    error: Exception = kind(
+        code=sys.modules["mcp_types"].REQUEST_TIMEOUT, message=f"Request {method!r} timed out"
+    )
+    return error
+
+
+def _hook_sessions(session_class: Any, patches: Patches) -> None:
+    if _is_version_1():
+        _hook_requests(session_class, patches)
+    elif version_of("mcp").startswith(("2.0.", "2.1.", "2.2.", "2.3.")):
+        _hook_dispatcher(session_class, patches)
+    else:
+        _hook_middleware(session_class, patches)
+
+
+def _hook_middleware(cls: Any, patches: Patches) -> None:
+    """Below the user's middleware and the client's validation, which are the agent's code."""
+    run_middleware, notify = cls._run_middleware, cls._notify_raw
+
+    async def _run_middleware(self: Any, method: str, params: Any, opts: Any, write: Send) -> Any:
+        return await run_middleware(self, method, params, opts, _sender(self, write))
+
+    async def _notify_raw(self: Any, data: Json) -> None:
+        await _notify(self, partial(notify, self, data))
+
+    patches.set(cls, "_run_middleware", _run_middleware)
+    patches.set(cls, "_notify_raw", _notify_raw)
+
+
+def _hook_dispatcher(cls: Any, patches: Patches) -> None:
+    """Servers use the same classes of dispatcher, so only a client's view of its own is changed."""
+
+    class View:
+        def __init__(self, client: Any) -> None:
+            self._client, self._real = client, vars(client)["_dispatcher"]
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._real, name)
+
+        async def send_raw_request(self, method: str, params: Any, opts: Any = None) -> Json:
+            return await _sender(self._client, self._real.send_raw_request)(method, params, opts or {})
+
+        async def notify(self, *args: Any) -> None:
+            await _notify(self._client, partial(self._real.notify, *args))
+
+    patches.set(
+        cls, "_dispatcher", property(View, lambda client, real: vars(client).update(_dispatcher=real))
+    )
+
+
+class _Unparsed:
+    """As the type of a result, this leaves it as the server sent it."""
+
+    @staticmethod
+    def model_validate(result: Json) -> Json:
+        return result
+
+
+def _hook_requests(cls: Any, patches: Patches) -> None:
+    send, notify = cls.send_request, cls.send_notification
+    signature, request_class = inspect.signature(send), sys.modules["mcp.types"].ClientRequest
+
+    async def send_request(self: Any, request: Any, result_type: Any, *args: Any, **kwargs: Any) -> Any:
+        asked = request.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+        async def write(method: str, params: Mapping[str, Any] | None, _opts: Any) -> Any:
+            if method == asked["method"]:
+                return await send(self, request, _Unparsed, *args, **kwargs)
+            return await send(
+                self, request_class.model_validate({"method": method, "params": params}), _Unparsed
+            )
+
+        given = signature.bind(self, request, result_type, *args, **kwargs).arguments
+        limits = (
+            given.get("request_read_timeout_seconds"),
+            getattr(self, "_session_read_timeout_seconds", None),
+            getattr(self, "_read_timeout_seconds", None),
+        )
+        opts = next(({"timeout": limit.total_seconds()} for limit in limits if limit is not None), {})
+        result = await _sender(self, write)(asked["method"], asked.get("params"), opts)
+        return result_type.model_validate(result)
+
+    async def send_notification(self: Any, *args: Any, **kwargs: Any) -> None:
+        await _notify(self, partial(notify, self, *args, **kwargs))
+
+    patches.set(cls, "send_request", send_request)
+    patches.set(cls, "send_notification", send_notification)
+
+
+# Transports
+
+
+_opened: ContextVar[str] = ContextVar("replay_mcp_server", default="")
+"""The command or URL of the transport that this task opened last. Its next session talks to that server."""
+
+
+def _run_for(address: str, run: LocalRun | None) -> LocalRun | None:
+    """None for a server that the cassette holds as plain HTTP, as the first release stored mcp before 2.4."""
+    if run is None or run.policy.afresh:
+        return run
+    return None if any(item.entry.request.url == address for item in run.setup.recording.clean_http) else run
+
+
+class _NoProcess:
+    """Takes a server's place. Nothing is written to it, since requests are answered further up."""
+
+    def __init__(self) -> None:
+        self.stdin, self.stdout = sys.modules["anyio"].create_memory_object_stream(0)
+
+    def close(self) -> None:
+        self.stdin.close()
+        self.stdout.close()
+
+    # Version 1 stops a process itself, with these.
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, *_error: object) -> None:
+        self.close()
+
+    async def wait(self) -> int:
+        return 0
+
+    def terminate(self) -> None:
+        self.stdin.close()
+
+
+def _hook_stdio(module: ModuleType, patches: Patches) -> None:
+    # Below `stdio_client`, because a Client that was built before the run has called that already.
+    start = module._create_platform_compatible_process
+
+    async def start_process(command: str, args: list[str], **options: Any) -> Any:
+        run = _announce(repr([command, *args]))
+        if run is not None and not run.policy.live:
+            return _NoProcess()
+        return await _for_real(run, lambda: start(command, args, **options))
+
+    patches.set(module, "_create_platform_compatible_process", start_process)
+    if not _is_version_1():
+        _hook_stop(module, patches)
+
+
+def _hook_stop(module: ModuleType, patches: Patches) -> None:
+    stop, close_pipe = module._stop_server_process, module._close_pipe
+    close_transport = module._close_subprocess_transport
+
+    async def stop_process(process: Any) -> None:
+        if isinstance(process, _NoProcess):
+            process.close()
+        elif (run := owning_run()) is None or not run.world.ended:
+            await _for_real(run, lambda: stop(process))
+        else:
+            # A client kept its server beyond the run, whose tasks may no longer sleep.
+            try:
+                await close_pipe(process.stdin)
+                await sys.modules["anyio"].lowlevel.checkpoint()
+                _await_exit(process.pid, module.PROCESS_TERMINATION_TIMEOUT)
+            finally:
+                close_transport(process)
+
+    patches.set(module, "_stop_server_process", stop_process)
+
+
+def _await_exit(pid: int, limit_s: float) -> None:
+    """Leaves the exit status for the event loop to collect."""
+    end_s = real.monotonic() + limit_s
+    with suppress(ChildProcessError):
+        while hasattr(os, "waitid") and real.monotonic() < end_s:
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                return
+            real.sleep(0.01)
+
+
+def _hook_http(module: ModuleType, patches: Patches) -> None:
+    # It connects only to send a message, so in replay it never does.
+    transport = module.StreamableHTTPTransport
+    initialise, terminate = transport.__init__, transport.terminate_session
+
+    def __init__(self: Any, url: str, *args: Any, **kwargs: Any) -> None:
+        _announce(str(url))
+        initialise(self, url, *args, **kwargs)
+
+    async def terminate_session(self: Any, *args: Any, **kwargs: Any) -> None:
+        await _for_real(_run_for(str(self.url), owning_run()), lambda: terminate(self, *args, **kwargs))
+
+    def unrecorded(method: Any) -> Any:
+        async def call(self: Any, *args: Any, **kwargs: Any) -> None:
+            await _for_real(_run_for(str(self.url), owning_run()), lambda: method(self, *args, **kwargs))
+
+        return call
+
+    patches.set(transport, "__init__", __init__)
+    patches.set(transport, "terminate_session", terminate_session)
+    # Version 2 sends a message in its sender's context, and version 1 in a task of the transport's.
+    posts = ("_handle_post_request", "_handle_resumption_request") if _is_version_1() else ()
+    for name in ("handle_get_stream", *posts):
+        patches.set(transport, name, unrecorded(getattr(transport, name)))
+
+
+def _hook_sse(module: ModuleType, patches: Patches) -> None:
+    async def connect(point: swaps.Point, body: FunctionType, values: Any) -> AsyncGenerator[Any, None]:
+        args, kwargs = point.shape.spread(values)
+        run = _announce(str(args[0]))
+        async with AsyncExitStack() as stack:
+            if run is None or run.policy.live:
+                connection = asynccontextmanager(body)(*args, **kwargs)
+                yield await _for_real(run, lambda: stack.enter_async_context(connection))
+            else:
+                streams = sys.modules["anyio"].create_memory_object_stream
+                (_, incoming), (outgoing, _) = pairs = streams(0), streams(0)
+                for stream in (*pairs[0], *pairs[1]):
+                    stack.callback(stream.close)
+                yield incoming, outgoing
+
+    function = module.sse_client.__wrapped__
+    swaps.install(function, (), connect)
+    patches.on_undo(lambda: swaps.remove(function, ()))
+
+
+async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -> Any:
+    if run is None:
+        return await start()
+    with world.inside(), run.world.real_io():
+        return await start()
+
+
+# Results
+
+
+_BLOCK_FIELDS = {
+    "text": ("text",),
+    "image": ("data", "mimeType"),
+    "audio": ("data", "mimeType"),
+    "resource_link": ("uri", "name"),
+    "resource": (),
+}
+
+
+def _effect_of(tool: Mapping[str, Any]) -> Effect | None:
+    """From the hints that the server states.
+
+    The specification takes a tool with no hints to be destructive. Here that would make every call of it
+    a finding, so only a stated hint counts.
+    """
+    hints = tool.get("annotations") or {}
+    if hints.get("readOnlyHint"):
+        return "read"
+    if hints.get("destructiveHint"):
+        return "dangerous"
+    writes = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is False
+    return "write" if writes and not hints.get("idempotentHint") else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Envelope:
+    """How one tool's server wraps a value."""
+
+    schema: Json | None
+    stamp: Json
+    """The fields that the server puts on every result."""
+
+    def open(self, result: Json) -> Outcome:
+        """The value or the error alone if wrapping it gives this very result again, else the whole result."""
+        blocks = result.get("content")
+        text = blocks[0].get("text") if _are_blocks(blocks) and blocks else None
+        if result.get("isError"):
+            same = isinstance(text, str) and _same(self.failure(text), result)
+            return Raised(Exception(text)) if same else Returned(result)
+        value = text if self.schema is None else result.get("structuredContent")
+        if self._wraps and isinstance(value, dict):
+            value = value.get("result")
+        # Servers spell their JSON in many ways. Where ours is not theirs, the text itself is the value.
+        for candidate in (value, text):
+            if not _is_result(candidate) and _same(self._around(candidate), result):
+                return Returned(candidate)
+        stamped = _is_result(result) and all(result.get(key) == mark for key, mark in self.stamp.items())
+        return Returned({k: v for k, v in result.items() if k not in self.stamp} if stamped else result)
+
+    def close(self, value: Any, *, check: bool) -> Json:
+        """With `check`, a value that breaks the tool's schema becomes an error, as a server would make it."""
+        whole = _is_result(value)
+        result: Json = {**self.stamp, **value} if whole else self._around(value)
+        if not check:
+            return result
+        if whole:
+            result = {**result, **self.stamp, "isError": result.get("isError") is True}
+        if result["isError"] or self.schema is None or _fits(result.get("structuredContent"), self.schema):
+            return result
+        return self.failure(f"The tool's result does not fit its output schema: {_text(value)}")
+
+    def failure(self, message: str) -> Json:
+        return {**self.stamp, "content": [{"type": "text", "text": message}], "isError": True}
+
+    @property
+    def _wraps(self) -> bool:
+        """A structured result must be an object, so servers put any other value under this one key."""
+        return self.schema is not None and list(self.schema.get("properties", ())) == ["result"]
+
+    def _around(self, value: Any) -> Json:
+        items = [] if value is None else value if isinstance(value, list) else [value]
+        result = {**self.stamp, "content": [{"type": "text", "text": _text(item)} for item in items]}
+        if self.schema is not None:
+            result["structuredContent"] = {"result": value} if self._wraps else _parsed(value)
+        return {**result, "isError": False}
+
+
+def _same(ours: Json, theirs: Json) -> bool:
+    return ours == {"isError": False, **theirs}
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _stamp_of(result: Json) -> Json:
+    meta = {key: value for key, value in (result.get("_meta") or {}).items() if key.endswith("/serverInfo")}
+    return {
+        **({"resultType": "complete"} if "resultType" in result else {}),
+        **({"_meta": meta} if meta else {}),
+    }
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _is_result(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return _are_blocks(value.get("content")) or value.get("resultType") in ("input_required", "task")
+
+
+def _are_blocks(blocks: Any) -> bool:
+    return isinstance(blocks, list) and all(
+        isinstance(block, dict)
+        and isinstance(block.get("type"), str)
+        and block["type"] in _BLOCK_FIELDS
+        and all(isinstance(block.get(name), str) for name in _BLOCK_FIELDS[block["type"]])
+        for block in blocks
+    )
+
+
+def _fits(value: Any, schema: Json) -> bool:
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:
+        # An empty registry, so that no reference is ever fetched.
+        return bool(validator_for(schema)(schema, registry=Registry()).is_valid(value))
+    except Unresolvable:
+        return True
+
+
+class MCP(Adapter):
+    contexts = Contexts(packages=("mcp", "fastmcp"), classes=("Context",))
+    hooks = (
+        # One hook for sessions and stdio, so that no server is started for a session that can't be recorded.
+        ("mcp", required(_install, "ClientSession.__init__", "stdio_client")),
+        ("mcp.client.streamable_http", required(_hook_http, "StreamableHTTPTransport.__init__")),
+        ("mcp.client.sse", required(_hook_sse, "sse_client")),
+    )
+
+    def serves_tools(self) -> bool:
+        return "mcp" in sys.modules
+
+    def attach(self, run: LocalRun, named: Mapping[str, Options]) -> Callable[[], object]:
+        _runs[id(run)] = _Servers(run, named)
+        return partial(_runs.pop, id(run), None)

@@ -13,12 +13,13 @@ from types import CellType, FunctionType
 from typing import Any, TypeVar, overload
 
 from replay.calls import Effect
-from replay.inprocess.adapters import frameworks
+from replay.inprocess.adapters import registry
+from replay.inprocess.adapters.adapter import MARK, options_on
 from replay.inprocess.swaps import Shape, mark_defaults, original_code, trampoline
 from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
 from replay.inprocess.tools.listing import APPROVAL_OPTIONS, TOOL_OPTIONS, Declared, checked_options, resolve
-from replay.inprocess.tools.locate import MARK, annotations_of, is_async_mock, locate, options_on
+from replay.inprocess.tools.locate import annotations_of, is_async_mock, locate
 
 __all__ = ["Listed", "approval", "resolve", "tool"]
 
@@ -109,9 +110,9 @@ def _declare(thing: Any, options: Mapping[str, Any]) -> Any:
     resolved = functools.cache(lambda: resolve([Declared(thing, options)]))
     adopt = functools.partial(interception.adopt, resolved)
     declared: Any
-    if frameworks.parts_of(thing) is None:
+    if registry.read_tools(thing) is None:
         declared = _forwarder(thing, adopt)
-    elif (declared := frameworks.announcing_copy(thing, adopt)) is None:
+    elif (declared := registry.announcing_copy(thing, adopt)) is None:
         return Declared(thing, options)
     vars(declared)[MARK] = {**options_on(thing), **options}
     return declared

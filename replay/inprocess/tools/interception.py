@@ -14,7 +14,7 @@ from replay.calls import ToolInfo
 from replay.calls.tools import promises
 from replay.errors import UsageError
 from replay.inprocess import patcher, swaps, world
-from replay.inprocess.adapters import mcp
+from replay.inprocess.adapters import registry
 from replay.inprocess.run import current_run
 from replay.inprocess.tools import elsewhere
 from replay.inprocess.tools.delivery import Delivery
@@ -130,13 +130,14 @@ class Hooked:
 
 
 def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
-    """Declares the tools to the run and intercepts them, and MCP's too."""
+    """Declares the tools to the run and intercepts them, and those that adapters serve."""
     listed = tuple(listed)
     swaps.check_interpreter()
     table = _tables[id(run)] = _Table(run)
     elsewhere.watchers.append(table)
     release = patcher.hold()
-    forget = mcp.attach(run, [item for item in listed if item.located is None])
+    named = {item.info.name: item.options for item in listed if item.located is None}
+    attached = [adapter.attach(run, named) for adapter in registry.ADAPTERS]
 
     def undo() -> None:
         with _lock:
@@ -144,7 +145,8 @@ def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
                 return
             del _tables[id(run)]
             table.close()
-        forget()
+        for detach in filter(None, attached):
+            detach()
         release()
 
     try:
@@ -238,5 +240,4 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
     return delivery.carry_out(point.shape.kind, awaitable=listed.awaitable)
 
 
-mcp.register()
 elsewhere.register(_table, _decide)

@@ -10,8 +10,9 @@ from typing import Any
 
 from replay.calls import ToolInfo
 from replay.errors import UsageError
+from replay.inprocess.adapters.registry import is_context_class
 from replay.inprocess.swaps import Omitted, Shape
-from replay.inprocess.tools.locate import Located, is_context_class, name_of, signature_of
+from replay.inprocess.tools.locate import Located, name_of, signature_of
 from replay.values import TAG, encode_arguments
 from replay.values.plain import HANDLE
 

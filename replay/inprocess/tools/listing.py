@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from typing import Any, get_args
 from replay.calls import HTTP, MODEL, Effect, ToolInfo
 from replay.calls.tools import PROMISES, promises
 from replay.errors import UsageError, did_you_mean
-from replay.inprocess.adapters import frameworks, own_tools
+from replay.inprocess.adapters import registry
+from replay.inprocess.adapters.adapter import FrameworkTool, options_on
 from replay.inprocess.swaps import Shape
 from replay.inprocess.tools.listed import Listed
 from replay.inprocess.tools.locate import (
@@ -21,7 +21,6 @@ from replay.inprocess.tools.locate import (
     follow,
     is_async_mock,
     locate,
-    options_on,
     read_definition,
     signature_of,
     variable_name,
@@ -47,7 +46,7 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
     of_agents: list[object] = []
     for thing in entries_of(tools) if isinstance(tools, Mapping) else _flat(tools):
         # An agent stands for its tools. Taken for a tool itself, it would be replayed whole and never tested.
-        if (own := own_tools.tools_of(thing)) is not None:
+        if (own := registry.own_tools(thing)) is not None:
             of_agents += own
             continue
         for group in _groups(thing, {}):
@@ -60,7 +59,8 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
             for item in group:
                 _keep(found, item)
     listed = tuple(found.values())
-    if "mcp" not in sys.modules and not any(item.info.dispatcher for item in listed):
+    served = any(adapter.serves_tools() for adapter in registry.ADAPTERS)
+    if not served and not any(item.info.dispatcher for item in listed):
         for item in listed:
             if item.pending:
                 raise _only_a_name(item.info.name)
@@ -68,7 +68,7 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
 
 
 def _is_frameworks(thing: object) -> bool:
-    return frameworks.parts_of(thing) is not None or own_tools.tools_of(thing) is not None
+    return registry.read_tools(thing) is not None or registry.own_tools(thing) is not None
 
 
 def _flat(tools: Iterable[object]) -> Iterator[object]:
@@ -142,15 +142,15 @@ def _groups(thing: object, options: Mapping[str, Any]) -> Iterator[list[Listed]]
         yield [_listed(thing, options)]
     elif isinstance(thing, str):
         yield from _groups(follow(thing), options) if ":" in thing else [[_by_name(thing, options)]]
-    elif (parts := frameworks.parts_of(thing)) is not None:
+    elif (inside := registry.read_tools(thing)) is not None:
         options = {**options_on(thing), **options}
-        if len(parts) > 1 and "name" in options:
+        if len(inside) > 1 and "name" in options:
             raise UsageError(f"name= can't be given to a {type(thing).__name__}, which holds several tools.")
-        for part in parts:
-            if not part.bodies:
-                yield [_by_name(part.name, {**promises(options), "effect": "local"})]
+        for tool in inside:
+            if not tool.bodies:
+                yield [_by_name(tool.name, {**promises(options), "effect": "local"})]
             else:
-                yield [_listed(locate(body), {**part.options, **options}, part) for body in part.bodies]
+                yield [_listed(locate(body), {**tool.options, **options}, tool) for body in tool.bodies]
     elif isinstance(thing, list | tuple):
         for item in thing:
             yield from _groups(item, options)
@@ -175,21 +175,21 @@ def _by_name(name: str, options: Mapping[str, Any]) -> Listed:
     return Listed(info, ignored=frozenset(options.get("ignore_args", ())), options=options)
 
 
-def _listed(located: Located, given: Mapping[str, Any], part: frameworks.Part | None = None) -> Listed:
+def _listed(located: Located, given: Mapping[str, Any], tool: FrameworkTool | None = None) -> Listed:
     options = {**located.options, **given}
     kind = options.get("kind", "tool")
     shape = Shape.of(located.code)
     definition = read_definition(located)
     namer = options["name"] if callable(options.get("name")) else None
-    name = (None if namer else options.get("name")) or (part and part.name) or _own_name(located, kind)
+    name = (None if namer else options.get("name")) or (tool and tool.name) or _own_name(located, kind)
     spill = _spill(located, shape)
-    ignored = {*definition.contexts, *(part.contexts if part else ()), *options.get("ignore_args", ())}
+    ignored = {*definition.contexts, *(tool.contexts if tool else ()), *options.get("ignore_args", ())}
     positional = shape.positional + spill
     if positional and (located.bound or positional[0] in ("self", "cls")):
         ignored.add(positional[0])
-    if part and part.takes_context:
+    if tool and tool.takes_context:
         ignored.update(positional[len(located.leading) :][:1])
-    packed = bool(part and part.packed)
+    packed = bool(tool and tool.packed)
     if not (shape.extra or namer or packed):
         parameters = (*shape.names, *spill)
         _check_named(name, "ignore_args", options.get("ignore_args", ()), parameters)
@@ -198,7 +198,7 @@ def _listed(located: Located, given: Mapping[str, Any], part: frameworks.Part | 
     _check_key(name, options, ignored)
     pins = {**dict(zip(shape.positional, located.leading, strict=False)), **located.keywords}
     defaults = {**definition.defaults, **located.keywords}
-    runs_anyway = located.mock is not None or bool(part and part.local)
+    runs_anyway = located.mock is not None or bool(tool and tool.local)
     info = ToolInfo(
         name=checked_name(name),
         kind=kind,
@@ -212,7 +212,7 @@ def _listed(located: Located, given: Mapping[str, Any], part: frameworks.Part | 
         source=None if located.mock is not None else definition.source or located.function,
     )
     awaitable = definition.awaitable or is_async_mock(located.mock)
-    unpack = part.unpack if part else None
+    unpack = tool.unpack if tool else None
     return Listed(info, located, pins, frozenset(ignored), namer, spill, packed, awaitable, options, unpack)
 
 

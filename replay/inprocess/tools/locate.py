@@ -25,10 +25,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from replay.errors import UsageError, did_you_mean
+from replay.inprocess.adapters.adapter import options_on
+from replay.inprocess.adapters.registry import has_context_word, is_context_class
 from replay.inprocess.swaps import CodePath, Shape, code_at, original_code
-
-MARK = "__replay_tool__"
-"""The attribute in which `replay.tool` leaves its options."""
 
 _MOST_LAYERS = 100
 _MOST_STEPS_TO_WRAPPED = 5
@@ -58,11 +57,6 @@ class Located:
     @property
     def code(self) -> CodeType:
         return code_at(original_code(self.function), self.path)
-
-
-def options_on(thing: object) -> Mapping[str, Any]:
-    options: Mapping[str, Any] = getattr(thing, "__dict__", {}).get(MARK, {})
-    return options
 
 
 def locate(thing: Any, _depth: int = 0) -> Located:
@@ -301,34 +295,6 @@ def _nested(reference: str, function: FunctionType, parts: list[str]) -> Located
 # What its definition says
 
 
-_FRAMEWORKS = ("agents", "fastmcp", "langchain", "langgraph", "mcp", "pydantic_ai")
-_CONTEXTS = (
-    "BaseCallbackManager",
-    "BaseRunManager",
-    "BaseStore",
-    "Context",
-    "InjectedToolArg",
-    "RunContext",
-    "RunContextWrapper",
-    "RunnableConfig",
-    "Runtime",
-    "ToolContext",
-    "ToolRuntime",
-    "_DirectlyInjectedToolArg",
-)
-_CONTEXTS_IN_TEXT = frozenset(
-    {
-        "InjectedState",
-        "InjectedStore",
-        "InjectedToolArg",
-        "InjectedToolCallId",
-        "RunnableConfig",
-        "ToolRuntime",
-    }
-    | {"RunContext", "RunContextWrapper", "ToolContext", "CallbackManager", "AsyncCallbackManager"}
-    | {"BaseCallbackManager", "CallbackManagerForToolRun", "AsyncCallbackManagerForToolRun"}
-)
-"""For an annotation that can't be resolved, as when its class is imported only for type checkers."""
 _AWAITABLES = (collections.abc.Awaitable, collections.abc.Coroutine)
 
 
@@ -409,7 +375,7 @@ def _resolved(hint: Any, namespace: dict[str, Any]) -> Any:
 
 def _names_context(hint: Any) -> bool:
     if isinstance(hint, str):
-        return not _CONTEXTS_IN_TEXT.isdisjoint(re.findall(r"\w+", hint))
+        return has_context_word(re.findall(r"\w+", hint))
     origin = typing.get_origin(hint)
     if origin is typing.Annotated:
         marks = hint.__metadata__
@@ -419,13 +385,6 @@ def _names_context(hint: Any) -> bool:
     if origin is typing.Union or origin is type(int | None):
         return any(map(_names_context, typing.get_args(hint)))
     return isinstance(origin or hint, type) and is_context_class(origin or hint)
-
-
-def is_context_class(cls: type) -> bool:
-    return any(
-        base.__name__ in _CONTEXTS and base.__module__.partition(".")[0].removesuffix("_core") in _FRAMEWORKS
-        for base in cls.__mro__
-    )
 
 
 _UNKNOWN: Any = type("Unknown", (), {"__repr__": lambda self: "..."})()

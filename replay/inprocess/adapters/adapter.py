@@ -1,0 +1,185 @@
+"""What replay asks of a framework, and a few helpers for answering.
+
+An adapter is one file with one subclass of `Adapter`, listed in `registry.py`. It overrides only what its
+framework has, and the general rules do the rest. Three rules hold for all:
+
+- It never imports its library. It tells that library's objects with `is_a`, and takes anything else from
+  `sys.modules`, where it is by the time that such an object exists.
+- Its methods are given every library's objects, and the user's. For what is not its own, it returns None.
+- Of a tool it gives the user's own function. That is what gets intercepted, so the framework's validation,
+  retries and error handling run for real.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from replay.inprocess.patcher import Install
+from replay.inprocess.run import LocalRun
+
+Options = Mapping[str, Any]
+"""As given to `replay.tool`."""
+
+TakeTurn = Callable[[Any], Any]
+"""Gives the agent one message. It returns the result, or an awaitable or a stream of it."""
+
+MARK = "__replay_tool__"
+"""The attribute in which `replay.tool` leaves its options."""
+
+
+@dataclass(frozen=True, slots=True)
+class FrameworkTool:
+    """One tool, as the model knows it."""
+
+    name: str
+    bodies: tuple[Any, ...]
+    """The functions that do its work, such as a sync and an async one. Empty for a tool that the framework
+    answers itself, such as a handoff."""
+    contexts: tuple[str, ...] = ()
+    """Parameters that the framework fills, by name."""
+    takes_context: bool = False
+    """The first parameter is the framework's context, whatever its annotation says."""
+    packed: bool = False
+    """The model's arguments arrive in one parameter, as a dict or as JSON."""
+    unpack: Callable[[Any], Mapping[str, Any]] | None = None
+    """Reads the model's arguments from that parameter, where it is an object of the framework's own."""
+    local: bool = False
+    """It is more of the agent, such as a subagent, so its body runs in every mode."""
+    options: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Contexts:
+    """What a framework passes to a tool beside the model's arguments. It is neither stored nor compared."""
+
+    packages: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    """The names of classes in those packages. A subclass counts, and so does a mark in `Annotated`."""
+    words: tuple[str, ...] = ()
+    """Names that tell a context in an annotation that can't be resolved, as when its class is imported only
+    for type checkers. No package goes with them, so none may be a name that a user's class would have."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """An agent's final output: its text, or a structured value, which counts as its JSON."""
+
+    value: object
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A message that holds the next piece of a streamed reply. Only the last reply is the answer."""
+
+    message: object
+    reply_id: object
+
+
+class Adapter:
+    """One framework."""
+
+    contexts = Contexts()
+    assistant_roles: tuple[str, ...] = ()
+    """What its messages have as `role` or `type` in place of "assistant"."""
+    tool_methods: tuple[str, ...] = ()
+    """The methods of a tool object, one of which the framework calls before it runs the tool's function."""
+    hooks: tuple[tuple[str, Install], ...] = ()
+    """Patches that are on the library during a run, such as those that keep it from uploading traces."""
+
+    # Agents
+
+    def converse(self, agent: Any) -> TakeTurn | None:
+        """Starts a conversation with its agent, once a run. What it returns keeps the history."""
+        return None
+
+    def own_tools(self, agent: Any) -> Iterable[object] | None:
+        """Its agent's tool objects, or a `FrameworkTool` for one that has none. Other items are skipped."""
+        return None
+
+    # Answers
+
+    def result_in(self, thing: Any) -> Any:
+        """What its result, or an item of its stream, wraps: an `Output`, or anything to be read further."""
+        return None
+
+    def chunk_in(self, item: Any) -> Any:
+        """What an item of its stream wraps: a `Piece`, or the chunk or event of the model's own SDK."""
+        return None
+
+    # Tools
+
+    def read_tools(self, thing: Any) -> list[FrameworkTool] | None:
+        """Those of its tool or set of tools. Empty if none needs listing: hosted tools and MCP servers'."""
+        return None
+
+    def announcing_copy(self, tool: Any, announce: Callable[[], None]) -> Any | None:
+        """A copy that the framework takes as it would the tool, and that calls `announce` before it is used.
+
+        With it, `@replay.tool` makes a tool known to a run that doesn't list it.
+        """
+        methods = [name for name in self.tool_methods if hasattr(tool, name)]
+        if not methods or not hasattr(tool, "__dict__"):
+            return None
+        twin = copy.copy(tool)
+        for name in methods:
+            vars(twin)[name] = after(announce, getattr(twin, name))
+        return twin
+
+    # Tools that have no function in this process, and that its hooks report
+
+    def serves_tools(self) -> bool:
+        """Whether the program may come to call such a tool, so that a bare name in `tools=` can mean one."""
+        return False
+
+    def attach(self, run: LocalRun, named: Mapping[str, Options]) -> Callable[[], object] | None:
+        """Called as a run starts, with the options of the tools that are listed by name. Returns the undo."""
+        return None
+
+
+def members(adapter: Adapter, tools: Iterable[object]) -> list[FrameworkTool]:
+    """For a set of tools: each of them, with the options that `replay.tool` gave it."""
+    return [
+        replace(tool, options={**tool.options, **options_on(thing)})
+        for thing in tools
+        for tool in adapter.read_tools(thing) or ()
+    ]
+
+
+def options_on(thing: object) -> Options:
+    options: Options = getattr(thing, "__dict__", {}).get(MARK, {})
+    return options
+
+
+def is_a(thing: object, module: str, *names: str) -> bool:
+    """`isinstance`, for classes whose module may never have been imported."""
+    namespace = getattr(sys.modules.get(module), "__dict__", {})
+    return any(isinstance(cls := namespace.get(name), type) and cls in type(thing).__mro__ for name in names)
+
+
+def field_of(value: object, name: str) -> Any:
+    """An item or an attribute, or None."""
+    if isinstance(value, Mapping):
+        return value.get(name)
+    try:
+        return getattr(value, name, None)
+    except Exception:
+        # An SDK's property can fail on a reply that lacks fields.
+        return None
+
+
+def user_message(text: str) -> dict[str, str]:
+    return {"role": "user", "content": text}
+
+
+def after(first: Callable[[], None], function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def both(*args: Any, **kwargs: Any) -> Any:
+        first()
+        return function(*args, **kwargs)
+
+    return both

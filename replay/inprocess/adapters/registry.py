@@ -1,0 +1,80 @@
+"""The adapters, asked as one: the first that knows an object answers for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from replay.inprocess.adapters.adapter import Adapter, FrameworkTool, TakeTurn
+from replay.inprocess.adapters.anthropic import ToolRunner
+from replay.inprocess.adapters.langchain import LangChain
+from replay.inprocess.adapters.mcp import MCP
+from replay.inprocess.adapters.openai_agents import OpenAIAgents
+from replay.inprocess.adapters.pydantic_ai import PydanticAI
+from replay.inprocess.patcher import when_imported
+
+T = TypeVar("T")
+
+ADAPTERS: list[Adapter] = []
+
+
+def register(*adapters: Adapter) -> None:
+    for adapter in adapters:
+        ADAPTERS.append(adapter)
+        for module, install in adapter.hooks:
+            when_imported(module, install)
+
+
+register(ToolRunner(), PydanticAI(), OpenAIAgents(), LangChain(), MCP())
+
+
+def _first(ask: Callable[[Adapter], T | None]) -> T | None:
+    for adapter in ADAPTERS:
+        if (answer := ask(adapter)) is not None:
+            return answer
+    return None
+
+
+def converse(agent: object) -> TakeTurn | None:
+    return _first(lambda adapter: adapter.converse(agent))
+
+
+def own_tools(agent: object) -> list[object] | None:
+    """As entries for `tools=`, each once. None if it is no framework's agent."""
+    found = _first(lambda adapter: adapter.own_tools(agent))
+    return None if found is None else list({id(tool): tool for tool in found if read_tools(tool)}.values())
+
+
+def result_in(thing: object) -> object | None:
+    return _first(lambda adapter: adapter.result_in(thing))
+
+
+def chunk_in(item: object) -> object | None:
+    return _first(lambda adapter: adapter.chunk_in(item))
+
+
+def is_assistant(role: str) -> bool:
+    return role == "assistant" or any(role in adapter.assistant_roles for adapter in ADAPTERS)
+
+
+def read_tools(thing: object) -> list[FrameworkTool] | None:
+    """None if it is no framework's."""
+    return [thing] if isinstance(thing, FrameworkTool) else _first(lambda adapter: adapter.read_tools(thing))
+
+
+def announcing_copy(tool: object, announce: Callable[[], None]) -> Any | None:
+    owner = next((adapter for adapter in ADAPTERS if adapter.read_tools(tool) is not None), None)
+    return owner.announcing_copy(tool, announce) if owner else None
+
+
+def is_context_class(cls: type) -> bool:
+    return any(
+        base.__name__ in adapter.contexts.classes
+        and base.__module__.partition(".")[0] in adapter.contexts.packages
+        for base in cls.__mro__
+        for adapter in ADAPTERS
+    )
+
+
+def has_context_word(words: Iterable[str]) -> bool:
+    return any(word in adapter.contexts.words for word in words for adapter in ADAPTERS)
