@@ -410,6 +410,13 @@ def install(function: FunctionType, path: CodePath, decide: Decide) -> Point:
         return point
 
 
+def patch(patches: patcher.Patches, function: FunctionType, path: CodePath, decide: Decide) -> Point:
+    """Swaps it until the patches are undone."""
+    point = install(function, path, decide)
+    patches.on_undo(lambda: remove(function, path))
+    return point
+
+
 def catch_older(installed: Iterable[tuple[FunctionType, CodePath]]) -> None:
     """Swaps the closures that these functions had made before they were swapped themselves."""
     with _lock:

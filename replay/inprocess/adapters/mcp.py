@@ -475,9 +475,7 @@ def _hook_sse(module: ModuleType, patches: Patches) -> None:
                     stack.callback(stream.close)
                 yield incoming, outgoing
 
-    function = module.sse_client.__wrapped__
-    swaps.install(function, (), connect)
-    patches.on_undo(lambda: swaps.remove(function, ()))
+    swaps.patch(patches, module.sse_client.__wrapped__, (), connect)
 
 
 async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -> Any:

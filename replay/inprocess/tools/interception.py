@@ -31,7 +31,8 @@ class _Table:
     def __init__(self, run: LocalRun) -> None:
         self.run = run
         self.points: dict[swaps.Point, list[Listed]] = {}
-        self.caught: list[Located] = []
+        self.patches = patcher.Patches()
+        self.caught: set[tuple[FunctionType, swaps.CodePath]] = set()
         self.names: set[str] = set()
         self.by_name: dict[str, Listed] = {}
         self.originals: list[tuple[Listed, Located, bool]] = []
@@ -63,8 +64,9 @@ class _Table:
 
     def _catch(self, listed: Listed, located: Located) -> None:
         _empty_caches(located)
-        point = swaps.install(located.function, located.path, _decide)
-        self.caught.append(located)
+        self.patches.on_undo(partial(_empty_caches, located))
+        point = swaps.patch(self.patches, located.function, located.path, _decide)
+        self.caught.add((located.function, located.path))
         self.points[point] = [*self.points.get(point, ()), listed]
 
     def loaded(self) -> None:
@@ -73,7 +75,7 @@ class _Table:
             elsewhere.search_copies(
                 [swaps.original_code(located.function) for _, located, _ in self.originals]
             )
-            known = {(located.function, located.path) for located in self.caught}
+            known = set(self.caught)
             factories = [(located.function, located.path) for _, located, older in self.originals if older]
             for listed, located, _ in self.originals:
                 for copy in elsewhere.copies_of(swaps.original_code(located.function)):
@@ -112,10 +114,8 @@ class _Table:
     def close(self) -> None:
         elsewhere.watchers.remove(self)
         self.notice.close()
-        while self.caught:
-            located = self.caught.pop()
-            swaps.remove(located.function, located.path)
-            _empty_caches(located)
+        self.patches.undo()
+        self.caught.clear()
 
 
 _lock = threading.RLock()
