@@ -27,7 +27,7 @@ class StoredRequest:
     digest: bytes = b""
     """`body_digest` of the bytes that were sent; empty if they are unknown or held a secret."""
     length: int = 0
-    """Items in the JSON body's top-level `messages` or `input` list, known without building it."""
+    """Items in the JSON body's history, known without building it."""
     size_bytes: int = 0
     """Of the body as it was sent."""
 

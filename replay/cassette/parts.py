@@ -7,8 +7,8 @@ from typing import Any
 
 from replay.cassette import exact_json
 from replay.cassette.limits import Unusable
-from replay.cassette.requests import HISTORY_KEYS
 from replay.errors import CassetteError
+from replay.wire import HISTORY_KEYS
 
 _UNREAD: Any = object()
 

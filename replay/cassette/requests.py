@@ -9,8 +9,7 @@ from typing import Any
 
 from replay.cassette import exact_json
 from replay.cassette.entries import StoredRequest
-
-HISTORY_KEYS = ("messages", "input")
+from replay.wire import HISTORY_KEYS
 
 _BLOCK_BYTES = 8192
 _OPENS_A_CONTAINER = re.compile(rb"[ \t\r\n]*+[\[{]")

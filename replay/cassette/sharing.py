@@ -10,7 +10,8 @@ from replay.cassette import exact_json
 from replay.cassette.entries import StoredRequest
 from replay.cassette.limits import Unusable
 from replay.cassette.parts import Histories, Link, Part, SharedBody, WholeBody
-from replay.cassette.requests import HISTORY_KEYS, body_digest, history_length, parse_json
+from replay.cassette.requests import body_digest, history_length, parse_json
+from replay.wire import HISTORY_KEYS
 
 _NEVER_HISTORIES = ("tools", "functions", "system")
 _INLINE_CHARS = 64

@@ -67,6 +67,7 @@ def prune(paths: Sequence[Path], names: Sequence[str], delete: bool) -> None:
 
 def _prune_branches(specs: list[Spec], say: Callable[[str], None], delete: bool) -> int:
     from replay.cassette import store
+    from replay.cassette.redacting import redacted
     from replay.redaction import Redactor
     from replay.scenario.importing import shown
     from replay.scenario.spec import cassette_path, draws_input, settings_of
@@ -88,7 +89,7 @@ def _prune_branches(specs: list[Spec], say: Callable[[str], None], delete: bool)
                 current = store.load(path)
                 kept = tuple(branch for branch in current.branches if branch.faults not in stale)
                 redactor = Redactor((*settings_of(sharing[0]).redact, *sharing[0].redact))
-                writer.commit(redactor.cassette(replace(current, branches=kept)))
+                writer.commit(redacted(replace(current, branches=kept), redactor))
         for faults in sorted(stale):
             say(f"{'Dropped' if delete else 'Stale'} branch: {' '.join(faults)} in {shown(path)}")
         total += len(stale)

@@ -31,9 +31,7 @@ class _OpenHttp:
 
     def whole_uses(self) -> tuple[ToolUse, ...]:
         assert self.call.round is not None
-        return tuple(
-            use for use in self.call.round.dialect.read_reply(self.so_far()).tool_uses if not use.cut
-        )
+        return tuple(use for use in self.call.round.read(self.so_far()).tool_uses if not use.cut)
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from replay.calls import Chunk, HttpReply, WireFailure, header
 from replay.faults.registry import Options
 from replay.faults.targets import Unfit, WireTarget
+from replay.http.events import split_sse
 
 SHAPES = ("invalid_json", "html", "missing_fields")
 
@@ -17,13 +18,14 @@ _PING_S = 15.0
 _JSON = (("content-type", "application/json"),)
 _EVENTS = (("content-type", "text/event-stream; charset=utf-8"),)
 _RESET = WireFailure("reset", message="Connection reset by peer")
+_SILENCE = WireFailure("timeout", wait_s=math.inf, message="timed out")
 _PAGE = (
     b"<!DOCTYPE html><html><head><title>Gateway</title></head><body><h1>Please try again.</h1></body></html>"
 )
 
 
 def timeout(_target: WireTarget) -> HttpReply:
-    return HttpReply(0, failure=WireFailure("timeout", wait_s=math.inf, message="timed out"))
+    return HttpReply(0, failure=_SILENCE)
 
 
 def reset(_target: WireTarget) -> HttpReply:
@@ -75,6 +77,10 @@ def malformed(target: WireTarget, *, shape: str | None, field: str | None) -> Ht
         if target.dialect and target.usual and target.usual.ok:
             return target.dialect.without_fields(target.usual)
         return HttpReply(200, _JSON, (Chunk(b"{}"),))
+    if target.dialect and _is_stream(target):
+        return HttpReply(
+            200, target.dialect.framing.headers, (Chunk(target.dialect.broken_event(target.usual)),)
+        )
     if _is_stream(target):
         # A client drops an event whose name it doesn't know, so the broken one keeps a real name.
         opening = target.usual.body[:200].lstrip() if target.usual and target.usual.ok else b""
@@ -100,9 +106,10 @@ def _begun(target: WireTarget, after: int) -> HttpReply:
     if target.dialect:
         chunks = target.dialect.stream_prefix(target.usual, after)
     else:
-        events = target.usual.body.replace(b"\r\n", b"\n").strip().split(b"\n\n")
-        chunks = tuple(Chunk(event + b"\n\n") for event in events[:-1][:after])
-    return HttpReply(200, _EVENTS, chunks, target.usual.wait_s)
+        chunks = tuple(map(Chunk, list(filter(None, split_sse(target.usual.body)))[:-1][:after]))
+    return HttpReply(
+        200, target.dialect.framing.headers if target.dialect else _EVENTS, chunks, target.usual.wait_s
+    )
 
 
 def stream_error(target: WireTarget, *, after: int) -> HttpReply:
@@ -136,4 +143,6 @@ def stream_ends_early_variants(target: WireTarget) -> Iterator[Options]:
 
 def stream_stalls(target: WireTarget, *, after: int) -> HttpReply:
     ping = target.dialect.ping_event() if target.dialect else b": ping\n\n"
+    if not ping:
+        return replace(_begun(target, after), failure=_SILENCE)
     return replace(_begun(target, after), for_ever=Chunk(ping, _PING_S))

@@ -36,7 +36,7 @@ def _is_strict(target: WireTarget, name: str) -> bool:
     """By the request, or by a recorded reply that repeats the tools as the server took them."""
     dialect, _, request = _model(target)
     sample = target.sample(ModelReply("tools")) if target.sample else None
-    taken = dialect.read_request({"tools": sample.reply.native.get("tools")}).tools if sample else ()
+    taken = dialect.tools_as_taken(sample.reply) if sample else ()
     return not target.by_hand and any(tool.strict and tool.name == name for tool in (*request.tools, *taken))
 
 
@@ -222,7 +222,8 @@ def _spoiled(target: WireTarget, use: ToolUse, shape: str) -> ToolUse | None:
         return replace(use, parameters={**given, "unexpected_option": True}, raw=None)
     if shape == "invalid_json":
         broken = replace(use, parameters={}, raw=json.dumps(given)[:-1] + ",}")
-        return broken if _carries_raw(target, broken) else None
+        dialect, body, _ = _model(target)
+        return broken if dialect.carries_raw(broken, body) else None
     required = [name for name in schemas.resolved(schema, schema).get("required", ()) if name in given]
     if shape == "missing" and required:
         return replace(use, parameters={name: given[name] for name in given if name != required[0]}, raw=None)
@@ -232,13 +233,6 @@ def _spoiled(target: WireTarget, use: ToolUse, shape: str) -> ToolUse | None:
             use, parameters={**given, name: 12345 if isinstance(given[name], str) else "some"}, raw=None
         )
     return None
-
-
-def _carries_raw(target: WireTarget, use: ToolUse) -> bool:
-    """Only an API that sends arguments as text can send text that is not JSON."""
-    dialect, body, _ = _model(target)
-    written = dialect.write_reply(ModelReply("tools", "", (use,)), {**body, "stream": False}, fresh=str)
-    return any(read.raw == use.raw for read in dialect.read_reply(written).tool_uses)
 
 
 def bad_arguments_variants(target: WireTarget) -> Iterator[Options]:

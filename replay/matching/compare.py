@@ -14,6 +14,7 @@ from replay.matching.ignore import Ignore, Path
 from replay.matching.volatile import Volatile
 from replay.values.arguments import was_not_stored
 from replay.values.plain import HANDLE, TAG
+from replay.wire.payloads import as_block_like
 
 ABSENT: Final = object()
 
@@ -49,12 +50,6 @@ def literal(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return ABSENT
-
-
-def _is_lone_block(value: Any) -> bool:
-    """A text block that is not spelled as plain text only because it has a further field."""
-    block = value[0] if isinstance(value, list) and len(value) == 1 else None
-    return isinstance(block, dict) and len(block) > 2 and {"type", "text"} <= block.keys()
 
 
 def _wrapped_again(recorded: str, live: str) -> bool:
@@ -96,10 +91,10 @@ class Comparison:
             for index in range(max(len(recorded), len(live))):
                 pair = (items[index] if index < len(items) else ABSENT for items in (recorded, live))
                 yield from self.differences(next(pair), next(pair), (*path, index))
-        elif _is_lone_block(recorded) and isinstance(live, str):
-            yield from self.differences(recorded, [{"type": recorded[0].get("type"), "text": live}], path)
-        elif _is_lone_block(live) and isinstance(recorded, str):
-            yield from self.differences([{"type": live[0].get("type"), "text": recorded}], live, path)
+        elif (block := as_block_like(recorded, live)) is not live:
+            yield from self.differences(recorded, block, path)
+        elif (block := as_block_like(live, recorded)) is not recorded:
+            yield from self.differences(block, live, path)
         elif recorded is ABSENT or live is ABSENT:
             if not self._all_ignored(live if recorded is ABSENT else recorded, path):
                 yield Difference(path, recorded, live)

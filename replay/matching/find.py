@@ -16,7 +16,7 @@ from replay.matching.probe import Probe, content_of, endpoint, fields_of, histor
 from replay.matching.recording import RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round
 from replay.redaction import PLACEHOLDER
-from replay.redaction.marks import differing_marks
+from replay.redaction.envelope import differing_marks
 from replay.wire import Dialect
 
 _COUNTED_DIFFERENCES = 50
@@ -30,7 +30,7 @@ def same_bytes(recording: Recording, probe: Probe) -> list[RecordedHttp]:
         item
         for item in recording.by_digest.get(probe.digest, ())
         if (
-            item.round.dialect is probe.dialect
+            item.round.dialect == probe.dialect
             if item.round
             else item.entry.request.url == request.url and item.entry.request.method == request.method
         )
@@ -56,11 +56,12 @@ def same_meaning(
     dialect, body = round_.dialect, round_.body()
     equal, similar = [], []
     for item in recording.by_length.get((dialect.name, history_length(dialect, body)), ()):
-        recorded = item.round.body() if item.round else {}
-        if _equal(dialect, recorded, body):
+        assert item.round is not None
+        theirs, recorded = item.round.dialect, item.round.body()
+        if theirs == dialect and _equal(dialect, recorded, body):
             equal.append(item)
         elif _same_ending(dialect, recorded, body, comparison()) and comparison().same(
-            dialect.normalise(recorded), dialect.normalise(body)
+            theirs.normalise(recorded), dialect.normalise(body)
         ):
             similar.append(item)
     return equal + similar

@@ -22,8 +22,6 @@ PLUMBING = "mcp:"
 """Calls with this prefix set a connection up. They are never faulted, used up or shown."""
 
 _CALIBRATION_SAMPLES = 12
-_PER_REQUEST = ("previous_response_id", "thread")
-"""Settings that stand for a history."""
 
 
 @dataclass(eq=False, slots=True)
@@ -183,11 +181,11 @@ class Recording:
 
     def sample(self, round_: Round, url: str, reply: ModelReply) -> wire.Sample | None:
         """The recorded reply that best shows what this server would put around `reply`."""
-        body, where = round_.sent(), endpoint(url)
+        body, where = round_.dialect.settings(round_.sent()), endpoint(url)
 
         def likeness(found: tuple[str, wire.Sample]) -> tuple[bool, int, bool, bool]:
             sample = found[1]
-            names = {*body, *sample.settings} - {round_.dialect.history_key, *_PER_REQUEST}
+            names = {*body, *sample.settings}
             return (
                 found[0] == where,
                 -sum(not sample.agrees(body, name) for name in names),
@@ -204,13 +202,10 @@ class Recording:
         found: dict[str, dict[object, tuple[str, wire.Sample]]] = defaultdict(dict)
         for item in self.http:
             if (round_ := item.round) and (reply := round_.reply()).ending != "error":
-                left_out = (round_.dialect.history_key, *_PER_REQUEST)
-                settings = {name: value for name, value in round_.sent().items() if name not in left_out}
-                where, sample = (
-                    endpoint(item.entry.request.url),
-                    wire.Sample(settings, item.entry.reply, reply),
-                )
-                found[round_.dialect.name].setdefault((where, reply.ending, repr(settings)), (where, sample))
+                where = endpoint(item.entry.request.url)
+                sample = round_.dialect.sample(round_.sent(), item.entry.reply, reply)
+                alike = where, reply.ending, repr(sample.settings)
+                found[round_.dialect.name].setdefault(alike, (where, sample))
         return {name: list(samples.values()) for name, samples in found.items()}
 
     @cached_property

@@ -54,14 +54,17 @@ class Round:
         return self._log.find(id, before=self._position) if id else None
 
     def request(self) -> ModelRequest:
-        return self.dialect.read_request(self.body())
+        return self.dialect.read_request(self.body(), self._earlier_reply)
 
     def reply(self) -> ModelReply:
         if self._reply is None:
             if self.wire is None:
                 return _NO_REPLY
-            self._reply = self.dialect.read_reply(self.wire)
+            self._reply = self.read(self.wire)
         return self._reply
+
+    def read(self, wire: HttpReply) -> ModelReply:
+        return self.dialect.read_reply(wire, self.sent)
 
     def share_reply(self, other: Round) -> None:
         """Take a recorded reply, which is read once however many runs serve it."""

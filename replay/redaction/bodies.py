@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import accumulate, count
+from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from replay.redaction.aws_events import in_frames
-from replay.redaction.edits import PLACEHOLDER, Edit, as_text, in_bytes, merged, placeholder, shifted
+import orjson
+
+from replay.http.events import read_frames, with_data
+from replay.redaction.edits import (
+    PLACEHOLDER,
+    Edit,
+    apply_to_bytes,
+    as_text,
+    in_bytes,
+    merged,
+    placeholder,
+    shifted,
+    spread,
+)
 from replay.redaction.names import is_ordinary_name, is_secret_value, secrecy
-from replay.redaction.scanner import JSON_STRING, Scanner, is_json
-from replay.redaction.streams import in_stream, is_stream
+from replay.redaction.scanner import JSON_STRING, Scanner, in_token, is_json
+from replay.wire import HISTORY_KEYS
 
 _EXCHANGE_BYTES = 32_768
 """A token exchange or a login is never larger."""
@@ -23,6 +38,7 @@ _JSON_MEMBER = re.compile(rf"({JSON_STRING.pattern})(?:\s*+:\s*+({JSON_STRING.pa
 _XML_FIELD = re.compile(r"<(SecretAccessKey|SessionToken)>([^<]++)")
 _MULTIPART_FIELD = re.compile(r'; name="([^"\r]{1,64})"(?:\r\n[^\r]++){0,3}\r\n\r\n([^\r]*+)')
 _HINTS = (b"token", b"secret", b"passw", b"key", b"grant_type", b"assertion", b"credential")
+_HISTORIES = tuple(b'"%b":' % key.encode() for key in HISTORY_KEYS)
 _OBJECT_START = re.compile(rb'\{"[A-Za-z]')
 """In valid JSON this is never inside a string, so a body can be cut before it."""
 
@@ -31,10 +47,10 @@ def in_body(body: bytes, scanner: Scanner, *, exchange: bool = False) -> list[Ed
     """`exchange`: it is known to be part of a token exchange."""
     while True:
         version = scanner.version
-        framed, offset = in_frames(body, scanner)
+        framed, offset = _in_frames(body, scanner)
         text = as_text(body[offset:])
         edits = _credentials(body, text, scanner, exchange)
-        edits += in_stream(text, scanner) if is_stream(text) else scanner.in_text(text)
+        edits += _in_stream(text, scanner) if _is_stream(text) else scanner.in_text(text)
         if version == scanner.version:
             return framed + shifted(in_bytes(text, merged(edits)), offset)
 
@@ -46,9 +62,14 @@ def is_token_request(url: str, body: bytes) -> bool:
     return len(body) <= _EXCHANGE_BYTES and (b"grant_type=" in body or b'"grant_type":' in body)
 
 
+def _is_conversation(body: bytes) -> bool:
+    """Other services have fields with a history's name too, but with no roles in them."""
+    return b'"role":' in body and any(opening in body for opening in _HISTORIES)
+
+
 def _credentials(body: bytes, text: str, scanner: Scanner, exchange: bool) -> list[Edit]:
     """Fields of a form, or at the top of a JSON object, whose names say what they hold, however short."""
-    if len(body) > _EXCHANGE_BYTES or b'"messages":' in body:
+    if len(body) > _EXCHANGE_BYTES or _is_conversation(body):
         return []
     if not exchange and not any(map(body.lower().__contains__, _HINTS)):
         return []
@@ -99,7 +120,7 @@ class Conversations:
         self._recent: deque[_Scanned] = deque(maxlen=8)
 
     def in_request(self, body: bytes, *, exchange: bool) -> list[Edit]:
-        talk = body.startswith(b'{"') and (len(body) > _EXCHANGE_BYTES or b'"messages":' in body)
+        talk = body.startswith(b'{"') and (len(body) > _EXCHANGE_BYTES or _is_conversation(body))
         if exchange or not talk:
             return in_body(body, self._scanner, exchange=exchange)
         version = self._scanner.version
@@ -159,3 +180,132 @@ def _shared_end(one: bytes, other: bytes, most: int) -> int:
         else:
             high = middle - 1
     return low
+
+
+# Streams of events, where a secret may be cut into many deltas
+
+_OPENING = re.compile(r"\ufeff?\s*+(?:event|data|id|retry)?:")
+_PAYLOAD = re.compile(r"(?<![^\r\n\ufeff])(?:data: ?|(?=\{))([^\r\n]++)")
+_GROWING = frozenset({"text", "content", "delta", "thinking", "arguments", "response", "completion", "token"})
+_LABEL = re.compile(r"type|role|id|name|.*_reason")
+
+
+class _Piece(NamedTuple):
+    text: str
+    payload: re.Match[str]
+    ordinal: int | None
+    """Which of the payload's JSON strings it is. None: the payload is not JSON, and this is all of it."""
+
+
+def _is_stream(text: str) -> bool:
+    """Server-sent events, or one JSON object to a line."""
+    if _OPENING.match(text):
+        return True
+    first, _, rest = text[:65536].partition("\n")
+    return rest.startswith("{") and is_json(first)
+
+
+def _in_stream(text: str, scanner: Scanner) -> list[Edit]:
+    payloads = list(_PAYLOAD.finditer(text))
+    channels: dict[object, list[_Piece]] = {}
+    for payload in payloads:
+        event = _parsed(payload[1])
+        if event is None:
+            channels.setdefault(None, []).append(_Piece(payload[1], payload, None))
+            continue
+        kind = event.get("type") if isinstance(event, dict) else None
+        for channel, piece, ordinal in _deltas(event, (str(kind),), False, count()):
+            channels.setdefault(channel, []).append(_Piece(piece, payload, ordinal))
+
+    suspect = scanner.suspects(text)
+    edits: list[Edit] = []
+    for pieces in channels.values():
+        whole = scanner.in_text("".join([piece.text for piece in pieces]))
+        for number, own in spread(whole, [len(piece.text) for piece in pieces]).items():
+            edits += _placed(pieces[number], own)
+    if suspect:
+        # A delta is looked at alone too: a stream of whole messages has the same shape as one of deltas.
+        for payload in payloads:
+            edits += shifted(scanner.in_text(payload[1]), payload.start(1))
+        spans = [payload.span(1) for payload in payloads]
+        starts = [0, *(end for _, end in spans)]
+        ends = [*(start for start, _ in spans), len(text)]
+        for start, end in zip(starts, ends, strict=True):
+            edits += shifted(scanner.in_plain(text[start:end]), start)
+    return merged(edits)
+
+
+def _parsed(payload: str) -> Any:
+    if not payload.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        return orjson.loads(payload)
+    except ValueError:
+        try:
+            return json.loads(payload)
+        except (ValueError, RecursionError):
+            return None
+
+
+def _deltas(
+    node: Any, channel: tuple[object, ...], in_delta: bool, ordinals: Iterator[int]
+) -> Iterator[tuple[object, str, int]]:
+    """Each string that may go on in a later event, with a key that is the same there."""
+    if type(node) is str:
+        ordinal, name = next(ordinals), channel[-1]
+        if node and (name in _GROWING or (in_delta and not _LABEL.fullmatch(str(name)))):
+            yield channel, node, ordinal
+    elif len(channel) > 64:
+        for _ in JSON_STRING.finditer(json.dumps(node)):
+            next(ordinals)
+    elif type(node) is dict:
+        channel += tuple(
+            [at for key, at in node.items() if type(at) is int and key.endswith(("index", "Index"))]
+        )
+        for key, item in node.items():
+            next(ordinals)
+            yield from _deltas(item, (*channel, key), in_delta or key == "delta", ordinals)
+    elif type(node) is list:
+        for item in node:
+            yield from _deltas(item, (*channel, None), in_delta, ordinals)
+
+
+def _placed(piece: _Piece, edits: list[Edit]) -> list[Edit]:
+    start = piece.payload.start(1)
+    if piece.ordinal is None:
+        return shifted(edits, start)
+    tokens = list(JSON_STRING.finditer(piece.payload[1]))
+    # Counting is off only if an object repeats a key.
+    token = next(item for item in [tokens[piece.ordinal], *tokens] if json.loads(item[0]) == piece.text)
+    return shifted(in_token(token[0], edits), start + token.start())
+
+
+# AWS's frames, which hold lengths and checksums that an edit would break
+
+_WRAPPED = re.compile(rb'\{\s*"bytes":\s*"((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?)"')
+"""Bedrock's InvokeModel sends the model's own event in base64."""
+_DATA = b"data: "
+
+
+def _in_frames(body: bytes, scanner: Scanner) -> tuple[list[Edit], int]:
+    """Edits that replace whole frames, and where the whole frames end: 0 if this is no such stream."""
+    frames = list(read_frames(body))
+    if not frames:
+        return [], 0
+    events = [_event(item.data) for item in frames]
+    lines = [_DATA + event + b"\n" for event in events]
+    text = as_text(b"".join(lines))
+    starts = [0, *accumulate(len(item.raw) for item in frames)]
+    edits = []
+    for number, own in spread(in_bytes(text, _in_stream(text, scanner)), [*map(len, lines)]).items():
+        payload = frames[number].data
+        event = apply_to_bytes(lines[number], own).removeprefix(_DATA).removesuffix(b"\n")
+        if wrapped := _WRAPPED.match(payload):
+            event = payload[: wrapped.start(1)] + base64.b64encode(event) + payload[wrapped.end(1) :]
+        edits.append(Edit(starts[number], starts[number + 1], as_text(with_data(frames[number], event))))
+    return edits, starts[-1]
+
+
+def _event(payload: bytes) -> bytes:
+    wrapped = _WRAPPED.match(payload)
+    return base64.b64decode(wrapped[1]) if wrapped else payload

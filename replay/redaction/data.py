@@ -6,7 +6,6 @@ from typing import Any
 
 import orjson
 
-from replay.cassette.entries import Value
 from replay.redaction.bodies import in_body
 from replay.redaction.edits import apply, apply_to_bytes, placeholder
 from replay.redaction.envelope import clean_header, clean_url, learn_headers
@@ -56,7 +55,7 @@ def _clean_dict(node: dict[Any, Any], scanner: Scanner, *, keys: bool) -> dict[A
     return node if _same(result, node) and _same(result.values(), node.values()) else result
 
 
-def _clean_tagged(node: dict[str, Value], scanner: Scanner) -> Value:
+def _clean_tagged(node: dict[str, Any], scanner: Scanner) -> Any:
     kind = node[TAG]
     if kind in ("bytes", "bytearray", "memoryview"):
         try:

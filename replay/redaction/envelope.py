@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
 from replay.calls import Headers
 from replay.redaction import shapes
-from replay.redaction.edits import apply, merged, placeholder
-from replay.redaction.names import MIN_SECRET_CHARS, header_kind, is_in_secret_variable, is_random
+from replay.redaction.edits import PLACEHOLDER, apply, merged, placeholder
+from replay.redaction.names import MIN_SECRET_CHARS, header_kind, is_in_secret_variable, is_random, is_token
 from replay.redaction.scanner import Scanner
 
 _USERINFO = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*+:)?//([^/?#]*)@")
@@ -96,3 +99,57 @@ def clean_header(name: str, value: str, scanner: Scanner) -> str:
 
 def with_length(headers: Headers, size_bytes: int) -> Headers:
     return tuple((name, str(size_bytes) if name == "content-length" else value) for name, value in headers)
+
+
+# URLs that redaction would make one
+
+_UNMARKED = placeholder("url")
+_MARKED = re.compile(r"[?&](\w+)=(\[redacted:url_[a-p]{8}\])")
+_FIELD = re.compile(r"[?&](key|token|code)=([^&#]*)", re.IGNORECASE)
+_UNGUESSABLE_CHARS = 20
+"""A mark is a digest, which would let a shorter value be found by trying."""
+_AS_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
+
+
+def told_apart(urls: Sequence[str], sent: Sequence[str | None], scanner: Scanner) -> list[str]:
+    """A recording's redacted URLs, with marks where they would otherwise be one.
+
+    `?key=` before a random value may be a credential, or the name of a stored object. A credential stays the
+    same from call to call. A value that doesn't gets a mark in its placeholder, and matches only itself.
+    `sent`: each URL before it was redacted, where that is known.
+    """
+    hidden: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for number, (url, original) in enumerate(zip(urls, sent, strict=True)):
+        for name, value in _fields(original).items() if original else ():
+            if _may_be_marked(value, scanner):
+                hidden[url, name][number] = value
+    result = list(urls)
+    for (_, name), values in hidden.items():
+        unmarked = rf"(?<=[?&]{name}=){re.escape(_UNMARKED)}"
+        for number, value in values.items() if len(set(values.values())) > 1 else ():
+            result[number] = re.sub(unmarked, _marked(value), result[number], count=1)
+    return result
+
+
+def differing_marks(recorded: str, live: str) -> Iterator[tuple[str, str, str]]:
+    """Of two URLs: each parameter whose live value is not the one that was marked, with both placeholders."""
+    for name, then in _MARKED.findall(recorded):
+        value = _fields(live).get(name, "")
+        # A value that came from a replayed reply is a placeholder already.
+        if _marked(value) != then and not PLACEHOLDER.fullmatch(value):
+            yield name, then, _marked(value) if len(value) >= _UNGUESSABLE_CHARS else _UNMARKED
+
+
+def _fields(url: str) -> dict[str, str]:
+    return {name: unquote(value) for name, value in reversed(_FIELD.findall(url))}
+
+
+def _may_be_marked(value: str, scanner: Scanner) -> bool:
+    """Only its looks made it a secret: no header, variable, login or provider's prefix did."""
+    by_looks = scanner.known.placeholder_of(value) in (None, _UNMARKED) and not shapes.keys(value)[0]
+    return by_looks and len(value) >= _UNGUESSABLE_CHARS and is_token(value)
+
+
+def _marked(value: str) -> str:
+    digest = hashlib.sha256(value.encode("utf-8", "surrogatepass")).hexdigest()
+    return placeholder(f"url_{digest[:8].translate(_AS_LETTERS)}")

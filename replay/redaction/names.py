@@ -1,28 +1,33 @@
-"""Which names of headers, parameters, fields and environment variables mean that the value is a secret."""
+"""Secrets that a name gives away: that of a header, a parameter, a field or an environment variable."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Literal
+
+from replay.redaction.edits import Edit, placeholder
 
 MIN_SECRET_CHARS = 16
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_KINDS_OF_KEY = (
+    "api",
+    "access",
+    "secret",
+    "private",
+    "subscription",
+    "auth",
+    "app",
+    "license",
+    "functions",
+    "account",
+)
 _SECRET_ENDINGS = (
-    *("apikey", "accesskey", "secretkey", "privatekey", "subscriptionkey", "authkey", "appkey", "licensekey"),
-    *(
-        "functionskey",
-        "accesskeyid",
-        "accountkey",
-        "secret",
-        "password",
-        "passwd",
-        "passphrase",
-        "authorization",
-    ),
+    *(f"{kind}key" for kind in _KINDS_OF_KEY),
+    *("accesskeyid", "secret", "password", "passwd", "passphrase", "authorization"),
     *("credential", "credentials", "assertion", "jwt"),
 )
 _CURSORS = frozenset(
@@ -187,3 +192,78 @@ def _holds_secret(name: str, value: str) -> bool:
         return "webhook" in "".join(_words(name))
     # A base64 key may begin with a slash too.
     return not (len(value) < 1024 and (_is_path(value) or (value[0] == "/" and os.path.exists(value))))
+
+
+# Names before a value, in code, settings, JSON, XML or a form
+
+_AFTER_ITS_KIND = "|".join(rf"(?<={kind}[\d_-]{{{gap}}}key)" for gap in range(4) for kind in _KINDS_OF_KEY)
+_ENDINGS = (
+    rf"key(?<=[\w-]key)(?:{_AFTER_ITS_KIND})",
+    "token",
+    "secret",
+    "pass(?:word|wd|phrase)?",
+    "pwd",
+    "authorization",
+    "cookie",
+)
+_NAME_CHARS = 64
+_QUOTE = r"""\\*+["']"""
+_GAP = r"(?:\s|\\++[nrt]){0,80}+"
+_LINE_END = r"(?:\r\n|\\++r\\++n)"
+_BETWEEN = "|".join(
+    [
+        rf"""(?:{_QUOTE})?+,?{_GAP}(?:{_QUOTE})?+(?:parameter)?value(?:{_QUOTE})?+ ?[:=] ?""",  # A pair.
+        rf"{_QUOTE}(?:{_LINE_END}content-[^\r\\]{{1,80}}+){{0,3}}{_LINE_END}{{2}}",  # A multipart field.
+        r" ?: ?[a-z][\w\[\]|., ]{0,40}? = (?:\w{1,20}\((?:default=)?)?",  # With a type.
+        rf"(?:{_QUOTE}\]?)?+[ \t]{{0,40}}+(?:=>|:=|[:=])[ \t]{{0,40}}+",
+        r"(?P<element>>)",
+        rf"(?P<item>{_QUOTE}, ?)(?={_QUOTE})",
+    ]
+)
+_NAMES = tuple(re.compile(rf"{ending}(?P<between>{_BETWEEN})") for ending in _ENDINGS)
+"""One for each ending, since `re` skips ahead only to a literal."""
+_VARIABLE_KEY = re.compile(rf"KEY(?<=[\w-]KEY)(?P<between>(?i:{_BETWEEN}))", re.ASCII)
+"""Data is full of other keys, so only these and those of a known kind get a closer look."""
+_NAME = re.compile(r"[\w-]*+", re.ASCII)
+_SCHEME = r"(?:(?i:basic|token|bearer) )?"
+_QUOTED = re.compile(
+    rf"[bru]?(?P<quote>{_QUOTE}){_SCHEME}(?P<secret>(?:(?!(?P=quote))(?:\\++.|[^\s\\])){{1,4096}}+)(?P=quote)"
+)
+# It ends where the next field of a form or of a connection string begins.
+_BARE = re.compile(
+    rf"""(?:{_QUOTE})?+{_SCHEME}(?P<secret>(?:(?!</|[;&,][\w ]{{1,40}}=)(?:[!#-&(-\[\]-_a-~]))++)"""
+)
+_CODE = re.compile(r"[a-z_][a-z0-9_.]*[(\[]")
+"""A call or a lookup."""
+_CLOSERS = ".,;:)]}"
+"""After a bare value, these belong to the sentence or the code around it."""
+
+
+def named_values(text: str) -> Iterator[Edit]:
+    lowered = text.encode("ascii", "replace").lower().decode()
+    for pattern in (*_NAMES, _VARIABLE_KEY):
+        position = 0
+        while found := pattern.search(text if pattern is _VARIABLE_KEY else lowered, position):
+            position = found.end()
+            name = _name_ending_at(text, found.start("between"))
+            value = names_a_secret(name) and (_QUOTED.match(text, position) or _BARE.match(text, position))
+            if not value:
+                continue
+            position, secret = value.end(), value["secret"]
+            if value.re is _BARE:
+                secret = "" if _CODE.match(secret) else secret.rstrip(_CLOSERS)
+            if found["element"] and not text.startswith("</", position):
+                continue
+            # Two items of a list may as well be two names.
+            if found["item"] and secret.isidentifier() and not is_token(secret):
+                continue
+            if is_secret_value(name, secret):
+                yield Edit(value.start("secret"), value.start("secret") + len(secret), placeholder("token"))
+
+
+def _name_ending_at(text: str, end: int) -> str:
+    start = max(end - _NAME_CHARS, 0)
+    match = _NAME.match(text[start:end][::-1])
+    start = end - (match.end() if match else 0)
+    # The letter of an escaped line end is no part of it.
+    return text[start + (text[start - 1 : start] == "\\") : end]

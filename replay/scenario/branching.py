@@ -9,6 +9,7 @@ from replay import faults
 from replay.calls import ModelRequest
 from replay.cassette import store
 from replay.cassette.entries import Branch, Cassette, HttpEntry
+from replay.cassette.redacting import redacted
 from replay.engine import POLICIES, Summary
 from replay.engine.draft import Draft
 from replay.errors import UsageError
@@ -177,7 +178,7 @@ class _Attempt:
             return None, cassette.source
         readings = {**cassette.readings, **run.readings}
         source = describe_source(run.trace, cassette.source) if self._calls else cassette.source
-        clean = run.redactor.cassette(Cassette(entries, readings=readings, source=source))
+        clean = redacted(Cassette(entries, readings=readings, source=source), run.redactor)
         return Branch(key, clean.entries, clean.readings), clean.source
 
     def _may_ask(self, request: Callable[[], ModelRequest]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from replay.calls import Site
 from replay.cassette import store
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
+from replay.cassette.redacting import redacted
 from replay.cassette.requests import body_of
 from replay.engine import POLICIES, Summary
 from replay.engine.draft import Draft, appended
@@ -122,7 +123,7 @@ class Recorder:
             metadata=base.metadata,
         )
         # As a whole, since a later call may have shown that an earlier one holds a credential.
-        self._writer.commit(run.redactor.cassette(cassette))
+        self._writer.commit(redacted(cassette, run.redactor))
         notes = list(self.draft.arguments.notes())
         if self._mode == "record" and self.previous and (lost := len(self.previous.branches)):
             notes.append(

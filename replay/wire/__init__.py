@@ -1,8 +1,18 @@
-"""Providers' dialects: their bytes to and from the vocabulary of `replay.calls`. No I/O and no SDK."""
+"""Providers' dialects: their bytes to and from the vocabulary of `replay.calls`. No I/O and no SDK.
 
-from replay.wire.counting import is_provider_endpoint, side_reply
+To add one, subclass `Dialect` in a file of its own, and name it in `routes.DIALECTS`.
+"""
+
 from replay.wire.dialect import Dialect
 from replay.wire.envelope import Sample, with_headers
-from replay.wire.routes import dialect_for
+from replay.wire.routes import HISTORY_KEYS, dialect_for, is_provider_endpoint, side_reply
 
-__all__ = ["Dialect", "Sample", "dialect_for", "is_provider_endpoint", "side_reply", "with_headers"]
+__all__ = [
+    "HISTORY_KEYS",
+    "Dialect",
+    "Sample",
+    "dialect_for",
+    "is_provider_endpoint",
+    "side_reply",
+    "with_headers",
+]

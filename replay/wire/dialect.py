@@ -1,15 +1,31 @@
-"""What every provider's dialect offers, and the part of it that is the same for all."""
+"""What every provider's dialect offers, and the part of it that is the same for all.
+
+A *dialect* is one model API. Its class declares its paths and its traits. An instance stands for one
+request's URL, which on some APIs alone says the model, and whether the reply is a stream. A *framing* says
+how the events of a stream are set apart. A *payload* is the JSON of one event.
+"""
 
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from replay.calls import Chunk, Ending, Headers, HttpReply, ModelReply, ModelRequest, Refusal
-from replay.http.events import Event, read_sse
+from replay.calls import (
+    Chunk,
+    Ending,
+    Headers,
+    HttpReply,
+    ModelReply,
+    ModelRequest,
+    Refusal,
+    ToolSpec,
+    ToolUse,
+)
+from replay.http.events import SSE, Event, read_sse, write_sse
 from replay.wire.envelope import Sample, filled, with_headers
 from replay.wire.payloads import (
     Json,
@@ -18,7 +34,6 @@ from replay.wire.payloads import (
     json_reply,
     kind,
     load_object,
-    stream_reply,
 )
 
 Fresh = Callable[[str], str]
@@ -28,30 +43,85 @@ Earlier = Callable[[str], ModelReply | None]
 """From a tool use's id to the reply, as `read_reply` read it, in which this run delivered it."""
 
 EventRole = Literal["delta", "stop", "other"]
+Role = Literal["user", "assistant", "system"]
 
 _EXCERPT_BYTES = 200
 
 
-class Dialect(ABC):
-    """Stateless. No method changes its arguments, and none raises on a body of an odd shape."""
+class Framing(NamedTuple):
+    headers: Headers
+    read: Callable[[bytes], Iterable[Event]]
+    broken: Callable[[str], bytes]
+    """Gives an event of that name whose payload is not JSON."""
 
-    name: str
-    history_key: str
-    overloaded_status: int
-    endings: frozenset[Ending]
+
+SERVER_SENT = Framing(
+    (("content-type", f"{SSE}; charset=utf-8"), ("cache-control", "no-cache")),
+    read_sse,
+    lambda name: write_sse(b'{"type": "', name),
+)
+
+
+@dataclass(frozen=True)
+class Dialect(ABC):
+    """No method changes its arguments, and none raises on a body of an odd shape.
+
+    Two are equal if their URLs ask for the same.
+    """
+
+    model: str = ""
+    """Empty where the body names it."""
+    stream: bool | None = None
+    """None where the body says."""
+    framing: Framing = SERVER_SENT
+
+    name: ClassVar[str]
+    route: ClassVar[re.Pattern[str]]
+    """Searched for in a request's path."""
+    signs: ClassVar[tuple[str, ...]]
+    """A request's body has at least one of these fields."""
+    counting_paths: ClassVar[tuple[str, ...]] = ()
+    """How the paths end at which the provider counts a request's tokens."""
+    history_key: ClassVar[str]
+    history_references: ClassVar[tuple[str, ...]] = ()
+    """Fields that stand for a history on the server."""
+    prompt_keys: ClassVar[tuple[str, ...]]
+    """The other fields that the model reads."""
+    opaque_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields, at any depth, that cost no tokens."""
+    own_fields: ClassVar[frozenset[str]]
+    """In a reply: what was said, why it ended, and what answers this very request. See `envelope`."""
+    overloaded_status: ClassVar[int] = 503
+    endings: ClassVar[frozenset[Ending]] = frozenset(("answer", "tools", "cut", "refusal"))
     """Those that `write_reply` can write. For `error`, there is `write_error`."""
-    strict_names = False
+    strict_names: ClassVar[bool] = False
     """A strict tool's name is held right, as well as its arguments."""
-    forced_once = False
+    forced_once: ClassVar[bool] = False
     """A tool that the request names is called exactly once."""
 
-    def __repr__(self) -> str:
-        return f"<dialect {self.name}>"
+    @classmethod
+    def at(cls, path: re.Match[str], query: str) -> Dialect:
+        """The dialect of a URL in whose path `route` was found."""
+        return cls()
+
+    @staticmethod
+    def counted(tokens: int) -> Json:
+        """The reply at `counting_paths`."""
+        return {"input_tokens": tokens}
 
     # Requests
 
+    def read_request(self, body: Json, earlier: Earlier = lambda _: None) -> ModelRequest:
+        request = self._read_request(body, earlier)
+        if self.stream is None and not self.model:
+            return request
+        return replace(request, model=self.model or request.model, stream=self.streams(body))
+
     @abstractmethod
-    def read_request(self, body: Json) -> ModelRequest: ...
+    def _read_request(self, body: Json, earlier: Earlier) -> ModelRequest: ...
+
+    def streams(self, body: Json) -> bool:
+        return body.get("stream") is True if self.stream is None else self.stream
 
     def continues(self, body: Json) -> str | None:
         """The id of the reply from which a history on the server goes on, or of a tool use in it."""
@@ -64,6 +134,10 @@ class Dialect(ABC):
     def normalise(self, body: Json) -> Json:
         """One spelling for requests that mean the same."""
         result = self.normalise_settings(body)
+        if self.model:
+            result["model"] = self.model
+        if self.stream:
+            result["stream"] = True
         if isinstance(history := result.get(self.history_key), list):
             result[self.history_key] = [self.normalise_item(item) for item in history]
         return result
@@ -93,8 +167,11 @@ class Dialect(ABC):
 
     # Replies
 
-    def read_reply(self, reply: HttpReply) -> ModelReply:
-        """A stream that broke has the ending `error`, with the text and tool uses that came before."""
+    def read_reply(self, reply: HttpReply, sent: Callable[[], Json] = dict) -> ModelReply:
+        """A stream that broke has the ending `error`, with the text and tool uses that came before.
+
+        `sent` gives the request's body, for a dialect that makes ids where the wire has none.
+        """
         body = reply.body
         broke = reply.failure and (reply.failure.message or reply.failure.kind)
         if not 200 <= reply.status < 300:
@@ -105,12 +182,28 @@ class Dialect(ABC):
             result = None if message is None else self._read_message(message)
             broke = broke or error_text(message)
         else:
-            result = self._read_stream(read_sse(body))
+            result = self._read_stream(self.framing.read(body))
         if result is None:
             return ModelReply("error", error=broke or f"not a model's reply: {_excerpt(body)!r}")
         if broke and result.stop_reason is None and result.ending != "error":
             return replace(result, ending="error", error=broke)
         return result
+
+    def sample(self, body: Json, wire: HttpReply, reply: ModelReply) -> Sample:
+        return Sample(self.settings(body), wire, reply, self._payloads)
+
+    def settings(self, body: Json) -> Json:
+        """A request without its history."""
+        left_out = (self.history_key, *self.history_references)
+        return {name: value for name, value in body.items() if name not in left_out}
+
+    def tools_as_taken(self, reply: ModelReply) -> tuple[ToolSpec, ...]:
+        """Some replies repeat the request's tools, with the server's defaults filled in."""
+        return ()
+
+    def carries_raw(self, use: ToolUse, body: Json) -> bool:
+        """Only an API that hands on a call's arguments as text can send text that is not JSON."""
+        return False
 
     def write_reply(
         self, reply: ModelReply, body: Json, *, fresh: Fresh, like: Sample | None = None
@@ -126,10 +219,11 @@ class Dialect(ABC):
         message = self._message(reply, body, fresh, like)
         echoes = _echoes(like.reply, self._read_message(message)) if like else {}
         if like:
-            message = filled(message, as_dict(like.reply.native), echoes)
-        if body.get("stream") is True:
+            message = filled(message, as_dict(like.reply.native), self.own_fields, echoes)
+        if self.streams(body):
             events = self._events(message, reply, body, like)
-            written = stream_reply(self._framed(self._dressed(events, like, echoes) if like else events))
+            framed = self._framed(self._dressed(events, like, echoes) if like else events)
+            written = HttpReply(200, self.framing.headers, tuple(map(Chunk, framed)))
         else:
             written = json_reply(200, message)
         return with_headers(written, like.wire) if like else written
@@ -144,7 +238,7 @@ class Dialect(ABC):
             its_kind = self._event_kind(event)
             while its_kind and its_kind not in first:
                 its_kind = its_kind[:-1]
-            yield filled(event, first.get(its_kind, {}), echoes)
+            yield filled(event, first.get(its_kind, {}), self.own_fields, echoes)
 
     def with_thinking(
         self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
@@ -182,17 +276,28 @@ class Dialect(ABC):
             deltas -= role == "delta"
         return tuple(chunks)
 
+    def broken_event(self, usual: HttpReply | None) -> bytes:
+        """A client drops an event whose name it doesn't know, so this has the name of the first usual one."""
+        first = next(iter(self.framing.read(usual.body)), None) if usual and usual.ok else None
+        return self.framing.broken(first.name if first else "")
+
     @abstractmethod
     def stream_error_event(self) -> bytes:
         """The server says, inside a stream, that it is overloaded."""
 
-    @abstractmethod
     def ping_event(self) -> bytes:
-        """Keeps a stream open, and the SDK hands nothing on."""
+        """Keeps a stream open, and the SDK hands nothing on. Empty if this API sends no such thing."""
+        return b""
+
+    def _payload(self, event: Event) -> Json | None:
+        return load_object(event.data)
+
+    def _payloads(self, reply: HttpReply) -> list[Json]:
+        return [payload for event in self.framing.read(reply.body) if (payload := self._payload(event))]
 
     def _before_stop(self, reply: HttpReply) -> Iterable[tuple[Event, EventRole]]:
-        for event in read_sse(reply.body):
-            role = self._event_role(load_object(event.data) or {})
+        for event in self.framing.read(reply.body):
+            role = self._event_role(self._payload(event) or {})
             if role == "stop" or event.data.startswith(b"[DONE]"):
                 return
             yield event, role

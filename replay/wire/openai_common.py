@@ -1,4 +1,4 @@
-"""What OpenAI's two APIs share: errors, checks on fields, tool choice and tools that take free text."""
+"""What OpenAI's two APIs share: errors, checks on fields, tool choice, and a flat history."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from replay.calls import HttpReply, Refusal, ToolSpec, ToolUse
+from replay.calls import HttpReply, Message, ModelReply, Refusal, ToolResult, ToolSpec, ToolUse
 from replay.wire.dialect import Dialect
 from replay.wire.payloads import Json, as_dict, as_text, field_at, json_reply, kind
 
@@ -25,8 +25,15 @@ _RULE_CODES = {
 
 
 class OpenAIDialect(Dialect):
-    overloaded_status = 503
-    endings = frozenset(("answer", "tools", "cut", "refusal"))
+    opaque_keys = ("encrypted_content", "id", "call_id", "tool_call_id", "status")
+    own_fields = frozenset(
+        (
+            *("role", "content", "output", "refusal", "tool_calls", "function_call", "custom"),
+            *("id", "name", "namespace", "async", "input", "arguments", "action", "actions", "operation"),
+            *("finish_reason", "stop_reason", "incomplete_details", "error"),
+            *("tools", "tool_choice", "metadata", "previous_response_id", "conversation"),
+        )
+    )
     forced_once = True
 
     def write_refusal(self, refusal: Refusal) -> HttpReply:
@@ -34,6 +41,11 @@ class OpenAIDialect(Dialect):
         body["error"]["param"] = "tools" if refusal.rule == "tool_name" else self.history_key
         body["error"]["code"] = _RULE_CODES.get(refusal.rule)
         return json_reply(refusal.status, body)
+
+    def carries_raw(self, use: ToolUse, body: Json) -> bool:
+        # A custom tool takes any text, so none is invalid there.
+        written = self.write_reply(ModelReply("tools", "", (use,)), {**body, "stream": False}, fresh=str)
+        return any(read.raw == use.raw for read in self.read_reply(written).tool_uses)
 
     def ping_event(self) -> bytes:
         return b": keep-alive\n\n"
@@ -122,3 +134,49 @@ def check_name(function: Json, prefix: str) -> Iterator[Refusal]:
     if not _NAME.fullmatch(name):
         problem = "string does not match pattern. Expected a string that matches the pattern"
         yield Refusal("tool_name", f"Invalid '{prefix}name': {problem} '^[a-zA-Z0-9_-]+$'.")
+
+
+class Conversation:
+    """Gathers a flat list of items into messages: a reply with its uses, then their results together."""
+
+    def __init__(self) -> None:
+        self._system: list[str] = []
+        self._messages: list[Message] = []
+        self._results: list[ToolResult] = []
+        self._parts: list[Message] = []
+
+    def add(self, message: Message) -> None:
+        self._close()
+        if message.role == "system" and not self._messages and not message.has_media:
+            self._system.append(message.text)
+        else:
+            self._messages.append(message)
+
+    def add_part(self, part: Message) -> None:
+        """Parts in a row are one message of the assistant."""
+        if self._results:
+            self._close()
+        self._parts.append(part)
+
+    def add_result(self, result: ToolResult) -> None:
+        if self._parts:
+            self._close()
+        self._results.append(result)
+
+    def system(self) -> str:
+        """The system messages that open the conversation."""
+        return "\n".join(self._system)
+
+    def messages(self) -> tuple[Message, ...]:
+        self._close()
+        return tuple(self._messages)
+
+    def _close(self) -> None:
+        if self._results:
+            self._messages.append(Message("user", tool_results=tuple(self._results)))
+            self._results = []
+        if parts := self._parts:
+            text = "".join([part.text for part in parts])
+            uses = tuple([use for part in parts for use in part.tool_uses])
+            self._messages.append(Message("assistant", text, uses, (), any(part.has_media for part in parts)))
+            self._parts = []

@@ -1,12 +1,12 @@
-"""JSON from strangers: reading it without trusting its shape, and putting it into an HTTP reply."""
+"""JSON from strangers: reading it without trusting its shape, also where it is cut, and writing it."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import re
 from typing import Any
 
-from replay.calls import Chunk, Headers, HttpReply
+from replay.calls import Chunk, Headers, HttpReply, ToolUse
 from replay.http.events import write_sse
 
 Json = dict[str, Any]
@@ -84,6 +84,13 @@ def plain_text(content: object) -> object:
     return block["text"] if len(block) == 2 and kind(block).endswith("text") and _is_text(block) else content
 
 
+def as_block_like(other: object, content: object) -> object:
+    """Undoes `plain_text`, where `other` is a text block that stayed one only for a further field."""
+    block = as_dict(other[0]) if isinstance(other, list) and len(other) == 1 else {}
+    lone = isinstance(content, str) and len(block) > 2 and {"type", "text"} <= block.keys()
+    return [{"type": block["type"], "text": content}] if lone else content
+
+
 def content_text(content: object, separator: str = "\n") -> str:
     """The text of a string or of a list of blocks. Other values, which no API takes, as JSON."""
     if isinstance(content, str):
@@ -114,11 +121,6 @@ def json_reply(status: int, value: object, headers: Headers = ()) -> HttpReply:
     return HttpReply(status, (("content-type", "application/json"), *headers), (Chunk(dump(value)),))
 
 
-def stream_reply(events: Iterable[bytes]) -> HttpReply:
-    headers = (("content-type", "text/event-stream; charset=utf-8"), ("cache-control", "no-cache"))
-    return HttpReply(200, headers, tuple([Chunk(event) for event in events]))
-
-
 def named(payload: Json) -> bytes:
     """An event that is named after its payload's `type`."""
     return write_sse(dump(payload), payload["type"])
@@ -133,3 +135,53 @@ def pieces(text: str) -> list[str]:
     count = min(_MOST_PIECES, max(_FEWEST_PIECES, len(text) // _PIECE_CHARS))
     size = max(1, -(-len(text) // count))
     return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+# A tool call's arguments as JSON text, which may be cut or invalid
+
+_TOKEN = re.compile(
+    r'\s*+(?:(?P<string>"(?:[^"\\]++|\\.)*+")|(?P<mark>[][{}:,])'
+    r"|(?P<scalar>true|false|null|-?\d++(?:\.\d++)?+(?:[eE][-+]?\d++)?+(?![.eE])))",
+    re.DOTALL,
+)
+_MOST_DEPTH = 200
+
+
+def read_use(use_id: str, name: str, arguments: object, *, interrupted: bool = False) -> ToolUse:
+    """`interrupted`: the reply stopped in this call or right after it. Whole JSON is still whole then."""
+    if isinstance(arguments, dict):
+        return ToolUse(use_id, name, arguments)
+    text = arguments if isinstance(arguments, str) else ""
+    if not text and not interrupted:
+        return ToolUse(use_id, name, {})
+    parameters = load_object(text)
+    if parameters is not None:
+        return ToolUse(use_id, name, parameters)
+    return ToolUse(use_id, name, readable_part(text), raw=text, cut=interrupted)
+
+
+def arguments_text(use: ToolUse) -> str:
+    if use.raw is not None:
+        return use.raw
+    text = dump_text(use.parameters)
+    return text[:-1] if use.cut else text
+
+
+def readable_part(text: str) -> Json:
+    """The values that were finished before the text broke off, as the Anthropic SDK gives them."""
+    closers = whole_closers = ""
+    position = whole_end = 0
+    after_colon = False
+    while len(closers) < _MOST_DEPTH and (token := _TOKEN.match(text, position)):
+        position, mark = token.end(), token["mark"]
+        if mark in ("{", "["):
+            closers = ("}" if mark == "{" else "]") + closers
+        elif mark in ("}", "]"):
+            closers = closers[1:]
+        is_key = token["string"] is not None and closers.startswith("}") and not after_colon
+        after_colon = mark == ":"
+        if not is_key and mark not in (":", ","):
+            whole_end, whole_closers = position, closers
+        if not closers:
+            break
+    return load_object(text[:whole_end] + whole_closers) or {}

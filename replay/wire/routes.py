@@ -1,52 +1,63 @@
-"""Which dialect a request is in, by its path: any host and any prefix will do."""
+"""Which dialect a request is in. Each dialect declares its own paths: any host and any prefix will do."""
 
 from __future__ import annotations
 
 import functools
-import re
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
+from replay.calls import HttpReply, HttpRequest
 from replay.wire.chat import Chat
 from replay.wire.dialect import Dialect
 from replay.wire.messages import Messages
+from replay.wire.payloads import json_reply, load_object
 from replay.wire.responses import Responses
 
-ANTHROPIC: Dialect = Messages()
-CHAT: Dialect = Chat()
-RESPONSES: Dialect = Responses()
+DIALECTS: tuple[type[Dialect], ...] = (Messages, Chat, Responses)
 
-_VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens)[^/]+:(?:streamR|r)awPredict$")
-_SIGNS: dict[Dialect, tuple[str, ...]] = {
-    ANTHROPIC: ("max_tokens", "model"),
-    CHAT: ("messages",),
-    RESPONSES: ("model", "previous_response_id", "prompt"),
-}
+HISTORY_KEYS = tuple(dict.fromkeys(dialect.history_key for dialect in DIALECTS))
+"""The fields of a body that hold a conversation."""
 
 
 def dialect_for(method: str, url: str, body: object = None) -> Dialect | None:
     """Give `body`, as bytes or parsed: services that send texts or hold surveys have such paths too."""
-    dialect = _by_url(url) if method.upper() == "POST" else None
+    dialect = _at(url) if method.upper() == "POST" else None
     if dialect is None or body is None:
         return dialect
     if isinstance(body, bytes):
-        fits = any(b'"%b"' % sign.encode() in body for sign in _SIGNS[dialect])
+        fits = any(b'"%b"' % sign.encode() in body for sign in dialect.signs)
     else:
-        fits = isinstance(body, dict) and any(sign in body for sign in _SIGNS[dialect])
+        fits = isinstance(body, dict) and any(sign in body for sign in dialect.signs)
     return dialect if fits else None
 
 
-def path_of(url: str) -> str:
-    try:
-        return urlsplit(url).path.rstrip("/").replace("%3A", ":")
-    except ValueError:
-        return ""
+def is_provider_endpoint(url: str) -> bool:
+    """It counts tokens. After a fault it is asked about histories that were never recorded."""
+    return _counter(url) is not None
+
+
+def side_reply(request: HttpRequest, estimate: Callable[[Any], int]) -> HttpReply | None:
+    """A made-up count, from `estimate` of the request's body. None for any other request."""
+    dialect = _counter(request.url) if request.method.upper() == "POST" else None
+    return json_reply(200, dialect.counted(estimate(load_object(request.body) or {}))) if dialect else None
 
 
 @functools.lru_cache(maxsize=1024)
-def _by_url(url: str) -> Dialect | None:
-    path = path_of(url)
-    if path.endswith("/v1/messages") or _VERTEX.search(path):
-        return ANTHROPIC
-    if path.endswith("/chat/completions"):
-        return CHAT
-    return RESPONSES if path.endswith("/responses") else None
+def _at(url: str) -> Dialect | None:
+    path, query = _split(url)
+    found = (dialect.at(match, query) for dialect in DIALECTS if (match := dialect.route.search(path)))
+    return next(found, None)
+
+
+def _counter(url: str) -> type[Dialect] | None:
+    path, _ = _split(url)
+    return next((dialect for dialect in DIALECTS if path.endswith(dialect.counting_paths)), None)
+
+
+def _split(url: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "", ""
+    return unquote(parts.path).rstrip("/"), unquote(parts.query)

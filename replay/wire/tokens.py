@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from replay.wire.payloads import as_dict, as_text, objects
+from replay.wire.routes import DIALECTS
 
 _BYTES_PER_TOKEN = 4
 _MEDIA_BYTES = 1500 * _BYTES_PER_TOKEN
-_PROMPT_KEYS = ("system", "instructions", "tools", "functions", "messages", "input", "response_format")
-_UNREAD_KEYS = frozenset(
-    ("signature", "encrypted_content", "encrypted_index", "id", "call_id", "tool_call_id", "status")
-)
+_PROMPT_KEYS = frozenset(key for each in DIALECTS for key in (each.history_key, *each.prompt_keys))
+_UNREAD_KEYS = frozenset(key for each in DIALECTS for key in each.opaque_keys)
 _TOOL_PROMPT_BYTES = 450 * _BYTES_PER_TOKEN
 """Anthropic adds a prompt of its own to a request that offers tools."""
 _LEAST_SPREAD_TOKENS = 100

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from replay import UsageError, values
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
 from replay.cassette.entries import Cassette, HttpEntry
+from replay.cassette.redacting import redacted
 from replay.cassette.requests import body_of
 from replay.redaction import Redactor
 from tests.cassette.samples import stored_request
@@ -63,7 +64,7 @@ def talk(*texts, **fields):
 
 def imported(request):
     entry = HttpEntry(Site("model", 1), stored_request(request, exact=True), HttpReply(200))
-    return Redactor().cassette(Cassette((entry,))).entries[0].request
+    return redacted(Cassette((entry,)), Redactor()).entries[0].request
 
 
 @pytest.mark.parametrize("secret", SHAPED, ids=lambda secret: secret[:8])
@@ -293,7 +294,7 @@ def test_a_growing_conversation_is_redacted_as_each_request_would_be_alone():
 def test_a_credential_goes_from_the_calls_before_the_one_that_gave_it_away():
     later = dataclasses.replace(talk("go"), headers=(("authorization", f"Bearer {RANDOM}"),))
     entries = [HttpEntry(None, stored_request(request), HttpReply(200)) for request in (talk(RANDOM), later)]
-    first = Redactor().cassette(Cassette(tuple(entries))).entries[0]
+    first = redacted(Cassette(tuple(entries)), Redactor()).entries[0]
     assert json.loads(body_of(first.request)) == json.loads(talk("[redacted:header]").body)
 
 

@@ -6,8 +6,11 @@ import json
 import pytest
 
 from replay.calls import Chunk, HttpReply, ToolUse
-from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
+from replay.wire.chat import Chat
+from replay.wire.messages import Messages
+from replay.wire.responses import Responses
 
+ANTHROPIC, CHAT, RESPONSES = Messages(), Chat(), Responses()
 DIALECTS = (ANTHROPIC, CHAT, RESPONSES)
 SCHEMA = {"type": "object", "properties": {"sku": {"type": "string"}}}
 TEXT = "The lamp is 19,99 € — 램프, and it ships today."

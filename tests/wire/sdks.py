@@ -3,6 +3,7 @@
 import json
 
 import anthropic
+import httpx
 import httpx2
 import openai
 import pydantic
@@ -11,8 +12,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 
 from replay.http.events import read_sse
-from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
-from tests.wire.examples import QUESTION
+from tests.wire.examples import ANTHROPIC, CHAT, QUESTION, RESPONSES
 
 _TYPES = {
     ANTHROPIC: (Message, pydantic.TypeAdapter(RawMessageStreamEvent)),
@@ -34,23 +34,28 @@ def validate(dialect, reply):
 def ask(dialect, reply, *, stream):
     """The SDK's object for the reply. A stream goes through the SDK's stream helper."""
 
-    def respond(request):
-        return httpx2.Response(reply.status, headers=reply.headers, content=(c.data for c in reply.chunks))
+    # Older releases of Anthropic's SDK are built on httpx.
+    http = (
+        httpx if dialect == ANTHROPIC and issubclass(anthropic.DefaultHttpxClient, httpx.Client) else httpx2
+    )
 
-    sdk = anthropic.Anthropic if dialect is ANTHROPIC else openai.OpenAI
-    transport = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
+    def respond(request):
+        return http.Response(reply.status, headers=reply.headers, content=(c.data for c in reply.chunks))
+
+    sdk = anthropic.Anthropic if dialect == ANTHROPIC else openai.OpenAI
+    transport = http.Client(transport=http.MockTransport(respond), trust_env=False)
     with sdk(api_key="unused", max_retries=0, http_client=transport) as client:
         arguments = {"model": "model-1", dialect.history_key: [QUESTION]}
-        if dialect is ANTHROPIC:
+        if dialect == ANTHROPIC:
             api, arguments = client.messages, {**arguments, "max_tokens": 100}
         else:
-            api = client.chat.completions if dialect is CHAT else client.responses
+            api = client.chat.completions if dialect == CHAT else client.responses
         if not stream:
             return api.create(**arguments)
         with api.stream(**arguments) as events:
-            if dialect is ANTHROPIC:
+            if dialect == ANTHROPIC:
                 return events.get_final_message()
-            if dialect is CHAT:
+            if dialect == CHAT:
                 return events.get_final_completion()
             # The helper's own final response is only ever a completed one.
             return list(events)[-1].response
@@ -58,12 +63,12 @@ def ask(dialect, reply, *, stream):
 
 def said(dialect, result):
     """The text, and each call's id, name and arguments."""
-    if dialect is ANTHROPIC:
+    if dialect == ANTHROPIC:
         text = "".join(block.text for block in result.content if block.type == "text")
         return text, [
             (block.id, block.name, block.input) for block in result.content if block.type == "tool_use"
         ]
-    if dialect is CHAT:
+    if dialect == CHAT:
         message = result.choices[0].message
         calls = [(call.id, call.function) for call in message.tool_calls or ()]
         text = message.content or ""

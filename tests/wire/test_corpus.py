@@ -6,10 +6,9 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import token_error
-from replay.wire.routes import ANTHROPIC
 from tests.support.corpus import CORPUS, ROOT, index, needs_corpus
 from tests.wire import sdks
-from tests.wire.examples import refusal_of, write
+from tests.wire.examples import ANTHROPIC, refusal_of, write
 
 ENDPOINTS = {
     "anthropic/messages": "anthropic",
@@ -87,7 +86,7 @@ def test_each_reply_can_be_given_again_with_its_thinking_and_server_tools(stream
         assert types(again) == types(call.reply)
         if again.ending in ("answer", "tools"):
             assert sdks.said(dialect, sdks.ask(dialect, written, stream=stream))[0] == again.text
-        if dialect is ANTHROPIC:
+        if dialect == ANTHROPIC:
             assert again.native["content"] == call.reply.native["content"]
 
 

@@ -6,9 +6,8 @@ import pytest
 
 from replay.calls import Chunk, HttpReply, ModelReply, ToolUse, WireFailure
 from replay.http.events import read_sse
-from replay.wire.arguments import readable_part
-from replay.wire.routes import CHAT, RESPONSES
-from tests.wire.examples import TEXT, USES, data_events, every_dialect, gist, http, write
+from replay.wire.payloads import readable_part
+from tests.wire.examples import CHAT, RESPONSES, TEXT, USES, data_events, every_dialect, gist, http, write
 
 REPLY = ModelReply("tools", TEXT, USES)
 

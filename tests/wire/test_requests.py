@@ -4,9 +4,19 @@ import pytest
 
 from replay import wire
 from replay.calls import Message, ModelReply, ModelRequest, ToolResult, ToolSpec
-from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
 from replay.wire.tokens import Estimator
-from tests.wire.examples import QUESTION, SCHEMA, USES, every_dialect, refusal_of, request, write
+from tests.wire.examples import (
+    ANTHROPIC,
+    CHAT,
+    QUESTION,
+    RESPONSES,
+    SCHEMA,
+    USES,
+    every_dialect,
+    refusal_of,
+    request,
+    write,
+)
 
 PICTURES = {
     ANTHROPIC: {"type": "image", "source": {"type": "base64", "data": "A" * 1_000_000}},
@@ -17,16 +27,16 @@ PICTURES = {
 
 def sent_back(dialect, reply):
     native = dialect.read_reply(write(dialect, reply)).native
-    if dialect is ANTHROPIC:
+    if dialect == ANTHROPIC:
         return [{"role": "assistant", "content": native["content"]}]
-    return [native["choices"][0]["message"]] if dialect is CHAT else native["output"]
+    return [native["choices"][0]["message"]] if dialect == CHAT else native["output"]
 
 
 def results(dialect, content, uses=USES):
-    if dialect is ANTHROPIC:
+    if dialect == ANTHROPIC:
         blocks = [{"type": "tool_result", "tool_use_id": use.id, "content": content} for use in uses]
         return [{"role": "user", "content": blocks}]
-    if dialect is CHAT:
+    if dialect == CHAT:
         return [{"role": "tool", "tool_call_id": use.id, "content": content} for use in uses]
     return [{"type": "function_call_output", "call_id": use.id, "output": content} for use in uses]
 
@@ -46,7 +56,7 @@ def results(dialect, content, uses=USES):
     ],
 )
 def test_the_path_names_the_dialect(url, dialect):
-    assert wire.dialect_for("post", url) is dialect
+    assert wire.dialect_for("post", url) == dialect
     assert wire.dialect_for("GET", url) is None
 
 
@@ -70,10 +80,10 @@ def test_one_conversation_reads_the_same_in_every_dialect(dialect):
     body = request(
         dialect, *sent_back(dialect, ModelReply("tools", "Looking.", USES)), *results(dialect, "3")
     )
-    if dialect is CHAT:
+    if dialect == CHAT:
         body["messages"].insert(0, {"role": "developer", "content": "Be brief."})
     else:
-        body["system" if dialect is ANTHROPIC else "instructions"] = "Be brief."
+        body["system" if dialect == ANTHROPIC else "instructions"] = "Be brief."
     messages = (
         Message("user", QUESTION["content"]),
         Message("assistant", "Looking.", USES),
@@ -157,7 +167,7 @@ def test_a_server_tools_work_is_media_and_thinking_is_not(dialect, item, has_med
 def test_a_history_on_the_server_is_rebuilt_and_judged(dialect):
     first, reply = request(dialect), ModelReply("tools", "Looking.", USES)
     given = dialect.read_reply(write(dialect, reply))
-    if dialect is ANTHROPIC:
+    if dialect == ANTHROPIC:
         link = {"max_tokens": 2000, "thread": {"type": "continue", "previous_message_id": given.id}}
     else:
         link = {"tools": first["tools"], "previous_response_id": given.id}
@@ -205,7 +215,7 @@ def test_a_chain_whose_start_is_unseen_stays_in_doubt():
 @every_dialect
 def test_spellings_that_mean_the_same_are_normalised_and_others_are_not(dialect):
     def asking(words):
-        part = {"type": "input_text" if dialect is RESPONSES else "text", "text": words}
+        part = {"type": "input_text" if dialect == RESPONSES else "text", "text": words}
         history = {dialect.history_key: [{"role": "user", "content": [part]}]}
         return dialect.normalise(request(dialect, stream=False, metadata=None, **history))
 

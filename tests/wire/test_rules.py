@@ -3,8 +3,7 @@
 import pytest
 
 from replay.calls import ModelReply
-from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
-from tests.wire.examples import QUESTION, refusal_of, request
+from tests.wire.examples import ANTHROPIC, CHAT, QUESTION, RESPONSES, refusal_of, request
 
 
 def text(words):

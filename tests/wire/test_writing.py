@@ -9,9 +9,11 @@ import pytest
 
 from replay import wire
 from replay.calls import Chunk, HttpRequest, ModelReply, ToolUse
-from replay.wire.routes import ANTHROPIC, CHAT, RESPONSES
 from tests.wire import sdks
 from tests.wire.examples import (
+    ANTHROPIC,
+    CHAT,
+    RESPONSES,
     TEXT,
     USES,
     every_dialect,
@@ -35,7 +37,7 @@ CHAT_HELPER_RAISES = {"cut": openai.LengthFinishReasonError, "refusal": openai.C
 
 
 def sdk_of(dialect):
-    return anthropic if dialect is ANTHROPIC else openai
+    return anthropic if dialect == ANTHROPIC else openai
 
 
 @every_dialect
@@ -47,7 +49,7 @@ def test_the_sdk_reads_what_was_written(dialect, stream, name):
     sdks.validate(dialect, written)
     read = dialect.read_reply(written)
     assert (*gist(read), read.input_tokens, read.output_tokens) == (*gist(reply), 30, 7)
-    if dialect is CHAT and stream and name in CHAT_HELPER_RAISES:
+    if dialect == CHAT and stream and name in CHAT_HELPER_RAISES:
         with pytest.raises(CHAT_HELPER_RAISES[name]):
             sdks.ask(dialect, written, stream=True)
     else:
@@ -164,7 +166,7 @@ def test_thinking_is_added_only_where_the_model_thinks(dialect, settings, types,
     written = write(dialect, dialect.with_thinking(reply, body, None, fresh_ids()), body, stream=stream)
     sdks.validate(dialect, written)
     result = sdks.ask(dialect, written, stream=stream)
-    assert [block.type for block in (result.content if dialect is ANTHROPIC else result.output)] == types
+    assert [block.type for block in (result.content if dialect == ANTHROPIC else result.output)] == types
     assert dialect.with_thinking(reply, request(dialect), None, fresh_ids()) is reply
     assert dialect.with_thinking(reply, request(dialect), dialect.read_reply(written), fresh_ids()).native
 
@@ -189,7 +191,7 @@ def test_a_full_context_is_a_bad_request_but_not_malformed(dialect):
     with pytest.raises(sdk_of(dialect).BadRequestError) as raised:
         sdks.ask(dialect, dialect.write_refusal(refusal), stream=False)
     assert raised.value.type == "invalid_request_error"
-    if dialect is ANTHROPIC:
+    if dialect == ANTHROPIC:
         assert "prompt is too long: 201 tokens > 200 maximum" in str(raised.value)
     else:
         assert raised.value.code == "context_length_exceeded"

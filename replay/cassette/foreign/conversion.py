@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from replay.calls import Headers, HttpReply, header
-from replay.cassette import files, store
+from replay.cassette import files, redacting, store
 from replay.cassette.entries import AideEntry, Cassette, HttpEntry, ToolEntry
 from replay.cassette.files import StrPath
 from replay.cassette.requests import body_of
@@ -31,7 +31,7 @@ def convert(source: StrPath, target: StrPath, redact: Secrets = ()) -> Cassette:
 
 
 def redacted(cassette: Cassette, redactor: Redactor) -> Cassette:
-    return dataclasses.replace(redactor.cassette(cassette), layout="replay")
+    return dataclasses.replace(redacting.redacted(cassette, redactor), layout="replay")
 
 
 def export_vcr(cassette: Cassette, path: StrPath, redact: Secrets = ()) -> list[str]:
