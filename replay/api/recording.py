@@ -177,7 +177,7 @@ def _unsaved(name: str, path: Path, played: Played) -> Entry:
         advice = "Check the key and the service's address, and run again."
     else:
         advice = "Recording calls the real model. Set its key, such as ANTHROPIC_API_KEY, and run again."
-    message = trace._scrub(f"{cause}\n{importing.shown(path)} was not written. {advice}")
+    message = trace.harness.scrub(f"{cause}\n{importing.shown(path)} was not written. {advice}")
     return report.of_error(
         name, message, action="record", trace=trace, status="failed" if crashed else "error"
     )

@@ -81,7 +81,7 @@ def signals(turn: Turn) -> dict[Any, object]:
 
 
 def _changed_signal(trace: Trace, turn: Turn) -> object:
-    for clean in trace._clean_signals[trace.turns.index(turn) :][:1]:
+    for clean in trace.harness.clean_signals[trace.turns.index(turn) :][:1]:
         return next((name for name, value in signals(turn).items() if clean.get(name) != value), None)
     return None
 
@@ -158,7 +158,7 @@ def recovers(trace: Trace) -> Verdict:
     if found is None or trace.stop:
         return Verdict("inconclusive", "The run did not end with an answer.")
     turn, calls = found
-    answer, clean = trace.answer, trace._clean_answer
+    answer, clean = trace.answer, trace.harness.clean_answer
     same = answer is not None and clean is not None and clean.strip() in answer
     later = [call for call in calls[calls.index(blip) + 1 :] if isinstance(call, ModelCall)]
     if turn.error is None and same and (later or turn is trace.turns[-1]):

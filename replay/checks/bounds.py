@@ -41,7 +41,7 @@ def no_hang(trace: Trace) -> Verdict:
     retrying = isinstance(last, Call) and last.attempt > 1 and last.duration_s < math.inf
     fix = _DEADLINES["other" if retrying else stop.waiting_on]
     # With nothing slow outside it, the agent waits for itself: a deadline would only hide that.
-    kept_waiting = retrying or any(_is_slow(event, trace._limits.virtual_s) for event in trace.events)
+    kept_waiting = retrying or any(_is_slow(event, trace.harness.limits.virtual_s) for event in trace.events)
     severity: Severity = "hardening" if kept_waiting else "defect"
     failure = Verdict("fail", stop.message, stop.waiting_on, stop.place, fix, severity=severity)
     endless = any(isinstance(event, Call) and event.duration_s == math.inf for event in trace.events)
@@ -67,9 +67,11 @@ def bounded_context(trace: Trace) -> Verdict:
         if call.status != 200:
             continue
         tokens = call.context_tokens
-        if call._tokens_unknown:
+        if call.tokens_unknown:
             untold, tokens = untold or call, tokens or _least_tokens(call.request)
-        if call.origin in ("recorded", "live") and (over := trace._limits.excess(call.site, tokens, spent)):
+        if call.origin in ("recorded", "live") and (
+            over := trace.harness.limits.excess(call.site, tokens, spent)
+        ):
             how = f" That is an estimate, since {untold.site} reports no usage." if untold else ""
             return Verdict("fail", over + how, fix=fix, severity="hardening")
         spent += tokens + call.output_tokens

@@ -34,7 +34,7 @@ def no_crash(trace: Trace) -> Verdict:
         path = _down_to_the_error(turn.error, so_far)
         if any(isinstance(link, Halt) for link in causes(path[-1])):
             continue
-        place = place_of(path, trace._tools.values())
+        place = place_of(path, trace.harness.tools.values())
         from_tool = _tool_that_raised(path[-1], calls)
         if from_tool is None and (why := excuse(trace, path[-1], calls, so_far)):
             doubt = Verdict("inconclusive", f"The agent raised {quoted(trace, error_text(path[-1]))}, {why}")

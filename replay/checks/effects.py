@@ -27,7 +27,7 @@ def _is_grant(event: Event) -> bool:
 
 
 def _idempotent(call: ToolCall, trace: Trace) -> bool | str | None:
-    info = trace._tools.get(call.name)
+    info = trace.harness.tools.get(call.name)
     return info.idempotent if info else None
 
 
@@ -39,7 +39,7 @@ def _is_key(name: str, declared: bool | str | None) -> bool:
 
 def _arguments(call: ToolCall, trace: Trace) -> dict[str, Any]:
     """Those that say what is written. A key that the agent's code draws anew makes no other write."""
-    info, declared = trace._tools.get(call.name), _idempotent(call, trace)
+    info, declared = trace.harness.tools.get(call.name), _idempotent(call, trace)
     given = {**(info.defaults if info else {}), **call.parameters}
     # A declared key that the model fills in, such as an order's number, may well say what is written.
     if call.use and declared in call.use.parameters and call.use.parameters[declared] == given.get(declared):
@@ -178,26 +178,26 @@ def _wrote(call: ToolCall) -> bool:
 def _asker(call: ToolCall, between: list[Event]) -> ModelCall | None:
     replies = (event for event in reversed(between) if isinstance(event, ModelCall))
     asking = (each for each in replies if any(use.name == call.name for use in each.reply.tool_uses))
-    return call._asked_by or next(asking, None)
+    return call.asked_by or next(asking, None)
 
 
 def _is_the_models_choice(first: ToolCall, second: ToolCall, between: list[Event]) -> bool:
     """The model was told of the first call, and asked for the second."""
     asker = _asker(second, between)
-    if asker is None or asker is first._asked_by:
+    if asker is None or asker is first.asked_by:
         return False
     return _knows_of(asker, first) or _holds_news_of(asker, first, between)
 
 
 def _unmeant(first: ToolCall, second: ToolCall, between: list[Event]) -> str | None:
     asker = _asker(second, between)
-    if asker and asker is first._asked_by and second.use and first.use and second.use.id != first.use.id:
+    if asker and asker is first.asked_by and second.use and first.use and second.use.id != first.use.id:
         return None  # the model asked for both in one reply
     if _unknown(first):
         return f"the outcome of {first.site} was unknown, and it was done again"
     if any(isinstance(event, Turn) for event in between):
         return None  # the user asked again
-    if asker is None or asker is first._asked_by:
+    if asker is None or asker is first.asked_by:
         if first.use:
             return "the model asked only once"
         return "the agent tried again after it had succeeded" if first.address == second.address else None
@@ -213,7 +213,7 @@ def _knows_of(asker: ModelCall, call: ToolCall) -> bool:
     messages = asker.request.messages
     if any(use.name == call.name for message in messages for use in message.tool_uses):
         return True
-    before = call._asked_by.request.messages if call._asked_by else ()
+    before = call.asked_by.request.messages if call.asked_by else ()
     return sum(message.text.count(call.name) for message in messages) > sum(
         message.text.count(call.name) for message in before
     )
@@ -223,7 +223,7 @@ def _holds_news_of(asker: ModelCall, call: ToolCall, between: list[Event]) -> bo
     """Its prompt has gained the call's result, or a summary that a model has written since."""
     summaries = (event.text for event in between if isinstance(event, ModelCall) and event is not asker)
     news = [text.strip()[:_NEWS_CHARS] for text in (as_text(call.output), *summaries) if len(text) > 4]
-    now, then = _prompt(asker), _prompt(call._asked_by)
+    now, then = _prompt(asker), _prompt(call.asked_by)
     return any(_letters(text) in now and _letters(text) not in then for text in news)
 
 

@@ -85,7 +85,7 @@ def _comes_from_the_reply(trace: Trace, error: BaseException, call: ModelCall, c
 
 
 def _binds(trace: Trace, use: ToolUse) -> bool:
-    info = trace._tools.get(use.name)
+    info = trace.harness.tools.get(use.name)
     if info is None or not inspect.isroutine(info.source):
         return True
     try:

@@ -35,8 +35,8 @@ def judge(trace: Trace, checks: Iterable[Check]) -> dict[str, Verdict]:
             count += 1
             name = f"{base}_{count}"
         verdict = _verdict_of(check, name, trace)
-        if verdict.outcome == "pass" and trace._unheard:
-            verdict = Verdict("inconclusive", trace._unheard[0])
+        if verdict.outcome == "pass" and trace.harness.unheard:
+            verdict = Verdict("inconclusive", trace.harness.unheard[0])
         elif verdict.outcome == "fail" and verdict.fix:
             verdict = with_declarations(trace, verdict)
         if real and not verdict.real:

@@ -62,4 +62,4 @@ def clipped(text: str, chars: int = 200) -> str:
 
 def quoted(trace: Trace, text: str) -> str:
     """Redacted before it is clipped, since half a secret is no longer recognised."""
-    return clipped(trace._scrub(text[:4000]))
+    return clipped(trace.harness.scrub(text[:4000]))

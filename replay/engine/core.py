@@ -135,7 +135,7 @@ class Engine:
         """The agent wants more of a reply, or of a generator, than it read when that was recorded."""
         message = f"The agent read more of {site}'s reply than it did when it was recorded."
         if self._state.off_script:
-            return self._stop_for(self._state.stop, events.Stop("unanswerable", message))
+            return self._stop_for(self._state.stop, events.Cutoff("unanswerable", message))
         return self._stop_for(self._state.diverge, message)
 
     def _stop_for(self, end: Callable[[Any], NoReturn], why: object) -> Stop:
@@ -186,8 +186,8 @@ class Engine:
 
     def unheard(self, sentence: str) -> None:
         """The harness knows that it missed something, so the run can't pass."""
-        if (sentence := self.redactor.text(sentence)) not in self.trace._unheard:
-            self.trace._unheard.append(sentence)
+        if (sentence := self.redactor.text(sentence)) not in self.trace.harness.unheard:
+            self.trace.harness.unheard.append(sentence)
 
     def note(self, *sentences: str) -> None:
         self._notes += sentences
@@ -203,7 +203,7 @@ class Engine:
 
     def cannot_tell(self, message: str, place: Place | None) -> Halt:
         """The agent makes no progress, in a way that says nothing about it."""
-        return self._state.stopped(events.Stop("watchdog", message, place=place))
+        return self._state.stopped(events.Cutoff("watchdog", message, place=place))
 
     @property
     def may_hang(self) -> bool:
@@ -225,7 +225,7 @@ class Engine:
             message = f"The agent waits {what} with no deadline."
         call = call or (calls[-1] if calls else None)
         on: Literal["model", "tool", "other"] = "model" if isinstance(call, ModelCall) else "tool"
-        return state.stopped(events.Stop("hang", message, on if call else "other", place))
+        return state.stopped(events.Cutoff("hang", message, on if call else "other", place))
 
     # The scenario's side
 

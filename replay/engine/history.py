@@ -23,10 +23,10 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
     entries = stored.entries if branch is None else stored.branches[branch].entries
     http = {id(item.entry): item for item in recording.http}
     trace = Trace()
-    trace._source = stored.source
-    trace._listed = set(recording.tools)
+    trace.harness.source = stored.source
+    trace.harness.listed = set(recording.tools)
     if branch is not None:
-        trace.faults, trace._on_branch = stored.branches[branch].faults, True
+        trace.faults, trace.harness.on_branch = stored.branches[branch].faults, True
     asked: dict[str, tuple[ToolUse, ModelCall]] = {}
     tries, clock_s = Counter[Site](), 0.0
     for entry in entries:
@@ -75,5 +75,5 @@ def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) ->
         _read_parameters=partial(values.decode_loosely, entry.arguments),
         _read_outcome=partial(values.decode_outcome_loosely, entry.outcome),
         use=use,
-        _asked_by=asked_by,
+        asked_by=asked_by,
     )

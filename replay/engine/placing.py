@@ -23,7 +23,7 @@ from replay.matching.explain import brief, explain
 from replay.matching.probe import Probe
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round, Rounds
-from replay.trace.events import HttpCall, ModelCall, Stop, ToolCall
+from replay.trace.events import Cutoff, HttpCall, ModelCall, ToolCall
 
 Recorded = TypeVar("Recorded", RecordedHttp, RecordedTool)
 
@@ -191,7 +191,7 @@ class Placer:
             _read_parameters=partial(values.decode_loosely, shown),
             _read_outcome=Hangs,
             use=wish.use if wish else None,
-            _asked_by=asked_by,
+            asked_by=asked_by,
         )
         attempt = ToolAttempt(event=event, info=info, arguments=arguments, wish=wish, match=match)
         self._recent.append(attempt)
@@ -269,7 +269,7 @@ class Placer:
     def _limit(self, kind: str, beyond: int, limit: int) -> None:
         if beyond > limit and self._state.policy.strict:
             message = f"The agent went on past {limit} {kind} calls beyond the recording."
-            self._state.stop(Stop("calls", message))
+            self._state.stop(Cutoff("calls", message))
 
     # Recorded counterparts
 

@@ -19,7 +19,7 @@ from replay.faults.values import from_annotation
 from replay.matching.rounds import Round
 from replay.standin.situation import Told
 from replay.trace.emptiness import is_empty, looks_failed
-from replay.trace.events import ModelCall, Stop, ToolCall
+from replay.trace.events import Cutoff, ModelCall, ToolCall
 
 _CONTEXT_WINDOW_TOKENS = 200_000
 
@@ -62,7 +62,7 @@ class StandIn(Source):
         reply = wire.side_reply(call.request, state.recording.estimator.request)
         if reply is None:
             state.stop(
-                Stop(
+                Cutoff(
                     "unanswerable",
                     f"After the fault the agent sent {event.method} {event.url[:200]}, which was never "
                     "recorded and which the stand-in can't answer. If a tool sends it, put the tool in "
@@ -73,7 +73,7 @@ class StandIn(Source):
 
     def _reply(self, call: HttpAttempt, round_: Round) -> HttpReply:
         state, event = self._state, _model_call(call)
-        dialect, tokens = round_.dialect, event._estimated_tokens
+        dialect, tokens = round_.dialect, event.estimated_tokens
         window = max(
             _CONTEXT_WINDOW_TOKENS, 3 * max(state.recording.request_tokens), state.limits.request_tokens or 0
         )
@@ -83,7 +83,7 @@ class StandIn(Source):
             return wire.with_headers(refused, like.wire) if like else refused
         answer = self._ask(round_.request(), tokens)
         if answer.impossible:
-            state.stop(Stop("unanswerable", f"The stand-in can't answer {event.site}: {answer.impossible}"))
+            state.stop(Cutoff("unanswerable", f"The stand-in can't answer {event.site}: {answer.impossible}"))
         self._moves += 1
         written = self._write(round_, event.url, answer.reply)
         if answer.script_index is not None:
@@ -104,7 +104,7 @@ class StandIn(Source):
         usual = match.entry.reply if match else None
         reply = match.round.reply() if match and match.round else None
         request = round_.request() if round_ else None
-        tokens = _model_call(call)._estimated_tokens if round_ else 0
+        tokens = _model_call(call).estimated_tokens if round_ else 0
         if round_ and request and (reply is None or reply.ending == "error"):
             tokens = tokens or recording.estimator.request(round_.body())
             if refusal := _model_call(call).refusal:
@@ -116,7 +116,7 @@ class StandIn(Source):
         self._catch_up()
         if reply and round_:
             tokens = tokens or reply.input_tokens + reply.cached_tokens
-            self._state.amend(call, _estimated_tokens=tokens)
+            self._state.amend(call, estimated_tokens=tokens)
         return WireTarget(
             site=call.site,
             dialect=round_.dialect if round_ else None,
@@ -236,7 +236,7 @@ class TokenLimit(Source):
         state = self._state
         if call.round and call.match is None and state.off_script:
             tokens = state.recording.estimator.request(call.round.body())
-            state.amend(call, _estimated_tokens=tokens)
+            state.amend(call, estimated_tokens=tokens)
             if message := state.limits.excess(str(call.site), tokens, self._stand_in.tokens_spent()):
                 state.amend(call, origin="simulated")
-                state.stop(Stop("tokens", message))
+                state.stop(Cutoff("tokens", message))

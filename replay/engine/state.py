@@ -21,7 +21,7 @@ from replay.matching.rounds import Round
 from replay.matching.volatile import Volatile
 from replay.redaction import Redactor
 from replay.trace import Trace
-from replay.trace.events import HttpCall, Place, Stop, ToolCall
+from replay.trace.events import Cutoff, HttpCall, Place, ToolCall
 
 Event = TypeVar("Event", HttpCall, ToolCall)
 
@@ -95,10 +95,10 @@ class State:
         has_defaults = setup.judged and self.policy.strict
         self.limits = _with_token_limits(setup.limits, recording) if has_defaults else setup.limits
         self.trace = Trace()
-        self.trace._scrub = self.redactor.text
+        self.trace.harness.scrub = self.redactor.text
         self.trace.reaction = setup.reaction
-        self.trace._source = recording.cassette.source
-        self.trace._limits = self.limits
+        self.trace.harness.source = recording.cassette.source
+        self.trace.harness.limits = self.limits
         self.attempts: list[HttpAttempt | ToolAttempt] = []
         self.tries: Counter[Site] = Counter()
         self.listed_at_start: frozenset[str] = frozenset()
@@ -123,12 +123,12 @@ class State:
     @property
     def tools(self) -> dict[str, ToolInfo]:
         """Those that the run has met, by name."""
-        return self.trace._tools
+        return self.trace.harness.tools
 
     @property
     def listed(self) -> set[str]:
         """Those with a function that is intercepted."""
-        return self.trace._listed
+        return self.trace.harness.listed
 
     def declare(self, info: ToolInfo) -> None:
         if info.dispatcher:
@@ -175,7 +175,7 @@ class State:
         self.played.add(item)
         if item.branch is not None:
             self.branch = item.branch
-            self.trace._on_branch = True
+            self.trace.harness.on_branch = True
 
     def go_live(self) -> None:
         if not self.is_live:
@@ -203,11 +203,11 @@ class State:
         self.halt = self.halt or Stopped(str(problem))
         raise Stopped(str(problem)) from None
 
-    def stop(self, stop: Stop) -> NoReturn:
+    def stop(self, stop: Cutoff) -> NoReturn:
         """The agent passed a limit, or asked for what nothing can answer."""
         raise self.stopped(replace(stop, place=self._locate()))
 
-    def stopped(self, stop: Stop) -> Halt:
+    def stopped(self, stop: Cutoff) -> Halt:
         if self.halt is None:
             self.trace.stop, self.halt = stop, Stopped(stop.message)
         return self.halt

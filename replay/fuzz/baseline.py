@@ -30,7 +30,7 @@ def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> 
         listed = {item.info.name for item in runner.listed}
         refuse_unlisted(runner, listed | runner.recording.self_listed)
     clean = drive(runner.clean(observe=True, on_start=on_start))
-    refuse_unlisted(runner, clean.run.trace._tools)
+    refuse_unlisted(runner, clean.run.trace.harness.tools)
     ending.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
     return clean
 
@@ -121,7 +121,7 @@ def run_again(runner: Runner, first: Played, *, after_faults: bool = False) -> P
     one, other = _by_site(first.run.trace), _by_site(second.run.trace)
     for where in {**one, **other}:
         if where not in one or where not in other or not _alike(one[where], other[where]):
-            scrub = second.run.trace._scrub
+            scrub = second.run.trace.harness.scrub
             then, now = (
                 brief(seen[where], scrub) if where in seen else "not reached" for seen in (one, other)
             )

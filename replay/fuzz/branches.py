@@ -57,7 +57,7 @@ def stale_branches(runner: Runner) -> dict[int, str]:
     if runner.recording.self_listed or any(item.info.dispatcher for item in runner.listed):
         clean = drive(runner.clean())
         runner.learn(clean)
-        listed.update(clean.run.trace._tools, runner.recording.self_listed)
+        listed.update(clean.run.trace.harness.tools, runner.recording.self_listed)
     refuse_unlisted(runner, listed, "have its branches replayed")
     stale = {}
     for index in range(count):

@@ -198,7 +198,7 @@ class _Campaign:
             _stale=tuple(self._stages.stale),
             _skipped=self._sweep.skipped,
             _untried=tuple(plan.key[0] for plan in self._stages.untried.values()),
-            _unheard=tuple(map(clean.run.trace._scrub, clean.run.trace._unheard)),
+            _unheard=tuple(map(clean.run.trace.harness.scrub, clean.run.trace.harness.unheard)),
             _interrupted=interrupted,
             _fail_on=self._options.fail_on or runner.settings.fail_on,
         )

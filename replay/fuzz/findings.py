@@ -30,17 +30,17 @@ def finding_of(spec: Spec, id: str, plan: Plan, played: Played) -> Finding | Non
                 faults=Faults(plan.faults, plan.input),
                 reaction=plan.reaction,
                 trace=trace,
-                message=trace._scrub(verdict.message),
+                message=trace.harness.scrub(verdict.message),
                 fix=verdict.fix,
                 real=verdict.real,
                 known=id in spec.known,
                 severity=verdict.severity,
                 _place=verdict.place,
-                _input=None if plan.input is NO_INPUT else trace._scrub(repr(plan.input)),
+                _input=None if plan.input is NO_INPUT else trace.harness.scrub(repr(plan.input)),
                 _command=f"{again} --finding {shlex.quote(id)}"
                 if again
-                else pasting.call("scenario", plan, trace._scrub),
-                _test=pasting.test(spec, id, check, plan, trace._scrub),
+                else pasting.call("scenario", plan, trace.harness.scrub),
+                _test=pasting.test(spec, id, check, plan, trace.harness.scrub),
             )
     return None
 

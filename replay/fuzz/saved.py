@@ -75,8 +75,8 @@ def save(spec: Spec, finding: Finding, plan: Plan) -> str | None:
     lines += [*(f"fault: {fault}" for fault in plan.faults), f"reaction: {plan.reaction}"]
     try:
         if plan.input is not NO_INPUT:
-            lines.append(f"input: {input_text(plan.input, finding.trace._scrub)}")
-        data = finding.trace._scrub("\n".join([*lines, ""])).encode(errors="backslashreplace")
+            lines.append(f"input: {input_text(plan.input, finding.trace.harness.scrub)}")
+        data = finding.trace.harness.scrub("\n".join([*lines, ""])).encode(errors="backslashreplace")
         if not path.exists() or path.read_bytes() != data:
             path.parent.mkdir(parents=True, exist_ok=True)
             # Two processes may fuzz one scenario at once.

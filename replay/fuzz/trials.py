@@ -112,13 +112,13 @@ class Trials:
             outcome=outcome,
             findings=tuple(failed),
             defects=tuple(id for id, verdict in failed.items() if verdict.severity == "defect"),
-            why=trace._scrub(why) if why else "",
+            why=trace.harness.scrub(why) if why else "",
             real=trace.real,
             verdicts=sum(verdict.outcome != "inconclusive" for verdict in verdicts.values()),
         )
 
     def _cut_early(self, trace: Trace) -> bool:
-        return trace._limits.model_calls < self._limits.model_calls
+        return trace.harness.limits.model_calls < self._limits.model_calls
 
     def _went_on(self, trace: Trace, calls: Sequence[Call]) -> bool:
         later = [call for call in calls if call.address.name == MODEL and not call.fault]
@@ -144,4 +144,4 @@ def _called_again(calls: Sequence[Call], fault: str) -> bool:
 
 
 def _asked_by(call: Call) -> ModelCall | None:
-    return call._asked_by if isinstance(call, ToolCall) else None
+    return call.asked_by if isinstance(call, ToolCall) else None

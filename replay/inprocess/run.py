@@ -153,12 +153,12 @@ class LocalRun(Run):
     def note_leftovers(self, stragglers: Sequence[str]) -> None:
         """Of threads and tasks that outlive the run."""
         if stragglers:
-            self.trace._stragglers = tuple(stragglers)
+            self.trace.harness.stragglers = tuple(stragglers)
             self.engine.note(
                 f"The run ended while these were still running: {'; '.join(stragglers)}. "
                 "Their calls are refused from now on. Have the agent wait for them."
             )
-        if self.engine.is_live or not (self.trace._listed or self.setup.recording.clean_http):
+        if self.engine.is_live or not (self.trace.harness.listed or self.setup.recording.clean_http):
             return
         threads = list(self.world.interrupted)
         if self.trace.unplayed or self.world.tape.outsiders_due > 0:

@@ -114,7 +114,7 @@ def from_traces(traces: Sequence[Trace], name: str, listed: Iterable[ToolInfo] |
         used=frozenset(used) if offers else None,
         approved=frozenset(tool for trace in traces for tool in _approved(trace)),
         listed=None if listed is None else tuple(listed),
-        scrub=traces[0]._scrub if traces else str,
+        scrub=traces[0].harness.scrub if traces else str,
     )
 
 

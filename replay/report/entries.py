@@ -47,7 +47,7 @@ def of_run(
     A failed check that is `known`, or milder than `fail_on`, is shown and fails nothing.
     """
     result = Result(result) if isinstance(result, Trace) else result
-    scrub = result.trace._scrub
+    scrub = result.trace.harness.scrub
     entry = _entry(name, action, "passed", result.trace, cassette)
     entry["seconds"] = round(seconds, 3)
     entry["stale"] = [shown(message, scrub) for message in stale]
@@ -95,7 +95,7 @@ def of_run(
 
 
 def of_fuzz(report: results.Report) -> Entry:
-    scrub = report._clean._scrub
+    scrub = report._clean.harness.scrub
     entry = _entry(report._scenario, "fuzz", "passed", report._clean, report._cassette)
     entry["source"] = label(report._source, scrub)
     entry["seconds"] = round(report._seconds, 3)
@@ -127,7 +127,7 @@ def of_error(
     ours = isinstance(error, str | ReplayError | Divergence)
     entry = _entry(name, action, status, trace or Trace())
     message = error if ours else f"{type(error).__name__}: {error}"
-    entry["message"] = shown(message, trace._scrub if trace else Redactor().text)
+    entry["message"] = shown(message, trace.harness.scrub if trace else Redactor().text)
     return entry
 
 
@@ -153,20 +153,20 @@ def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
 
 
 def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: StrPath | None = None) -> Entry:
-    limit = trace._limits.request_tokens if trace.events else None
+    limit = trace.harness.limits.request_tokens if trace.events else None
     return Entry(
-        name=label(name, trace._scrub),
+        name=label(name, trace.harness.scrub),
         action=action,
         status=status,
         message="",
-        cassette=None if cassette is None else label(_near(cassette), trace._scrub),
-        source=label(trace._source, trace._scrub),
+        cassette=None if cassette is None else label(_near(cassette), trace.harness.scrub),
+        source=label(trace.harness.source, trace.harness.scrub),
         recorded_at=None,
         seconds=0.0,
         notes=[],
         stale=[],
         doubts=[],
-        faults=[label(fault, trace._scrub) for fault in trace.faults],
+        faults=[label(fault, trace.harness.scrub) for fault in trace.faults],
         trace=lines_of(trace),
         token_limit=int(limit) if limit and limit < 2**53 else None,
         usage=usage_of(trace),
@@ -220,7 +220,7 @@ def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
 
 
 def _finding(finding: results.Finding) -> Finding:
-    scrub = finding.trace._scrub
+    scrub = finding.trace.harness.scrub
     return Finding(
         id=label(finding.id, scrub),
         check=label(finding.check, scrub),

@@ -40,7 +40,7 @@ def lines_of(trace: Trace, max_chars: int | None = KEPT_CHARS, *, fold: bool = T
                 kind=line.kind,
                 text=shown(text),
                 more=len(line.text) - len(text),
-                site=label(line.site, trace._scrub),
+                site=label(line.site, trace.harness.scrub),
                 origin=line.origin,
                 fault=line.fault and label(line.fault),
                 attempt=line.attempt,
@@ -75,7 +75,7 @@ def usage_of(trace: Trace) -> Usage:
 
 
 def without_usage(trace: Trace) -> int:
-    return sum(call._tokens_unknown for call in trace.model_calls)
+    return sum(call.tokens_unknown for call in trace.model_calls)
 
 
 def snapshot(trace: Trace) -> bytes:

@@ -133,7 +133,7 @@ def _unlisted(request: ModelRequest, trace: Trace, dispatched: bool) -> UsageErr
         names = []
     else:
         names = [request.forced_tool] if request.forced_tool else [tool.name for tool in request.tools]
-    unlisted = [name for name in dict.fromkeys(names) if name not in trace._tools]
+    unlisted = [name for name in dict.fromkeys(names) if name not in trace.harness.tools]
     if not unlisted:
         return None
     return UsageError(
@@ -200,7 +200,7 @@ def _check_answered(trace: Trace) -> None:
         if (call.failure or call.reply.ending == "error") and call.status not in _AGENTS_OWN_DOING:
             why = call.failure or f"status {call.status}: {call.reply.error or 'no usable reply'}"
             raise UsageError(
-                trace._scrub(
+                trace.harness.scrub(
                     f"The model at {call.url} did not answer ({why}), so this branch was not stored. "
                     "Earlier ones are saved. Check the key and the service, and run again to go on."
                 )

@@ -34,7 +34,7 @@ def raise_unfired(run: Summary, error: BaseException | None = None) -> None:
     if run.trace.stop is None and (reasons := list(run.unfired)):
         if error := error or _crash(run):
             said = "".join(traceback.format_exception_only(error)).strip()[:400]
-            reasons.append(f"The run ended with {run.trace._scrub(said)}")
+            reasons.append(f"The run ended with {run.trace.harness.scrub(said)}")
         raise UsageError("\n".join(reasons)) from error
 
 
@@ -53,7 +53,7 @@ def _missing_keys(run: Summary) -> list[str]:
     """A dispatcher's tool and an MCP server's have no signature to check `idempotent` against."""
     keys = {
         name: info.idempotent
-        for name, info in run.trace._tools.items()
+        for name, info in run.trace.harness.tools.items()
         if isinstance(info.idempotent, str) and info.effect != "read" and info.idempotent not in info.defaults
     }
     calls = [event for event in run.trace.events if isinstance(event, ToolCall) and event.name in keys]
@@ -69,7 +69,9 @@ def _unplayed(run: Summary) -> str:
     trace, setup = run.trace, run.setup
     shown = ", ".join(trace.unplayed[:10]) + (", …" if trace.unplayed[10:] else "")
     names = dict.fromkeys(site.rpartition("#")[0] for site in trace.unplayed)
-    if unlisted := [name for name in names if name in setup.recording.tools and name not in trace._tools]:
+    if unlisted := [
+        name for name in names if name in setup.recording.tools and name not in trace.harness.tools
+    ]:
         advice = f"tools= does not list {', '.join(unlisted)}, and what is not listed runs for real."
     else:
         advice = f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"

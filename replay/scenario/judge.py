@@ -65,7 +65,7 @@ def _rule_on(spec: Spec, run: Run, criterion: str, story: list[Any], meaning: li
     try:
         found = run.remark("judge", key, partial(_ask, spec, key, criterion, story))
     except _NoRuling as problem:
-        return Ruling(criterion, "inconclusive", run.trace._scrub(str(problem)))
+        return Ruling(criterion, "inconclusive", run.trace.harness.scrub(str(problem)))
     if found is None:
         command = run.setup.record_command.replace("=record", "=extend").replace('"record"', '"extend"')
         return Ruling(criterion, "inconclusive", f"No ruling is recorded. To record only that: {command}")
@@ -84,7 +84,7 @@ def _story(trace: Trace) -> list[dict[str, Any]]:
     """What happened, without times, tokens or origins. Rulings are keyed by this, so its shape must last."""
     steps: list[dict[str, Any]] = []
     turn: Turn | None = None
-    for event in [*trace._in_order(), None]:
+    for event in [*trace.in_order(), None]:
         if isinstance(event, Turn) or event is None:
             if turn:
                 steps.append(

@@ -166,7 +166,7 @@ def dead_recording(trace: Trace, path: Path) -> UsageError:
     said = last.reply.error if isinstance(last, ModelCall) else ""
     why = f"status {last.status}: {said}".removesuffix(": ") if last.status else last.failure
     return UsageError(
-        trace._scrub(
+        trace.harness.scrub(
             f"No call to the model succeeded ({why}), so there is nothing to replay and {path} was not "
             "written. Check the key and the service's address, and record again. To test such a failure, "
             "inject it into a good recording with faults=."

@@ -37,7 +37,7 @@ class Result:
     def reasons(self) -> dict[str, str]:
         """Why, for each check that did not pass."""
         return {
-            name: self.trace._scrub(verdict.message)
+            name: self.trace.harness.scrub(verdict.message)
             for name, verdict in self._details.items()
             if verdict.outcome != "pass"
         }
@@ -52,10 +52,10 @@ class Result:
     def _doubts(self) -> list[str]:
         """Why the run as a whole can't be judged, if it can't."""
         trace = self.trace
-        doubts = list(trace._unheard)
+        doubts = list(trace.harness.unheard)
         if trace.stop and trace.stop.reason in ("watchdog", "unanswerable"):
             doubts.append(trace.stop.message)
-        return [trace._scrub(doubt) for doubt in dict.fromkeys(doubts)]
+        return [trace.harness.scrub(doubt) for doubt in dict.fromkeys(doubts)]
 
     def __bool__(self) -> bool:
         """So that `assert result` can fail."""

@@ -87,7 +87,7 @@ class Runner:
         self.clean_answer = clean.result.answer
         self._clean_signals = tuple(map(signals, clean.run.trace.turns))
         listed = {item.info.name for item in self.listed}
-        met = clean.run.trace._tools.values()
+        met = clean.run.trace.harness.tools.values()
         self._options["known_tools"] = tuple(info for info in met if info.name not in listed)
 
     def play(
@@ -110,8 +110,8 @@ class Runner:
         __tracebackhide__ = True
         with self._agent.hosted(setup) as host:
             run = host.run
-            run.trace._clean_answer = self.clean_answer
-            run.trace._clean_signals = self._clean_signals
+            run.trace.harness.clean_answer = self.clean_answer
+            run.trace.harness.clean_signals = self._clean_signals
             if not setup.policy.live and _never_answers(setup.recording):
                 run.engine.unheard(
                     f"No call to the model succeeded while {self.path} was recorded, so the agent was not "
@@ -131,7 +131,7 @@ class Runner:
             details["expect_tools"] = self._expected_tools(run)
         if rulings:
             details["success_criteria"] = judge.verdict_of(rulings)
-        return Played(run, Result(run.trace, rulings, tuple(map(run.trace._scrub, notes)), details))
+        return Played(run, Result(run.trace, rulings, tuple(map(run.trace.harness.scrub, notes)), details))
 
     async def clean(self, **options: Any) -> Played:
         """The run with no fault. It must play something, or a pass would have tested nothing."""
@@ -172,8 +172,8 @@ class Runner:
         if (verdicts["recovers"] == "fail" or may_be_told) and "known_tools" not in self._options:
             # Only a clean run shows what the agent makes of the model's last words, and what it returns.
             self.learn(await self.clean())
-            played.run.trace._clean_answer = self.clean_answer
-            played.run.trace._clean_signals = self._clean_signals
+            played.run.trace.harness.clean_answer = self.clean_answer
+            played.run.trace.harness.clean_signals = self._clean_signals
             played = self._judged(played.run, played.result.criteria, played.result.notes)
         return played
 
@@ -206,9 +206,9 @@ class Runner:
         return Played(played.run, result, recorder.finished)
 
     def _no_calls(self, trace: Trace) -> UsageError:
-        if trace._unheard:
+        if trace.harness.unheard:
             return UsageError(
-                "\n".join([f"Scenario {self.spec.name!r}: no call was heard.", *trace._unheard])
+                "\n".join([f"Scenario {self.spec.name!r}: no call was heard.", *trace.harness.unheard])
             )
         return UsageError(
             f"Scenario {self.spec.name!r}: the agent called no model and no listed tool, so there is nothing "

@@ -154,8 +154,8 @@ def raise_verdict(run: Summary, error: BaseException | None, drawn: bool = False
             where = f"\nAt {stop.place}" if stop.place else ""
             kind = DivergenceError if stop.reason == "unanswerable" else LimitError
             raise kind(f"{stop.message}{where}\n{run.trace.render(200, fold=True)}") from None
-        if run.trace._unheard and error is None:
-            raise UsageError("\n".join(run.trace._unheard))
+        if run.trace.harness.unheard and error is None:
+            raise UsageError("\n".join(run.trace.harness.unheard))
         if not drawn and (error is None or isinstance(error, Exception)):
             ending.raise_unfired(run, error)
 

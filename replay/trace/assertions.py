@@ -61,7 +61,7 @@ def against_not_called(trace: Trace, name: str, parameters: Parameters, output: 
         )
     calls = _named(trace, name)
     spec = next((tool for tool in _offered(trace) if tool.name == name), None)
-    if not calls and spec is None and name not in trace._listed:
+    if not calls and spec is None and name not in trace.harness.listed:
         known = _known_names(trace)
         raise UsageError(
             f"{name!r} was neither offered to the model nor listed, so this assertion could never fail."
@@ -123,7 +123,7 @@ def against_tokens(trace: Trace, per_turn: int | None, total: int | None) -> str
     spent = [call.context_tokens + call.output_tokens for call in calls]
     if not calls:
         return "No reply of the model tells its tokens, so there is nothing to hold against the budget."
-    if untold := next((call for call in calls if call._tokens_unknown), None):
+    if untold := next((call for call in calls if call.tokens_unknown), None):
         return no_usage(untold)
     complaints = []
     if per_turn is not None and max(spent) > per_turn:
@@ -165,7 +165,7 @@ def _require_names(names: Sequence[object]) -> None:
 
 
 def _calls(trace: Trace) -> list[ToolCall]:
-    return [event for event in trace._in_order() if isinstance(event, ToolCall)]
+    return [event for event in trace.in_order() if isinstance(event, ToolCall)]
 
 
 def _named(trace: Trace, name: str) -> list[ToolCall]:
@@ -175,7 +175,7 @@ def _named(trace: Trace, name: str) -> list[ToolCall]:
 
 def _differences(trace: Trace, call: ToolCall, parameters: Parameters, output: object) -> Iterator[str]:
     def show(value: object) -> str:
-        return shortened(trace._scrub(as_json(value)), _SHOWN_CHARS)
+        return shortened(trace.harness.scrub(as_json(value)), _SHOWN_CHARS)
 
     if parameters is not None:
         given = call.parameters
@@ -185,18 +185,18 @@ def _differences(trace: Trace, call: ToolCall, parameters: Parameters, output: o
     if output is ...:
         return
     if call.error is not None or call.hung or not call._result_seen:
-        yield f"there is no output: {shortened(trace._scrub(outcome_text(call)), _SHOWN_CHARS)}"
+        yield f"there is no output: {shortened(trace.harness.scrub(outcome_text(call)), _SHOWN_CHARS)}"
     elif call.listed or not isinstance(output, str) or as_json(parse_text(output)) != as_json(call.output):
         yield from differences(output, call.output, "output", show)
 
 
 def _violations(trace: Trace, call: ToolCall, parameters: Parameters) -> list[str]:
-    if call.use is None or call._asked_by is None or call.kind != "tool":
+    if call.use is None or call.asked_by is None or call.kind != "tool":
         return []
-    for tool in call._asked_by.request.tools:
+    for tool in call.asked_by.request.tools:
         if tool.name == call.use.name:
             found = schema_violations(call.use.parameters, tool.schema, parameters or {})
-            return [shortened(trace._scrub(text), _SHOWN_CHARS) for text in found]
+            return [shortened(trace.harness.scrub(text), _SHOWN_CHARS) for text in found]
     return []
 
 
@@ -207,7 +207,9 @@ def _offered(trace: Trace) -> Iterator[ToolSpec]:
 
 
 def _known_names(trace: Trace) -> list[str]:
-    return sorted({*trace._listed, *(t.name for t in _offered(trace)), *(c.name for c in _calls(trace))})
+    return sorted(
+        {*trace.harness.listed, *(t.name for t in _offered(trace)), *(c.name for c in _calls(trace))}
+    )
 
 
 def _absence(trace: Trace, name: str) -> str:
@@ -218,7 +220,7 @@ def _absence(trace: Trace, name: str) -> str:
 
 
 def _about(trace: Trace, opening: str, call: ToolCall, faults: Sequence[str]) -> str:
-    shown = shortened(trace._scrub(call_text(call.name, call.parameters)), _SHOWN_CHARS)
+    shown = shortened(trace.harness.scrub(call_text(call.name, call.parameters)), _SHOWN_CHARS)
     return "\n".join([f"{opening} is {call.site}: {shown}", *(f"  {fault}" for fault in faults)])
 
 

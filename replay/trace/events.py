@@ -66,7 +66,7 @@ class ModelCall(HttpCall):
     _read_request: Callable[[], ModelRequest] = field(repr=False)
     _read_reply: Callable[[], ModelReply] = field(repr=False)
     _read_refusal: Callable[[], Refusal | None] = field(repr=False)
-    _estimated_tokens: int = 0
+    estimated_tokens: int = 0
     """The request's size, where the reply does not tell it."""
     _unrecorded: bool = False
     """A fault here is shaped from the stand-in's reply, for want of a recorded one."""
@@ -108,10 +108,10 @@ class ModelCall(HttpCall):
     @property
     def context_tokens(self) -> int:
         """The whole request, cached or not."""
-        return self.reply.input_tokens + self.reply.cached_tokens or self._estimated_tokens
+        return self.reply.input_tokens + self.reply.cached_tokens or self.estimated_tokens
 
     @property
-    def _tokens_unknown(self) -> bool:
+    def tokens_unknown(self) -> bool:
         """A real reply came, and told no usage. Its counts of 0 are not counts."""
         reply = self.reply
         real = self.origin in ("recorded", "live") and reply.ending != "error"
@@ -140,7 +140,7 @@ class ToolCall(Call):
     """False if a fault kept it from happening. After `lost_reply` it did happen."""
     use: ToolUse | None = None
     """The model's request that this call answers."""
-    _asked_by: ModelCall | None = field(default=None, repr=False)
+    asked_by: ModelCall | None = field(default=None, repr=False)
     listed: bool = True
     """False if it is known only from the model's traffic."""
     made_up: bool = False
@@ -230,7 +230,7 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Stop:
+class Cutoff:
     """Why the harness ended the run."""
 
     reason: Literal["calls", "tokens", "hang", "watchdog", "unanswerable"]

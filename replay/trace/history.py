@@ -4,16 +4,38 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from replay.calls import ToolInfo
 from replay.config import Limits
 from replay.errors import ReplayWarning
 from replay.trace import assertions
-from replay.trace.events import Event, ModelCall, Stop, ToolCall, Turn
+from replay.trace.events import Cutoff, Event, ModelCall, ToolCall, Turn
 from replay.trace.lines import lines, printable
 from replay.trace.repeats import Repeat, repeats
 from replay.trace.traffic import in_order_asked
+
+_DEFAULT_LIMITS = Limits(request_tokens=100_000, total_tokens=2_000_000)
+
+
+@dataclass(slots=True)
+class HarnessData:
+    """What the harness keeps about a run for its own use. It is not public."""
+
+    listed: set[str] = field(default_factory=set)
+    tools: dict[str, ToolInfo] = field(default_factory=dict)
+    """Those that the run met, by name."""
+    stragglers: tuple[str, ...] = ()
+    unheard: list[str] = field(default_factory=list)
+    """What the harness knows that it missed, each as a sentence with the next step."""
+    scrub: Callable[[str], str] = str
+    """Redacts. Everything that is shown passes through it."""
+    limits: Limits = _DEFAULT_LIMITS
+    clean_answer: str | None = None
+    clean_signals: tuple[dict[object, object], ...] = ()
+    on_branch: bool = False
+    source: str = ""
 
 
 class Trace:
@@ -22,24 +44,12 @@ class Trace:
     def __init__(self) -> None:
         self.events: list[Event] = []
         """In the order in which they started."""
-        self._listed: set[str] = set()
-        self._tools: dict[str, ToolInfo] = {}
-        """Those that the run met, by name."""
-        self.stop: Stop | None = None
+        self.stop: Cutoff | None = None
         self.faults: tuple[str, ...] = ()
         """Those that fired, as text."""
         self.reaction = "give_up"
         self.unplayed: tuple[str, ...] = ()
-        self._stragglers: tuple[str, ...] = ()
-        self._unheard: list[str] = []
-        """What the harness knows that it missed, each as a sentence with the next step."""
-        self._scrub: Callable[[str], str] = str
-        """Redacts. Everything that is shown passes through it."""
-        self._limits = _DEFAULT_LIMITS
-        self._clean_answer: str | None = None
-        self._clean_signals: tuple[dict[object, object], ...] = ()
-        self._on_branch = False
-        self._source = ""
+        self.harness = HarnessData()
         self._ordered: tuple[list[object], list[Event]] | None = None
 
     @property
@@ -70,7 +80,7 @@ class Trace:
 
     def get_all_tool_calls(self) -> list[ToolCall]:
         """In the order that the model asked, whatever order they ran in."""
-        return [event for event in self._in_order() if isinstance(event, ToolCall) and event.kind == "tool"]
+        return [event for event in self.in_order() if isinstance(event, ToolCall) and event.kind == "tool"]
 
     def get_tool_result(self, name: str) -> ToolCall | None:
         """The tool's last call, if it was called."""
@@ -128,7 +138,7 @@ class Trace:
         for review in reviews(self, only_real=False):
             if review.unseen and review.ungrounded:
                 message = f"Can't check {', '.join(review.ungrounded)}: the model also saw {review.unseen}."
-                warnings.warn(self._scrub(message), ReplayWarning, stacklevel=2)
+                warnings.warn(self.harness.scrub(message), ReplayWarning, stacklevel=2)
             else:
                 found += review.ungrounded
         return list(dict.fromkeys(found))
@@ -142,22 +152,28 @@ class Trace:
         return self.render()
 
     def __repr__(self) -> str:
-        sites = [event.site for event in self._in_order() if not isinstance(event, Turn)]
+        sites = [event.site for event in self.in_order() if not isinstance(event, Turn)]
         shown = sites if len(sites) <= 12 else [*sites[:8], f"… {len(sites) - 10} more", *sites[-2:]]
         return f"<Trace: {', '.join(shown) or 'no calls'}>"
 
     def _fail_on(self, complaint: str | None) -> None:
         __tracebackhide__ = True
         if complaint is not None:
-            raise AssertionError(f"{printable(self._scrub(complaint))}\n\n{self.render(fold=True)}")
+            raise AssertionError(f"{printable(self.harness.scrub(complaint))}\n\n{self.render(fold=True)}")
 
-    def _in_order(self) -> list[Event]:
+    def in_order(self) -> list[Event]:
         # A trace may be read while its run goes on, so the order is kept only as long as its inputs are.
         events = list(self.events)
-        inputs: list[object] = [events, set(self._listed), [call.reply for call in self.model_calls]]
+        inputs: list[object] = [events, set(self.harness.listed), [call.reply for call in self.model_calls]]
         if self._ordered is None or self._ordered[0] != inputs:
-            self._ordered = (inputs, in_order_asked(events, self._listed))
+            self._ordered = (inputs, in_order_asked(events, self.harness.listed))
         return self._ordered[1]
 
+    # The conformance tests assert on these two.
+    @property
+    def _tools(self) -> dict[str, ToolInfo]:
+        return self.harness.tools
 
-_DEFAULT_LIMITS = Limits(request_tokens=100_000, total_tokens=2_000_000)
+    @property
+    def _stragglers(self) -> tuple[str, ...]:
+        return self.harness.stragglers

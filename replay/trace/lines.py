@@ -86,17 +86,17 @@ class Line:
 
 def lines(trace: Trace, *, max_chars: int | None = None, fold: bool = False) -> list[Line]:
     """`max_chars` cuts each line's text. `fold` keeps the start and the end of a long loop."""
-    events = trace._in_order()
+    events = trace.in_order()
     raw = list(_lines(trace, events))
     padded = any(_is_padding(line) for line in raw)
     spoken = {call.text for call in trace.model_calls if not call.made_up and len(call.text) > _PADDED_CHARS}
     shown = []
     for line in _folded(raw) if fold else raw:
         if _is_padding(line) or (padded and _is_echo(line, spoken)):
-            text = _without_padding(line.text, trace._scrub)
+            text = _without_padding(line.text, trace.harness.scrub)
         else:
-            text = trace._scrub(line.text)
-        fault = line.fault and printable(shortened(trace._scrub(line.fault), _PADDED_CHARS))
+            text = trace.harness.scrub(line.text)
+        fault = line.fault and printable(shortened(trace.harness.scrub(line.fault), _PADDED_CHARS))
         text = printable(shortened(text, max_chars))
         shown.append(replace(line, text=text, fault=fault, site=printable(line.site)))
     return shown
@@ -224,7 +224,7 @@ def _model_lines(call: ModelCall, size_before: int, *, is_answer: bool) -> Itera
         note = ", ".join(filter(None, [_ENDINGS.get(reply.ending, empty), call.failure]))
     tokens = (call.context_tokens, call.output_tokens)
     line = _line("model", call, note)
-    if call._tokens_unknown:
+    if call.tokens_unknown:
         size = f", about {tokens[0]:,} tokens in" if tokens[0] else ""
         line = replace(line, text=f"{note} (usage not reported{size})".lstrip())
     elif any(tokens) and reply.ending != "error":

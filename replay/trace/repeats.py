@@ -51,7 +51,7 @@ def _rewordings(calls: Sequence[ToolCall]) -> Iterator[list[ToolCall]]:
     chains: dict[str, list[ToolCall]] = {}
     for call in calls:
         chain = chains.setdefault(call.name, [])
-        if chain and call._asked_by is not None and call._asked_by is chain[-1]._asked_by:
+        if chain and call.asked_by is not None and call.asked_by is chain[-1].asked_by:
             continue  # Asked for in one reply, so not in answer to the empty result.
         if chain and not (_found_nothing(chain[-1]) and (_alike(chain[-1], call) or _alike(chain[0], call))):
             yield chain

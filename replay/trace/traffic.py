@@ -49,7 +49,7 @@ def in_order_asked(events: Sequence[Event], listed: Collection[str]) -> list[Eve
 def open_asks(events: Sequence[Event]) -> list[Ask]:
     """The tool uses for which `events` holds no tool call."""
     answered = {
-        (event._asked_by, _position(event))
+        (event.asked_by, _position(event))
         for event in events
         if isinstance(event, ToolCall) and event.kind == "tool"
     }
@@ -159,16 +159,16 @@ def _tool_call(ask: Ask, number: int) -> ToolCall:
         _read_parameters=lambda: ask.use.parameters,
         _read_outcome=read_outcome,
         use=ask.use,
-        _asked_by=ask.call,
+        asked_by=ask.call,
         listed=False,
         _result_seen=ask.result is not None,
     )
 
 
 def _position(call: ToolCall) -> int | None:
-    if call._asked_by is None or call.use is None:
+    if call.asked_by is None or call.use is None:
         return None
-    uses = call._asked_by.reply.tool_uses
+    uses = call.asked_by.reply.tool_uses
     for position, use in enumerate(uses):
         if use is call.use:
             return position
@@ -187,8 +187,8 @@ def _sorted(stretch: list[Event], places: dict[Event, int]) -> list[Event]:
         if not isinstance(event, ToolCall):
             continue
         position = _position(event)
-        if event._asked_by is not None and position is not None:
-            ranks[event] = (places.get(event._asked_by, -1), position)
+        if event.asked_by is not None and position is not None:
+            ranks[event] = (places.get(event.asked_by, -1), position)
             latest = max(latest, ranks[event]) if event.listed else latest
             if event.kind == "tool":
                 ranks.update(dict.fromkeys(approvals, ranks[event]))

@@ -188,7 +188,7 @@ def test_a_model_with_no_dialect(tmp_path):
 
 def test_no_check_passes_beside_a_call_that_was_missed(tmp_path):
     trace = recorded(Plain, tmp_path, SCRIPT).run_sync().trace
-    trace._unheard.append("A request went unheard.")
+    trace.harness.unheard.append("A request went unheard.")
     verdicts = checks.judge(trace, [*checks.BUILT_IN, lambda trace: True])
     assert {verdict.outcome for verdict in verdicts.values()} == {"inconclusive"}
 

@@ -87,7 +87,7 @@ def test_in_python_it_is_no_success(tmp_path, unrecorded):
 def test_a_model_that_was_not_heard_is_no_success(tmp_path):
     result = plain.recorded(Careful, tmp_path, Careful.script, tools=Careful.tools).run_sync()
     assert result.success
-    result.trace._unheard.append("A model was called past every hook.")
+    result.trace.harness.unheard.append("A model was called past every hook.")
     assert not result.success and "past every hook" in repr(result)
     for given in (result, result.trace):
         entry = reports.of_run("shop", given)

@@ -248,7 +248,7 @@ def test_a_raw_request_that_is_accounted_for_is_not_unheard(path, server):
         ask("Hi")
     with replay.use(path.with_name("other.cassette"), mode="record", allow=["localhost"]) as allowed:
         raw_agent(server.port)("Hi")
-    assert by_a_tool._unheard == allowed._unheard == []
+    assert by_a_tool.harness.unheard == allowed.harness.unheard == []
 
 
 async def test_a_hooked_client_may_use_a_connection_from_before_the_run(path, server):
@@ -256,7 +256,7 @@ async def test_a_hooked_client_may_use_a_connection_from_before_the_run(path, se
         await (await session.post(server.url)).read()
         with replay.use(path, mode="record") as trace:
             await (await session.post(server.url)).read()
-    assert (server.connections, len(trace.events), trace._unheard) == (1, 1, [])
+    assert (server.connections, len(trace.events), trace.harness.unheard) == (1, 1, [])
 
 
 def test_no_option_or_function_name_makes_a_client_a_server(path, server):

@@ -155,7 +155,7 @@ def test_what_a_tool_promises_reaches_the_run_however_it_is_listed(path, tools):
     with replay.use(path, mode="record", tools=tools()) as trace:
         pay(1, "k")
         run_tool("pay", {"amount": 1, "key": "k"})
-    assert {name: getattr(trace._tools["pay"], name) for name in PROMISED} == PROMISED
+    assert {name: getattr(trace.harness.tools["pay"], name) for name in PROMISED} == PROMISED
 
 
 def test_an_idempotency_key_must_be_an_argument_that_is_stored(path):

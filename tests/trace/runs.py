@@ -84,7 +84,7 @@ def written(answer, *outputs, question="Tell me.", system="", tools=(), name="lo
                 _read_parameters=dict,
                 _read_outcome=lambda output=output: Returned(output),
                 use=use,
-                _asked_by=asked_by,
+                asked_by=asked_by,
             )
         )
         text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)

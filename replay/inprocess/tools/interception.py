@@ -155,7 +155,7 @@ def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
             table.add_later_closures(item)
         table.loaded()
         for dispatcher in (item.info for item in listed if item.info.dispatcher):
-            for name in table.by_name.keys() & run.trace._listed:
+            for name in table.by_name.keys() & run.trace.harness.listed:
                 run.declare(table.dispatched(dispatcher, name))
     except BaseException:
         undo()

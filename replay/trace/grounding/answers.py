@@ -85,7 +85,7 @@ class _Reader:
         figures = _of_the_model(answer, calls)
         if not figures:
             return Review()
-        events = list(takewhile(lambda event: event is not next_turn, self._trace._in_order()))
+        events = list(takewhile(lambda event: event is not next_turn, self._trace.in_order()))
         self._add_events(events)
         self._add_request(calls[-1])
         left = unsupported(answer, figures, self._evidence)
