@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+from replay.calls.results import error_text, fields_of, looks_failed
 from replay.checks.excuses import unless_made_up
 from replay.checks.reading import (
     by_turn,
@@ -19,8 +20,6 @@ from replay.checks.reading import (
 )
 from replay.checks.verdict import Verdict
 from replay.code.frames import is_stdlib_file, is_user_file
-from replay.trace.data import error_text, fields_of
-from replay.trace.emptiness import looks_failed
 from replay.trace.events import Call, ModelCall, Turn
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from replay.calls.results import error_text
 from replay.checks.allowed import DATA_ERRORS, causes, is_api_error, is_like, may_raise, raising_file
 from replay.checks.excuses import excuse
 from replay.checks.places import place_of
@@ -13,7 +14,6 @@ from replay.checks.reading import by_turn, nothing_wrong, quoted, severity_after
 from replay.checks.verdict import Verdict
 from replay.code.frames import is_user_file
 from replay.errors import Halt
-from replay.trace.data import error_text
 from replay.trace.events import Call, ModelCall, Place, ToolCall, Turn
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from replay.calls.results import error_text
 from replay.checks.verdict import Verdict
-from replay.trace.data import error_text
 from replay.trace.events import ToolCall
 
 if TYPE_CHECKING:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from replay.calls.results import as_json, as_text, looks_failed
 from replay.checks.excuses import unless_made_up
 from replay.checks.reading import nothing_wrong, nothing_wrong_said, quoted
 from replay.checks.verdict import Verdict
-from replay.trace.data import as_json, as_text
-from replay.trace.emptiness import looks_failed
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
 
 if TYPE_CHECKING:

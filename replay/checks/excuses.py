@@ -9,12 +9,12 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from replay.calls import ToolUse
+from replay.calls.results import error_text
 from replay.checks.allowed import causes, is_api_error, raising_module
 from replay.checks.operands import quotes, worked_on
 from replay.checks.reading import last_model_call
 from replay.checks.verdict import Verdict
 from replay.code.frames import is_user_file
-from replay.trace.data import error_text
 from replay.trace.events import Call, Event, ModelCall, ToolCall, Turn
 
 if TYPE_CHECKING:

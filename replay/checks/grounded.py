@@ -19,7 +19,7 @@ _FIX = (
 def grounded(trace: Trace) -> Verdict:
     """Fails when a real reply states a figure that follows from nothing the model was given."""
     # Imported here because compiling its patterns would slow every start.
-    from replay.trace.grounding.answers import reviews
+    from replay.trace.reviews import reviews
 
     found = reviews(trace, only_real=True)
     for review in found:

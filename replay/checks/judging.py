@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
+from replay.calls.results import error_text
 from replay.checks.declarations import with_declarations
 from replay.checks.places import place_of
 from replay.checks.reading import quoted
 from replay.checks.verdict import OUTCOMES, PASS, Check, Verdict
 from replay.errors import UsageError, did_you_mean
-from replay.trace.data import error_text
 
 if TYPE_CHECKING:
     from replay.trace import Trace

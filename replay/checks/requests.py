@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import ToolResult
+from replay.calls.results import as_text, parse_text
 from replay.checks.excuses import unless_made_up
 from replay.checks.reading import nothing_wrong_said, quoted
 from replay.checks.verdict import Verdict
-from replay.trace.data import as_text, parse_text
 from replay.trace.events import ModelCall, ToolCall
 
 if TYPE_CHECKING:

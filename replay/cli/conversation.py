@@ -8,12 +8,12 @@ from typing import Any
 
 from replay import values
 from replay.calls import HttpReply, Message, ModelReply, ModelRequest, ToolUse
+from replay.calls.results import as_json, error_text
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
 from replay.cassette.requests import body_of
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import PLUMBING, RecordedHttp, Recording
 from replay.matching.rounds import Round
-from replay.trace.data import as_json, error_text
 from replay.trace.lines import printable
 
 Section = list[tuple[str, str]]

@@ -11,13 +11,12 @@ from __future__ import annotations
 from typing import NoReturn
 
 from replay.calls import ModelRequest, ToolInfo, ToolResult
+from replay.calls.results import looks_failed, parse_text
 from replay.cassette.entries import HttpEntry
 from replay.engine.placing import Wishes
 from replay.engine.source import Source
 from replay.engine.state import HttpAttempt, State, ToolAttempt, Wish
 from replay.errors import UsageError
-from replay.trace.data import parse_text
-from replay.trace.emptiness import looks_failed
 from replay.trace.traffic import exchanges
 
 _ADVICE = (

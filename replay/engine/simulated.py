@@ -9,6 +9,7 @@ from itertools import count
 
 from replay import standin, wire
 from replay.calls import HttpReply, ModelReply, ModelRequest, Returned, ToolInfo, ToolUse, Yielded
+from replay.calls.results import is_empty, looks_failed
 from replay.engine.decisions import Decision
 from replay.engine.placing import Wishes
 from replay.engine.source import Source, recorded_outcome
@@ -18,7 +19,6 @@ from replay.faults.targets import ToolTarget, WireTarget
 from replay.faults.values import from_annotation
 from replay.matching.rounds import Round
 from replay.standin.situation import Told
-from replay.trace.emptiness import is_empty, looks_failed
 from replay.trace.events import Cutoff, ModelCall, ToolCall
 
 _CONTEXT_WINDOW_TOKENS = 200_000

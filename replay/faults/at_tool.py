@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded
+from replay.calls.results import as_json, fields_of
 from replay.faults import damage
 from replay.faults.denial import denial
 from replay.faults.exceptions import exception_of
@@ -17,7 +18,6 @@ from replay.faults.registry import Options
 from replay.faults.shapes import Opened, is_validated, opened
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit
 from replay.faults.values import allows_none, from_annotation
-from replay.trace.data import as_json, fields_of
 
 _WAIT_S = 30.0
 _SWEPT_FIELDS = 6

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from replay.calls.results import as_json, fields_of
 from replay.faults.shapes import Path, Verbatim, is_validated, parts_of, walk, with_leaf, with_parts
 from replay.faults.targets import Unfit
-from replay.trace.data import as_json, fields_of
 
 _SEQUENCES = (list, tuple, set, frozenset)
 _COUNT_WORDS = frozenset(("count", "total", "found", "hits", "matches", "num", "n"))

@@ -7,9 +7,9 @@ import pickle
 from functools import lru_cache
 from typing import Any
 
+from replay.calls.results import as_json
 from replay.faults.damage import with_text
 from replay.faults.shapes import parts_of, walk, with_leaf
-from replay.trace.data import as_json
 
 HUGE_CHARS = 2 * 1024 * 1024
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from replay.calls.results import as_json, fields_of
 from replay.faults.targets import Unfit
-from replay.trace.data import as_json, fields_of
 
 Path = tuple[Any, ...]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from replay.calls.results import as_json
 from replay.errors import did_you_mean
 from replay.lint.language import can_judge, name_words, word_set
 from replay.lint.subjects import Remark, Subject
-from replay.trace.data import as_json
 
 _WHEN = re.compile(
     r"\b(?:when(?:ever)?|useful|helpful|ideal for|best for|good for|suitable for|intended for|instead of"

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from replay.calls.results import is_empty, looks_failed, parse_text
 from replay.lint.language import can_judge
 from replay.lint.subjects import Remark, Subject
-from replay.trace.data import parse_text
-from replay.trace.emptiness import is_empty, looks_failed
 
 _DEEP_OBJECTS = 4
 _NEXT_STEP = re.compile(

@@ -6,8 +6,8 @@ import ast
 import inspect
 from collections.abc import Iterator, Sequence
 
+from replay.calls.results import is_empty
 from replay.lint.subjects import Remark, Subject
-from replay.trace.emptiness import is_empty
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _EMPTY_MAKERS = ("list", "dict", "tuple", "set", "str")

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from replay.calls import ToolInfo, ToolResult, ToolSpec
+from replay.calls.results import as_json
 from replay.errors import UsageError
 from replay.trace import Trace
-from replay.trace.data import as_json
 from replay.trace.events import ToolCall
 from replay.trace.lines import shortened
-from replay.trace.traffic import Ask, find_results
+from replay.trace.traffic import AskedUse, find_results
 
 _SCHEMA_KEYS = ("input_schema", "inputSchema", "parameters")
 _SHAPE = 'Give a list such as [{"name": "search", "description": "...", "input_schema": {...}}].'
@@ -124,7 +124,7 @@ def _told(trace: Trace) -> Iterator[Told]:
     made_up = [call.use for call in ran if call.origin not in ("live", "recorded")]
     calls = trace.model_calls
     asks = [
-        Ask(call, position, use)
+        AskedUse(call, position, use)
         for call in calls
         if not call.made_up
         for position, use in enumerate(call.tool_calls)

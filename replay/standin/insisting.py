@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from replay.calls import ModelReply, ToolResult, ToolUse, schemas
+from replay.calls.results import is_empty, looks_failed
 from replay.standin.following import allowed_uses, follow
 from replay.standin.situation import Answer, Situation, Told
-from replay.trace.emptiness import is_empty, looks_failed
 
 
 def retry(situation: Situation) -> Answer:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.calls import ToolSpec
+from replay.calls.results import as_json, parse_text
 from replay.errors import UsageError, did_you_mean
-from replay.trace.data import as_json, parse_text
 from replay.trace.events import ModelCall, ToolCall
+from replay.trace.history import History
 from replay.trace.lines import call_text, outcome_text, shortened
 from replay.trace.subset import differences, schema_violations
-
-if TYPE_CHECKING:
-    from replay.trace.history import Trace
 
 Parameters = Mapping[str, Any] | None
 
@@ -22,7 +20,7 @@ _SHOWN_CHARS = 300
 _SHOWN_NAMES = 20
 
 
-def matching(trace: Trace, name: str, parameters: Parameters, output: object) -> list[ToolCall]:
+def matching(trace: History, name: str, parameters: Parameters, output: object) -> list[ToolCall]:
     """An `output` of `...` matches any."""
     if parameters is not None and not isinstance(parameters, Mapping):
         raise UsageError(f'parameters is {parameters!r}; give a dict, such as {{"sku": "L1"}}.')
@@ -30,7 +28,7 @@ def matching(trace: Trace, name: str, parameters: Parameters, output: object) ->
 
 
 def against_called(
-    trace: Trace, name: str, parameters: Parameters, output: object, times: int | None
+    trace: History, name: str, parameters: Parameters, output: object, times: int | None
 ) -> str | None:
     require_count("times", times)
     if times == 0:
@@ -53,7 +51,7 @@ def against_called(
     return None
 
 
-def against_not_called(trace: Trace, name: str, parameters: Parameters, output: object) -> str | None:
+def against_not_called(trace: History, name: str, parameters: Parameters, output: object) -> str | None:
     found = matching(trace, name, parameters, output)
     if found:
         return _about(
@@ -77,7 +75,7 @@ def against_not_called(trace: Trace, name: str, parameters: Parameters, output: 
     return None
 
 
-def against_order(trace: Trace, names: Sequence[str], exact: bool) -> str | None:
+def against_order(trace: History, names: Sequence[str], exact: bool) -> str | None:
     if not names:
         raise UsageError("assert_order needs the names of tools. To allow no call at all, use assert_only().")
     _require_names(names)
@@ -99,7 +97,7 @@ def against_order(trace: Trace, names: Sequence[str], exact: bool) -> str | None
     return None
 
 
-def against_only(trace: Trace, names: Sequence[str], max_calls: int | None) -> str | None:
+def against_only(trace: History, names: Sequence[str], max_calls: int | None) -> str | None:
     _require_names(names)
     require_count("max_calls", max_calls)
     if not trace.events:
@@ -114,7 +112,7 @@ def against_only(trace: Trace, names: Sequence[str], max_calls: int | None) -> s
     return None
 
 
-def against_tokens(trace: Trace, per_turn: int | None, total: int | None) -> str | None:
+def against_tokens(trace: History, per_turn: int | None, total: int | None) -> str | None:
     if per_turn is None and total is None:
         raise UsageError("assert_tokens needs a budget: give per_turn=, total= or both.")
     require_count("per_turn", per_turn)
@@ -164,16 +162,16 @@ def _require_names(names: Sequence[object]) -> None:
             raise UsageError(f"{name!r} is not a tool's name. Give each name as a string of its own.")
 
 
-def _calls(trace: Trace) -> list[ToolCall]:
+def _calls(trace: History) -> list[ToolCall]:
     return [event for event in trace.in_order() if isinstance(event, ToolCall)]
 
 
-def _named(trace: Trace, name: str) -> list[ToolCall]:
+def _named(trace: History, name: str) -> list[ToolCall]:
     _require_names([name])
     return [call for call in _calls(trace) if call.name == name]
 
 
-def _differences(trace: Trace, call: ToolCall, parameters: Parameters, output: object) -> Iterator[str]:
+def _differences(trace: History, call: ToolCall, parameters: Parameters, output: object) -> Iterator[str]:
     def show(value: object) -> str:
         return shortened(trace.harness.scrub(as_json(value)), _SHOWN_CHARS)
 
@@ -190,7 +188,7 @@ def _differences(trace: Trace, call: ToolCall, parameters: Parameters, output: o
         yield from differences(output, call.output, "output", show)
 
 
-def _violations(trace: Trace, call: ToolCall, parameters: Parameters) -> list[str]:
+def _violations(trace: History, call: ToolCall, parameters: Parameters) -> list[str]:
     if call.use is None or call.asked_by is None or call.kind != "tool":
         return []
     for tool in call.asked_by.request.tools:
@@ -200,26 +198,26 @@ def _violations(trace: Trace, call: ToolCall, parameters: Parameters) -> list[st
     return []
 
 
-def _offered(trace: Trace) -> Iterator[ToolSpec]:
+def _offered(trace: History) -> Iterator[ToolSpec]:
     """Lazily, since most tools are in the first request."""
     for call in trace.model_calls:
         yield from call.request.tools
 
 
-def _known_names(trace: Trace) -> list[str]:
+def _known_names(trace: History) -> list[str]:
     return sorted(
         {*trace.harness.listed, *(t.name for t in _offered(trace)), *(c.name for c in _calls(trace))}
     )
 
 
-def _absence(trace: Trace, name: str) -> str:
+def _absence(trace: History, name: str) -> str:
     if any(use.name == name for call in trace.model_calls for use in call.tool_calls):
         return " The model asked for it, but the agent did not run it."
     known = _known_names(trace)
     return "" if name in known else f" No tool has that name.{did_you_mean(name, known)}"
 
 
-def _about(trace: Trace, opening: str, call: ToolCall, faults: Sequence[str]) -> str:
+def _about(trace: History, opening: str, call: ToolCall, faults: Sequence[str]) -> str:
     shown = shortened(trace.harness.scrub(call_text(call.name, call.parameters)), _SHOWN_CHARS)
     return "\n".join([f"{opening} is {call.site}: {shown}", *(f"  {fault}" for fault in faults)])
 

@@ -1,19 +1,13 @@
-"""A run's history, and the questions that users ask of it."""
+"""A run's history. The engine is its only writer, and `Trace` adds the questions that users ask of it."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from replay.calls import ToolInfo
 from replay.config import Limits
-from replay.errors import ReplayWarning
-from replay.trace import assertions
 from replay.trace.events import Cutoff, Event, ModelCall, ToolCall, Turn
-from replay.trace.lines import lines, printable
-from replay.trace.repeats import Repeat, repeats
 from replay.trace.traffic import in_order_asked
 
 _DEFAULT_LIMITS = Limits(request_tokens=100_000, total_tokens=2_000_000)
@@ -38,8 +32,8 @@ class HarnessData:
     source: str = ""
 
 
-class Trace:
-    """Every call of one run. `str(trace)` is the readable trace."""
+class History:
+    """What happened in one run. Showing it, asserting on it and grounding it need no more than this."""
 
     def __init__(self) -> None:
         self.events: list[Event] = []
@@ -82,85 +76,6 @@ class Trace:
         """In the order that the model asked, whatever order they ran in."""
         return [event for event in self.in_order() if isinstance(event, ToolCall) and event.kind == "tool"]
 
-    def get_tool_result(self, name: str) -> ToolCall | None:
-        """The tool's last call, if it was called."""
-        return next((call for call in reversed(self.get_all_tool_calls()) if call.name == name), None)
-
-    def has_tool_call(
-        self, name: str, parameters: Mapping[str, Any] | None = None, output: object = ...
-    ) -> bool:
-        """`parameters` and `output` match as nested subsets. A value may be a predicate, pattern or type."""
-        return bool(assertions.matching(self, name, parameters, output))
-
-    def assert_called(
-        self,
-        name: str,
-        parameters: Mapping[str, Any] | None = None,
-        output: object = ...,
-        *,
-        times: int | None = None,
-    ) -> None:
-        """As `has_tool_call`, and the rest of the parameters fit the schema that the model was offered."""
-        __tracebackhide__ = True
-        self._fail_on(assertions.against_called(self, name, parameters, output, times))
-
-    def assert_not_called(self, name: str, parameters: Mapping[str, Any] | None = None) -> None:
-        """The tool, which must exist, was not called; or not with these parameters."""
-        __tracebackhide__ = True
-        self._fail_on(assertions.against_not_called(self, name, parameters, ...))
-
-    def assert_order(self, *names: str, exact: bool = False) -> None:
-        """These were called in this order. Unless `exact`, other calls may come anywhere."""
-        __tracebackhide__ = True
-        self._fail_on(assertions.against_order(self, names, exact))
-
-    def assert_only(self, *names: str, max_calls: int | None = None) -> None:
-        """No other tool was called, and there were at most `max_calls` calls in all."""
-        __tracebackhide__ = True
-        self._fail_on(assertions.against_only(self, names, max_calls))
-
-    def assert_tokens(self, *, per_turn: int | None = None, total: int | None = None) -> None:
-        """A turn is one model call: its whole request, cached or not, and its reply."""
-        __tracebackhide__ = True
-        self._fail_on(assertions.against_tokens(self, per_turn, total))
-
-    def repeated_calls(self, max_repeats: int = 2) -> list[Repeat]:
-        """Calls made more than `max_repeats` times: unchanged, or reworded after each empty result."""
-        assertions.require_count("max_repeats", max_repeats, optional=False)
-        return repeats(self.get_all_tool_calls(), max_repeats)
-
-    def ungrounded_numbers(self) -> list[str]:
-        """The figures, as the answers spell them, that follow from nothing that the model was given."""
-        # Imported here because compiling its patterns would slow every start.
-        from replay.trace.grounding.answers import reviews
-
-        found: list[str] = []
-        for review in reviews(self, only_real=False):
-            if review.unseen and review.ungrounded:
-                message = f"Can't check {', '.join(review.ungrounded)}: the model also saw {review.unseen}."
-                warnings.warn(self.harness.scrub(message), ReplayWarning, stacklevel=2)
-            else:
-                found += review.ungrounded
-        return list(dict.fromkeys(found))
-
-    def render(self, max_chars: int | None = None, *, fold: bool = False) -> str:
-        """`max_chars` cuts each message and result. `fold` keeps only the start and end of a long loop."""
-        assertions.require_count("max_chars", max_chars)
-        return "\n".join(map(str, lines(self, max_chars=max_chars, fold=fold))) or "(no calls)"
-
-    def __str__(self) -> str:
-        return self.render()
-
-    def __repr__(self) -> str:
-        sites = [event.site for event in self.in_order() if not isinstance(event, Turn)]
-        shown = sites if len(sites) <= 12 else [*sites[:8], f"… {len(sites) - 10} more", *sites[-2:]]
-        return f"<Trace: {', '.join(shown) or 'no calls'}>"
-
-    def _fail_on(self, complaint: str | None) -> None:
-        __tracebackhide__ = True
-        if complaint is not None:
-            raise AssertionError(f"{printable(self.harness.scrub(complaint))}\n\n{self.render(fold=True)}")
-
     def in_order(self) -> list[Event]:
         # A trace may be read while its run goes on, so the order is kept only as long as its inputs are.
         events = list(self.events)
@@ -168,12 +83,3 @@ class Trace:
         if self._ordered is None or self._ordered[0] != inputs:
             self._ordered = (inputs, in_order_asked(events, self.harness.listed))
         return self._ordered[1]
-
-    # The conformance tests assert on these two.
-    @property
-    def _tools(self) -> dict[str, ToolInfo]:
-        return self.harness.tools
-
-    @property
-    def _stragglers(self) -> tuple[str, ...]:
-        return self.harness.stragglers

@@ -5,17 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from replay.calls import Origin, ToolUse
-from replay.trace.data import as_json, as_text, error_text
+from replay.calls.results import as_json, as_text, error_text
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
+from replay.trace.history import History
 from replay.trace.loops import loops
-from replay.trace.traffic import Ask, find_results, open_asks
-
-if TYPE_CHECKING:
-    from replay.trace.history import Trace
+from replay.trace.traffic import AskedUse, find_results, open_asks
 
 Kind = Literal[
     "user", "model", "text", "decision", "result", "approval", "http", "answer", "crash", "stop", "fold"
@@ -84,7 +82,7 @@ class Line:
                 return f"{self.kind}: {text}"
 
 
-def lines(trace: Trace, *, max_chars: int | None = None, fold: bool = False) -> list[Line]:
+def lines(trace: History, *, max_chars: int | None = None, fold: bool = False) -> list[Line]:
     """`max_chars` cuts each line's text. `fold` keeps the start and the end of a long loop."""
     events = trace.in_order()
     raw = list(_lines(trace, events))
@@ -138,10 +136,10 @@ def outcome_text(call: ToolCall) -> str:
     return f"{f'{as_text(output)}, then ' if output else ''}raised {error_text(error)}"
 
 
-def _lines(trace: Trace, events: Sequence[Event]) -> Iterator[Line]:
+def _lines(trace: History, events: Sequence[Event]) -> Iterator[Line]:
     unrun = open_asks(events)
     find_results(unrun, trace.model_calls)
-    told: dict[Event, list[Ask]] = {}
+    told: dict[Event, list[AskedUse]] = {}
     for ask in unrun:
         told.setdefault(ask.call, []).append(ask)
     has_turns = bool(trace.turns)
@@ -151,7 +149,7 @@ def _lines(trace: Trace, events: Sequence[Event]) -> Iterator[Line]:
         last = next((event for event in reversed(part) if isinstance(event, ModelCall)), None)
         turn = part[0] if isinstance(part[0], Turn) else None
         answer = turn.answer if turn else None if has_turns or trace.stop else trace.answer
-        pending: list[Ask] = []
+        pending: list[AskedUse] = []
         for event in part:
             if isinstance(event, Turn):
                 if event.input is not None:
@@ -269,7 +267,7 @@ def _tool_line(call: ToolCall) -> Line:
     return line if call.listed else replace(line, seconds=None)
 
 
-def _unrun_line(ask: Ask) -> Line:
+def _unrun_line(ask: AskedUse) -> Line:
     told = "" if ask.result is None else f"; the model was told: {ask.result.text}"
     return Line(kind="result", text=f"(not run{told})", site=ask.use.name)
 

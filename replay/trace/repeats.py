@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
 
-from replay.trace.data import as_json, parse_text
-from replay.trace.emptiness import is_empty
+from replay.calls.results import as_json, is_empty, parse_text
 from replay.trace.events import ToolCall
 
 _COMPARED_CHARS = 200

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from replay.calls.results import as_text, error_text, fields_of, parse_text
 from replay.errors import UsageError, did_you_mean
-from replay.trace.data import as_text, error_text, fields_of, parse_text
 
 Show = Callable[[object], str]
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from replay.calls import ModelRequest, Outcome, Raised, Returned, Site, ToolResult, ToolUse
-from replay.trace.data import parse_text
+from replay.calls.results import parse_text
 from replay.trace.events import Event, ModelCall, ToolCall, Turn
 
 _MOST_READS = 48
@@ -19,7 +19,7 @@ class ToolError(Exception):
 
 
 @dataclass(eq=False, slots=True)
-class Ask:
+class AskedUse:
     """The model asked for a tool, and no listed tool ran for it."""
 
     call: ModelCall
@@ -46,7 +46,7 @@ def in_order_asked(events: Sequence[Event], listed: Collection[str]) -> list[Eve
     return ordered + _sorted(stretch, places)
 
 
-def open_asks(events: Sequence[Event]) -> list[Ask]:
+def open_asks(events: Sequence[Event]) -> list[AskedUse]:
     """The tool uses for which `events` holds no tool call."""
     answered = {
         (event.asked_by, _position(event))
@@ -54,7 +54,7 @@ def open_asks(events: Sequence[Event]) -> list[Ask]:
         if isinstance(event, ToolCall) and event.kind == "tool"
     }
     return [
-        Ask(call, position, use)
+        AskedUse(call, position, use)
         for call in events
         if isinstance(call, ModelCall)
         for position, use in enumerate(call.reply.tool_uses)
@@ -62,17 +62,17 @@ def open_asks(events: Sequence[Event]) -> list[Ask]:
     ]
 
 
-def find_results(asks: Sequence[Ask], calls: Sequence[ModelCall]) -> None:
+def find_results(asks: Sequence[AskedUse], calls: Sequence[ModelCall]) -> None:
     """Sets each ask's result from an early request after it, since agents shorten old results."""
     if not asks:
         return
-    asked: defaultdict[ModelCall, list[Ask]] = defaultdict(list)
+    asked: defaultdict[ModelCall, list[AskedUse]] = defaultdict(list)
     for ask in asks:
         asked[ask.call].append(ask)
     uses_of_id = Counter(use.id for call in calls for use in call.reply.tool_uses)
     stride = len(calls) // _MOST_READS + 1
-    waiting: list[Ask] = []
-    skipped: list[tuple[list[Ask], ModelCall]] = []
+    waiting: list[AskedUse] = []
+    skipped: list[tuple[list[AskedUse], ModelCall]] = []
     for place in range(1, len(calls)):
         before, call = calls[place - 1], calls[place]
         # A retry sends the same request again: nothing came of the reply before it.
@@ -102,9 +102,9 @@ def exchanges(request: ModelRequest) -> list[tuple[ToolUse, ToolResult]]:
     return pairs
 
 
-def _take_results(waiting: list[Ask], request: ModelRequest, uses_of_id: Counter[str]) -> None:
+def _take_results(waiting: list[AskedUse], request: ModelRequest, uses_of_id: Counter[str]) -> None:
     """Matches from the end, so that a repeated id gets its own result and not an older one."""
-    by_id: defaultdict[tuple[str, str], list[Ask]] = defaultdict(list)
+    by_id: defaultdict[tuple[str, str], list[AskedUse]] = defaultdict(list)
     for ask in waiting:
         by_id[ask.use.id, ask.use.name].append(ask)
     for use, result in reversed(exchanges(request)):
@@ -123,7 +123,7 @@ def _take_results(waiting: list[Ask], request: ModelRequest, uses_of_id: Counter
                 break
 
 
-def _unlisted_calls(asks: list[Ask], calls: list[ModelCall]) -> dict[Event, list[ToolCall]]:
+def _unlisted_calls(asks: list[AskedUse], calls: list[ModelCall]) -> dict[Event, list[ToolCall]]:
     if not asks:
         return {}
     offered: dict[str, bool] = {}
@@ -144,7 +144,7 @@ def _unlisted_calls(asks: list[Ask], calls: list[ModelCall]) -> dict[Event, list
     return derived
 
 
-def _tool_call(ask: Ask, number: int) -> ToolCall:
+def _tool_call(ask: AskedUse, number: int) -> ToolCall:
     def read_outcome() -> Outcome:
         if ask.result is None:
             return Returned(None)

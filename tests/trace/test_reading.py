@@ -6,10 +6,9 @@ import pytest
 
 import replay
 from replay import faults
+from replay.calls.results import is_empty, looks_failed, parse_text
 from replay.cassette import store
 from replay.engine.history import trace_of
-from replay.trace.data import parse_text
-from replay.trace.emptiness import is_empty, looks_failed
 from tests.support import corpus
 from tests.support.servers import calls, model_server, says
 from tests.trace.runs import agent, offer, replayed, written

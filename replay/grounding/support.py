@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, pairwise
 
-from replay.trace.grounding import cues, schedule, units
-from replay.trace.grounding.arithmetic import Results, one_step, running_sums, totals
-from replay.trace.grounding.evidence import Evidence, Fact
-from replay.trace.grounding.figures import Number
-from replay.trace.grounding.moments import Moment
-from replay.trace.grounding.numerals import in_words
+from replay.grounding import cues, schedule, units
+from replay.grounding.arithmetic import Results, one_step, running_sums, totals
+from replay.grounding.evidence import Evidence, Fact
+from replay.grounding.figures import Number
+from replay.grounding.moments import Moment
+from replay.grounding.numerals import in_words
 
 _ROUNDS = 3
 """A total may come before the subtotals that it is made of."""
@@ -146,7 +146,12 @@ class _Judge:
         before, after = self._before(number), self._after(number)
         if (number.value, units.COUNT) in self._evidence.sums:
             return True
-        if number.step != 1 or number.value < 0 or cues.STOCK.search(before) or cues.STOCK_AFTER.match(after):
+        if (
+            number.step != 1
+            or number.value < 0
+            or cues.AMOUNT.search(before)
+            or cues.AMOUNT_AFTER.match(after)
+        ):
             return False
         if number.value in self._evidence.counts or (number.value > 1 and number.value in self._items):
             return True

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from replay.trace.grounding import units
-from replay.trace.grounding.moments import Moment, take_moments
-from replay.trace.grounding.numerals import MULTIPLIERS, SCALES, Reading, east_asian, readings
-from replay.trace.grounding.units import Unit
+from replay.grounding import units
+from replay.grounding.moments import Moment, take_moments
+from replay.grounding.numerals import MULTIPLIERS, SCALES, Reading, east_asian, readings
+from replay.grounding.units import Unit
 
 
 class Number(NamedTuple):

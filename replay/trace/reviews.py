@@ -6,19 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.calls import ModelRequest
-from replay.trace.data import as_json, as_text, error_text, parse_text
+from replay.calls.results import as_json, as_text, error_text, parse_text
+from replay.grounding.evidence import Evidence
+from replay.grounding.figures import Number, claims
+from replay.grounding.moments import Moment
+from replay.grounding.support import sentence_span, unsupported
 from replay.trace.events import Event, ModelCall, ToolCall, Turn
-from replay.trace.grounding.evidence import Evidence
-from replay.trace.grounding.figures import Number, claims
-from replay.trace.grounding.moments import Moment
-from replay.trace.grounding.support import sentence_span, unsupported
+from replay.trace.history import History
 from replay.trace.traffic import exchanges
-
-if TYPE_CHECKING:
-    from replay.trace.history import Trace
 
 _NO_HIDDEN_RESULT = frozenset(
     f"{name}_call"
@@ -41,7 +39,7 @@ class Review:
     """The words around the first ungrounded figure."""
 
 
-def reviews(trace: Trace, *, only_real: bool) -> list[Review]:
+def reviews(trace: History, *, only_real: bool) -> list[Review]:
     events = trace.events
     starts = [place for place, event in enumerate(events) if isinstance(event, Turn)]
     reader = _Reader(trace)
@@ -69,7 +67,7 @@ def _is_real(call: ModelCall) -> bool:
 class _Reader:
     """Gathers evidence turn by turn, and only as much as it takes."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: History) -> None:
         self._evidence = Evidence()
         self._unseen = ""
         self._read: set[object] = set()

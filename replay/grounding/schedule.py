@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, islice
 
-from replay.trace.grounding import units
-from replay.trace.grounding.evidence import Evidence
-from replay.trace.grounding.moments import Date, Moment
+from replay.grounding import units
+from replay.grounding.evidence import Evidence
+from replay.grounding.moments import Date, Moment
 
 _MOST_COMBINED = 24
 _DAY_MINUTES = 24 * 60

@@ -25,11 +25,19 @@ SUBSET_AFTER = re.compile(r"\** (?:of|out of|more|others?|are|were|have|had)\b",
 CHOICE = re.compile(r"(?:reply with|choose|pick|select|\b\d(?:,| or|, or)) \**$", re.I)
 CHOICE_AFTER = re.compile(r"\**(?: or \d\b|번[ 을은이과])")
 FILTERED = re.compile(r"\b(?:under|below|over|above|than|within|between)\b|이하|이상|미만|초과|이내", re.I)
-STOCK = re.compile(r"(?:stock|quantity|재고|수량)\S{0,3}(?: is| of)? \**$", re.I)
-STOCK_AFTER = re.compile(r"\** (?:units?|(?:is |are )?(?:in stock|left))\b|\**개\S? ?남", re.I)
+AMOUNT = re.compile(r"(?:quantity|amount|수량)\S{0,3}(?: is| of)? \**$", re.I)
+"""How much there is of one thing is a value, and does not follow from how many results there are."""
+AMOUNT_AFTER = re.compile(
+    r"\** (?:units?|(?:is |are )?(?:left|in (?!total|all|the|this|that|your|an?\b)(?-i:[a-z]+)))\b"
+    r"|\**개\S? ?남",
+    re.I,
+)
 NAMES_AN_ID = re.compile(
-    r"(?:order|ticket|flight|booking|invoice|number|no\.|id|ending in|row|seat|gate|room|주문|번호)"
-    r"\S{0,3} \**$",
+    r"(?:(?:number|no\.|\bid|ending in|번호)\S{0,3}"
+    # "Room 12": a noun stands right before it, and not a verb or a word that leads to a quantity.
+    r"|\b(?!(?:are|were|be|have|had|got|found|cost|of|to|for|at|in|on|by|with|from|and|or|but|the|a|all|only"
+    r"|just|about|around|over|under|than|still)\b)[a-z]+(?<!s)(?<!ed)(?<!ly):?|[가-힣]+(?<![은는이가을를총약]))"
+    r" \**$",
     re.I,
 )
 SCALE_BEFORE = re.compile(r"(?:out of |/ ?|per )$", re.I)

@@ -10,13 +10,12 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from replay.trace.data import as_text, fields_of, parse_text
-from replay.trace.emptiness import is_empty, looks_failed
-from replay.trace.grounding import units
-from replay.trace.grounding.figures import scan
-from replay.trace.grounding.moments import Date
-from replay.trace.grounding.numerals import in_words, readings
-from replay.trace.grounding.units import Unit
+from replay.calls.results import as_text, fields_of, is_empty, looks_failed, parse_text
+from replay.grounding import units
+from replay.grounding.figures import scan
+from replay.grounding.moments import Date
+from replay.grounding.numerals import in_words, readings
+from replay.grounding.units import Unit
 
 _DEEPEST = 40
 _CACHED_CHARS = 4_000

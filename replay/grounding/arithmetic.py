@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
-from replay.trace.grounding.evidence import Fact
+from replay.grounding.evidence import Fact
 
 _MOST_TERMS = 10
 _LARGEST_QUANTITY = 1_000
