@@ -1,18 +1,29 @@
-"""Patches that can be undone, put on modules whenever the program imports them.
+"""The one way in which replay changes other people's code, and changes it back.
 
-Nothing here imports a library in order to patch it. While anything holds the hooks, a finder on
-`sys.meta_path` sees each hooked module being imported and patches it before the importer gets it.
+- `Patches` is a list of changes with one undo. Whoever needs a change for a while has a `Patches` of its own.
+- `Shared` patches are needed by several at once, such as two runs, or a fuzz and each of its runs. The first
+  to *hold* them installs them, and the last to let go undoes them.
+- A `Group` is the hooks on one module of a library. It goes on whole or not at all. All groups are held
+  together, and between runs their hooks let everything through.
+
+No library is imported in order to patch it. While the groups are held, a finder on `sys.meta_path` sees each
+of their modules being imported, and patches it before the importer gets it. It is not wrapt's, which stays
+on the path for good, and calls a hook only at its module's first import.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
+import operator
 import sys
 import threading
 from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, Self
 
 from replay.errors import UsageError
 
@@ -20,10 +31,16 @@ _ABSENT: Any = object()
 
 
 class Patches:
-    """Changes, undone last first."""
+    """Changes, undone last first. As a context manager, it undoes them at the end of the block."""
 
     def __init__(self) -> None:
         self._undos: list[Callable[[], object]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
 
     def set(self, owner: object, name: str, value: object) -> None:
         """Sets an attribute. One that was inherited is inherited again afterwards."""
@@ -56,6 +73,25 @@ class Patches:
 
         self._undos.append(undo)
 
+    def wrap(self, owner: object, name: str, patch: Any) -> Any:
+        """As `set`, for a function that calls what was there, which is returned.
+
+        A library may wrap the patch in turn and keep it for good, as OpenTelemetry does. The next run's patch
+        would then reach itself. So each run has its own copy, which from then on only passes calls along.
+        """
+        original = getattr(owner, name)
+        copy = FunctionType(patch.__code__, patch.__globals__, None, patch.__defaults__)
+        copy.__kwdefaults__ = patch.__kwdefaults__
+
+        def retire() -> None:
+            if getattr(owner, name) is not copy:
+                copy.__kwdefaults__ = {**(patch.__kwdefaults__ or {}), "_replay_next": original}
+                copy.__code__ = (_pass_async if inspect.iscoroutinefunction(patch) else _pass).__code__
+
+        self.set(owner, name, copy)
+        self.on_undo(retire)
+        return original
+
     def on_undo(self, undo: Callable[[], object]) -> None:
         self._undos.append(undo)
 
@@ -64,19 +100,165 @@ class Patches:
             self._undos.pop()()
 
 
+def _pass(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
+    return _replay_next(*args, **kwargs)
+
+
+async def _pass_async(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
+    return await _replay_next(*args, **kwargs)
+
+
+class Shared:
+    """Patches that are in place while anybody holds them."""
+
+    def __init__(self, install: Callable[[Patches], object]) -> None:
+        self.lock = threading.RLock()
+        self.patches = Patches()
+        self._install = install
+        self._holders = 0
+
+    @property
+    def held(self) -> bool:
+        return self._holders > 0
+
+    def hold(self, until: Patches) -> None:
+        """Holds them until the holder's own patches are undone. If installing raises, nothing is left."""
+        with self.lock:
+            self._holders += 1
+            if self._holders == 1:
+                try:
+                    self._install(self.patches)
+                except BaseException:
+                    self._release()
+                    raise
+        until.on_undo(self._release)
+
+    def _release(self) -> None:
+        with self.lock:
+            self._holders -= 1
+            if not self._holders:
+                self.patches.undo()
+
+
+@functools.cache
+def listen(audit: Callable[[str, tuple[Any, ...]], None]) -> None:
+    """Adds an audit hook, once. Python can't remove one, so it must do no harm outside a run."""
+    sys.addaudithook(audit)
+
+
+# Groups
+
+
 Install = Callable[[ModuleType, Patches], None]
 
-_lock = threading.RLock()
-_installs: dict[str, list[Install]] = {}
-_patches = Patches()
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The hooks on one module, and what happens with a version of it that they don't fit.
+
+    With neither `entries` nor `required`, they are left out. A run is then slower, or meets a request that
+    it refuses or records.
+    """
+
+    module: str
+    install: Install
+    needs: tuple[str, ...] = ()
+    """Dotted names in the module that the hooks use only later. What `install` reads is probed by that."""
+    entries: tuple[str, ...] = ()
+    """The public ways into the library, such as `Client.send`. Without the hooks, they refuse a run."""
+    required: bool = False
+    """Without the hooks, no run starts."""
+
+    def probe_and_install(self, module: ModuleType, patches: Patches) -> None:
+        for name in self.needs:
+            operator.attrgetter(name)(module)
+        self.install(module, patches)
+
+
+Close = Callable[[Group, str, ModuleType, Patches], None]
+"""Makes a group's entries refuse a run, with this message."""
+
+_groups: dict[str, list[Group]] = {}
 _patched: set[str] = set()
-_holders = 0
+_close: Close
 
 
-def attempt(install: Install, module: ModuleType, patches: Patches) -> Exception | None:
-    """Installs all of a hook or none of it. Returns what stopped it."""
+def register(*groups: Group) -> None:
+    """Each is on its module whenever the groups are held and the module is imported."""
+    with _hooks.lock:
+        for group in groups:
+            _groups.setdefault(group.module, []).append(group)
+            if group.module in _patched:
+                _apply(group)
+            elif _hooks.held and group.module in sys.modules:
+                _patch(group.module)
+
+
+def hold(until: Patches, close: Close) -> None:
+    """Holds every registered group."""
+    global _close
+    _close = close
+    if not _hooks.held:
+        _await_imports()
+    _hooks.hold(until)
+
+
+def are_held() -> bool:
+    return _hooks.held
+
+
+@functools.cache
+def version_of(package: str) -> str:
+    from importlib import metadata  # Slow to import, and most runs never ask.
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "(version unknown)"
+
+
+def _await_imports() -> None:
+    """Lets other threads finish importing hooked modules, which the finder is too late to see."""
+    for name in tuple(_groups):
+        module = sys.modules.get(name)
+        if module is not None and getattr(module.__spec__, "_initializing", False):
+            importlib.import_module(name)
+
+
+def _install_all(patches: Patches) -> None:
+    sys.meta_path.insert(0, _finder)
+    patches.on_undo(_stop_finding)
+    for name in tuple(_groups):
+        if name not in _patched and sys.modules.get(name) is not None:
+            _patch(name)
+
+
+def _stop_finding() -> None:
+    if _finder in sys.meta_path:
+        sys.meta_path.remove(_finder)
+    _patched.clear()
+
+
+def _patch(name: str) -> None:
+    _patched.add(name)
+    for group in tuple(_groups[name]):
+        _apply(group)
+
+
+def _apply(group: Group) -> None:
+    module = sys.modules[group.module]
+    lack = _attempt(group.probe_and_install, module)
+    if lack is None or not (group.required or group.entries):
+        return
+    message = _refusal(group.module.partition(".")[0], lack)
+    if group.required or _attempt(functools.partial(_close, group, message), module):
+        raise UsageError(message) from lack
+
+
+def _attempt(install: Install, module: ModuleType) -> Exception | None:
+    """Installs all or nothing. Returns what stopped it."""
     own = Patches()
-    patches.on_undo(own.undo)
+    _hooks.patches.on_undo(own.undo)
     try:
         install(module, own)
     except Exception as error:
@@ -85,82 +267,14 @@ def attempt(install: Install, module: ModuleType, patches: Patches) -> Exception
     return None
 
 
-def when_imported(module_name: str, install: Install) -> None:
-    """Registers a hook. It is on the module whenever hooks are held and the module is imported.
-
-    One that fails is left out, unless it raises a `UsageError`. See `required` for those that a run needs.
-    """
-    with _lock:
-        _installs.setdefault(module_name, []).append(install)
-        if module_name in _patched:
-            _apply(install, module_name)
-        elif _holders and module_name in sys.modules:
-            _patch(module_name)
-
-
-def hold() -> Callable[[], None]:
-    """Keeps every registered hook installed until the function that it returns is called."""
-    global _holders
-    if not _holders:
-        _await_imports()
-    with _lock:
-        _holders += 1
-        if _holders == 1:
-            try:
-                _install_all()
-            except BaseException:
-                _release()
-                raise
-    held = True
-
-    def release() -> None:
-        nonlocal held
-        with _lock:
-            if held:
-                held = False
-                _release()
-
-    return release
-
-
-def are_held() -> bool:
-    return _holders > 0
-
-
-def _await_imports() -> None:
-    """Lets other threads finish importing hooked modules, which the finder is too late to see."""
-    for name in tuple(_installs):
-        module = sys.modules.get(name)
-        if module is not None and getattr(module.__spec__, "_initializing", False):
-            importlib.import_module(name)
-
-
-def _install_all() -> None:
-    sys.meta_path.insert(0, _finder)
-    for name in tuple(_installs):
-        if name not in _patched and sys.modules.get(name) is not None:
-            _patch(name)
-
-
-def _patch(name: str) -> None:
-    _patched.add(name)
-    for install in tuple(_installs[name]):
-        _apply(install, name)
-
-
-def _apply(install: Install, name: str) -> None:
-    if isinstance(error := attempt(install, sys.modules[name], _patches), UsageError):
-        raise error
-
-
-def _release() -> None:
-    global _holders
-    _holders -= 1
-    if not _holders:
-        if _finder in sys.meta_path:
-            sys.meta_path.remove(_finder)
-        _patched.clear()
-        _patches.undo()
+def _refusal(package: str, lack: Exception) -> str:
+    is_standard = package in sys.stdlib_module_names
+    version = f"of Python {sys.version.split()[0]}" if is_standard else version_of(package)
+    return (
+        f"replay can't record or replay through {package} {version}, which lacks something that it hooks: "
+        f"{lack}. Nothing was sent through it. Upgrade replay, or use another version of "
+        f"{'Python' if is_standard else package}."
+    )
 
 
 class _Finder:
@@ -169,7 +283,7 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _installs:
+        if name not in _groups:
             return None
         for finder in tuple(sys.meta_path):
             if finder is self or not hasattr(finder, "find_spec"):
@@ -193,9 +307,10 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        with _lock:
-            if _holders and self._spec.name in sys.modules:
+        with _hooks.lock:
+            if _hooks.held and self._spec.name in sys.modules:
                 _patch(self._spec.name)
 
 
 _finder = _Finder()
+_hooks = Shared(_install_all)

@@ -445,4 +445,4 @@ def remove(function: FunctionType, path: CodePath) -> None:
         _swaps[function].remove(function, path)
 
 
-patcher.when_imported("sys", lambda _, held: held.on_undo(_release_kept))
+patcher.register(patcher.Group("sys", lambda _, held: held.on_undo(_release_kept)))

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from replay.inprocess.patcher import Install
+from replay.inprocess.patcher import Group
 from replay.inprocess.run import LocalRun
 
 Options = Mapping[str, Any]
@@ -88,7 +88,7 @@ class Adapter:
     """What its messages have as `role` or `type` in place of "assistant"."""
     tool_methods: tuple[str, ...] = ()
     """The methods of a tool object, one of which the framework calls before it runs the tool's function."""
-    hooks: tuple[tuple[str, Install], ...] = ()
+    hooks: tuple[Group, ...] = ()
     """Patches that are on the library during a run, such as those that keep it from uploading traces."""
 
     # Agents

@@ -22,7 +22,7 @@ from replay.inprocess.adapters.adapter import (
     members,
 )
 from replay.inprocess.network.http.forwarding import owning_run
-from replay.inprocess.patcher import Patches
+from replay.inprocess.patcher import Group, Patches
 
 _RUNNABLES = "langchain_core.runnables.base"
 _STATE_ONLY = ("langchain.agents.middleware.todo", "langchain.agents.middleware.tool_search")
@@ -56,7 +56,7 @@ class LangChain(Adapter):
     )
     assistant_roles = ("ai", "AIMessageChunk")
     tool_methods = ("run", "arun", "get_tools")
-    hooks = (("langsmith.utils", _stop_uploads),)
+    hooks = (Group("langsmith.utils", _stop_uploads),)
 
     def converse(self, agent: Any) -> TakeTurn | None:
         if _is_graph(agent):

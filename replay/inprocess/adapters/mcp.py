@@ -30,8 +30,7 @@ from replay.host import ToolExchange
 from replay.inprocess import swaps, world
 from replay.inprocess.adapters.adapter import Adapter, Contexts, Options
 from replay.inprocess.network.http.forwarding import owning_run
-from replay.inprocess.patcher import Patches
-from replay.inprocess.required import required, version_of
+from replay.inprocess.patcher import Group, Patches, version_of
 from replay.inprocess.run import LocalRun, current_run
 from replay.inprocess.world import real
 
@@ -622,9 +621,9 @@ class MCP(Adapter):
     contexts = Contexts(packages=("mcp", "fastmcp"), classes=("Context",))
     hooks = (
         # One hook for sessions and stdio, so that no server is started for a session that can't be recorded.
-        ("mcp", required(_install, "ClientSession.__init__", "stdio_client")),
-        ("mcp.client.streamable_http", required(_hook_http, "StreamableHTTPTransport.__init__")),
-        ("mcp.client.sse", required(_hook_sse, "sse_client")),
+        Group("mcp", _install, entries=("ClientSession.__init__", "stdio_client")),
+        Group("mcp.client.streamable_http", _hook_http, entries=("StreamableHTTPTransport.__init__",)),
+        Group("mcp.client.sse", _hook_sse, entries=("sse_client",)),
     )
 
     def serves_tools(self) -> bool:

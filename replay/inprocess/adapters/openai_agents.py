@@ -21,7 +21,7 @@ from replay.inprocess.adapters.adapter import (
     user_message,
 )
 from replay.inprocess.network.http.forwarding import owning_run
-from replay.inprocess.patcher import Patches
+from replay.inprocess.patcher import Group, Patches
 
 _HOSTED = (
     "CodeInterpreterTool",
@@ -61,7 +61,7 @@ class OpenAIAgents(Adapter):
         ),
         words=("RunContextWrapper", "ToolContext"),
     )
-    hooks = (("agents.tracing.processors", _stop_uploads),)
+    hooks = (Group("agents.tracing.processors", _stop_uploads),)
 
     def converse(self, agent: Any) -> TakeTurn | None:
         return _Conversation(agent).take if _is_agent(agent) else None

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from replay.inprocess import patcher
 from replay.inprocess.adapters.adapter import Adapter, FrameworkTool, TakeTurn
 from replay.inprocess.adapters.anthropic import ToolRunner
 from replay.inprocess.adapters.langchain import LangChain
 from replay.inprocess.adapters.mcp import MCP
 from replay.inprocess.adapters.openai_agents import OpenAIAgents
 from replay.inprocess.adapters.pydantic_ai import PydanticAI
-from replay.inprocess.patcher import when_imported
 
 T = TypeVar("T")
 
@@ -21,8 +21,7 @@ ADAPTERS: list[Adapter] = []
 def register(*adapters: Adapter) -> None:
     for adapter in adapters:
         ADAPTERS.append(adapter)
-        for module, install in adapter.hooks:
-            when_imported(module, install)
+        patcher.register(*adapter.hooks)
 
 
 register(ToolRunner(), PydanticAI(), OpenAIAgents(), LangChain(), MCP())

@@ -205,7 +205,7 @@ def _install_anthropic(clients: ModuleType, undo: Patches) -> None:
         )
 
 
-patcher.when_imported("dotenv.main", _install_dotenv)
-patcher.when_imported("anthropic._base_client", _install_base_client)
-patcher.when_imported("openai._base_client", _install_base_client)
-patcher.when_imported("anthropic._client", _install_anthropic)
+patcher.register(patcher.Group("dotenv.main", _install_dotenv))
+patcher.register(patcher.Group("anthropic._base_client", _install_base_client))
+patcher.register(patcher.Group("openai._base_client", _install_base_client))
+patcher.register(patcher.Group("anthropic._client", _install_anthropic))

@@ -28,8 +28,8 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from replay.errors import UsageError
-from replay.inprocess import swaps
-from replay.inprocess.patcher import Patches, when_imported
+from replay.inprocess import patcher, swaps
+from replay.inprocess.patcher import Group, Patches
 
 # Copies
 
@@ -54,8 +54,8 @@ def search_copies(codes: Collection[CodeType]) -> None:
     """Makes `copies_of` complete for these."""
     codes = [code for code in codes if _is_top_level(code)]
     with _lock:
-        if codes and not _wanted:
-            sys.addaudithook(_audit)
+        if codes:
+            patcher.listen(_audit)
         _wanted.update(codes)
         if not (files := {_file(code.co_filename) for code in codes} - _searched):
             return
@@ -310,10 +310,11 @@ def register(parent: Callable[[], Parent | None], decide: swaps.Decide) -> None:
         elif event == "os.fork" and (run := parent()):
             run.notice.open()
 
-    listen = functools.cache(lambda: sys.addaudithook(audit))
-    when_imported("sys", lambda *_: listen())
-    when_imported(_POOLS[0], hook_jobs("Pool", "apply_async", "_map_async", "imap", "imap_unordered"))
-    when_imported(_POOLS[1], hook_jobs("ProcessPoolExecutor", "submit"))
-    when_imported("multiprocessing.process", hook_process)
-    when_imported("multiprocessing.queues", hook_messages("put", "Queue", "JoinableQueue", "SimpleQueue"))
-    when_imported("multiprocessing.connection", hook_messages("send", "Connection"))
+    patcher.register(
+        Group("sys", lambda *_: patcher.listen(audit)),
+        Group(_POOLS[0], hook_jobs("Pool", "apply_async", "_map_async", "imap", "imap_unordered")),
+        Group(_POOLS[1], hook_jobs("ProcessPoolExecutor", "submit")),
+        Group("multiprocessing.process", hook_process),
+        Group("multiprocessing.queues", hook_messages("put", "Queue", "JoinableQueue", "SimpleQueue")),
+        Group("multiprocessing.connection", hook_messages("send", "Connection")),
+    )

@@ -135,7 +135,6 @@ def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
     swaps.check_interpreter()
     table = _tables[id(run)] = _Table(run)
     elsewhere.watchers.append(table)
-    release = patcher.hold()
     named = {item.info.name: item.options for item in listed if item.located is None}
     attached = [adapter.attach(run, named) for adapter in registry.ADAPTERS]
 
@@ -147,7 +146,6 @@ def hook(run: LocalRun, listed: Iterable[Listed]) -> Hooked:
             table.close()
         for detach in filter(None, attached):
             detach()
-        release()
 
     try:
         for item in listed:
