@@ -18,7 +18,7 @@ from replay.errors import UsageError
 from replay.fuzz import baseline
 from replay.host import Run
 from replay.host.driver import drive
-from replay.inprocess.network import credentials
+from replay.http import keys
 from replay.report import Entry
 from replay.report.traces import usage_of
 from replay.report.words import count
@@ -173,7 +173,7 @@ def _unsaved(name: str, path: Path, played: Played) -> Entry:
         cause = trace.stop.message if trace.stop else "No call to the model succeeded."
     if crashed:
         advice = "Correct the agent and run again."
-    elif any(map(credentials.real_key, ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"))):
+    elif any(map(keys.real_key, keys.VARIABLES)):
         advice = "Check the key and the service's address, and run again."
     else:
         advice = "Recording calls the real model. Set its key, such as ANTHROPIC_API_KEY, and run again."

@@ -75,8 +75,7 @@ def init(target: str, message: str | None, name: str | None, output: Path | None
 
 
 def _agent(target: str) -> tuple[ModuleType, str, object]:
-    from replay.inprocess import agents
-    from replay.inprocess.network import credentials
+    from replay.inprocess import agents, hooks
     from replay.scenario import importing
 
     module_name, _, attribute = target.rpartition(":")
@@ -84,7 +83,7 @@ def _agent(target: str) -> tuple[ModuleType, str, object]:
         raise UsageError(
             f"{target!r} is not MODULE:FUNCTION. Write it as in: replay init shop.agent:run_agent"
         )
-    with credentials.placeholders():
+    with hooks.placeholders():
         module = importing.import_named(module_name)
     agent: object = module
     for part in attribute.split("."):

@@ -1,4 +1,4 @@
-"""Everything that stands between a run and the network, and which library each part goes on."""
+"""Puts the hooks in place: for one run, across many, or while a program's modules are imported."""
 
 from __future__ import annotations
 
@@ -10,39 +10,14 @@ from typing import Any
 
 from replay.errors import UsageError
 from replay.inprocess import patcher, swaps
-from replay.inprocess.network import credentials, credentials_sdks, sockets, sockets_async, sockets_saved, tls
-from replay.inprocess.network.http import aiohttp_hook, httplib_hook, httpx_hook
-from replay.inprocess.network.http.forwarding import run_to_ask
+from replay.inprocess.adapters import registry  # noqa: F401  Importing it registers the adapters' groups.
+from replay.inprocess.network import aiohttp, anyio, credentials, http_client, httpx, sockets
+from replay.inprocess.network.forwarding import run_to_ask
 from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
 
 patcher.register(
-    Group("socket", sockets.install, required=True),
-    Group("ssl", sockets.install_ssl, required=True),
-    Group("asyncio", sockets_async.install_asyncio, required=True),
-    Group("asyncio", sockets_async.install_streams, entries=("StreamReader.__init__",)),
-    Group("anyio._backends._asyncio", sockets_async.install_anyio, entries=("SocketStream.__init__",)),
-    Group("httpx2", httpx_hook.install, entries=("Client.send", "AsyncClient.send")),
-    Group("httpx2", tls.install_httpx),
-    Group("httpx", httpx_hook.install, entries=("Client.send", "AsyncClient.send")),
-    Group("httpx", tls.install_httpx),
-    Group("http.client", httplib_hook.install, required=True),
-    Group("urllib3.connectionpool", httplib_hook.install_urllib3, entries=("HTTPSConnectionPool.urlopen",)),
-    Group("aiohttp", aiohttp_hook.install, entries=("BaseConnector.connect",)),
-    Group("anthropic._base_client", tls.install_sdk),
-    Group("openai._base_client", tls.install_sdk),
-    Group("anthropic._client", credentials_sdks.install_anthropic),
-    Group("anthropic", credentials_sdks.key_hook("ANTHROPIC_FOUNDRY_API_KEY", "AnthropicFoundry")),
-    Group("openai.lib.azure", credentials_sdks.key_hook("AZURE_OPENAI_API_KEY", "AzureOpenAI")),
-    Group(
-        "botocore.credentials", credentials_sdks.install_botocore, entries=("CredentialResolver.__init__",)
-    ),
-    Group("botocore.signers", credentials_sdks.install_botocore_signers),
-    Group("botocore.utils", credentials_sdks.install_botocore_metadata),
-    *(
-        Group(module, credentials_sdks.token_hook(names))
-        for module, names in credentials_sdks.TOKEN_SOURCES.items()
-    ),
+    *sockets.GROUPS, *anyio.GROUPS, *httpx.GROUPS, *http_client.GROUPS, *aiohttp.GROUPS, *credentials.GROUPS
 )
 
 _refusals: dict[str, str] = {}
@@ -56,13 +31,11 @@ def hook(run: LocalRun) -> Callable[[], None]:
     try:
         if not setup.policy.afresh:
             urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
-            patches.on_undo(credentials.lend(urls))
-        if not run.policy.live:
-            sockets_saved.divert(run, patches)
+            credentials.lend(patches, urls)
+        sockets.guard(run, patches)
     except BaseException:
         patches.undo()
         raise
-    patches.on_undo(lambda: sockets.forget(run))
     return patches.undo
 
 
@@ -71,6 +44,20 @@ def kept() -> Iterator[None]:
     """Keeps the hooks installed across many runs. Between runs they let everything through."""
     with Patches() as patches:
         patcher.hold(patches, _close)
+        yield
+
+
+@contextlib.contextmanager
+def placeholders(is_test_file: Callable[[str], bool] | None = None) -> Iterator[None]:
+    """For importing a module that builds its clients at import, which some refuse to do with no key.
+
+    A test runner says which files are its tests. Those that ask whether there is a key find none.
+    """
+    # The hooks on HTTP must be in place too: a call made at import must not carry a placeholder.
+    with kept(), Patches() as patches:
+        credentials.lend(patches)
+        if is_test_file:
+            credentials.hide_from_tests(patches, is_test_file)
         yield
 
 

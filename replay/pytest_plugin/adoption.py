@@ -66,9 +66,12 @@ def keys_lent(config: pytest.Config) -> AbstractContextManager[object]:
     mode = given or os.environ.get("REPLAY_MODE", "").strip()
     if mode == "record":
         return contextlib.nullcontext()
-    from replay.inprocess.network import credentials
+    from replay.inprocess import hooks
 
-    return credentials.placeholders()
+    def is_test_file(name: str) -> bool:
+        return any(map(Path(name).match, ("conftest.py", *config.getini("python_files"))))
+
+    return hooks.placeholders(is_test_file)
 
 
 def keys_for_collection(config: pytest.Config, args: Sequence[str]) -> AbstractContextManager[object]:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay.errors import UsageError, did_you_mean
-from replay.inprocess.network import credentials
 from replay.scenario.importing import import_file, shown
 from replay.scenario.sharing import check_distinct, conversation_of
 from replay.scenario.spec import Spec
@@ -38,7 +37,9 @@ def discover(paths: Sequence[Path], names: Sequence[str] = (), *, recording: boo
 
 
 def load(files: Iterable[Path], *, recording: bool = False) -> list[Spec]:
-    with contextlib.nullcontext() if recording else credentials.placeholders():
+    from replay.inprocess import hooks  # Slow to import, and only a run needs it.
+
+    with contextlib.nullcontext() if recording else hooks.placeholders():
         modules = {file: import_file(file) for file in dict.fromkeys(files)}
     found: dict[tuple[object, ...], Spec] = {}
     for file, module in modules.items():

@@ -14,7 +14,7 @@ import requests
 import replay
 from replay.cassette.store import load
 from replay.errors import UsageError
-from replay.inprocess.network.credentials import placeholders
+from replay.inprocess.hooks import placeholders
 from tests.support.newer import needs
 from tests.support.servers import Server, model_server, says
 
@@ -164,7 +164,7 @@ def test_a_key_that_the_program_brings_wins(tmp_path, monkeypatch):
 
 
 def test_a_test_module_that_asks_for_a_key_at_import_finds_none():
-    with placeholders():
+    with placeholders(lambda file: file == __file__):
         assert os.environ["OPENAI_API_KEY"]
         assert os.getenv("OPENAI_API_KEY") is os.environ.get("OPENAI_API_KEY") is None
         assert "OPENAI_API_KEY" not in os.environ

@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replay.calls.http import Chunk, HttpReply, WireFailure
-from replay.http import codings, playback
+from replay.http import codings, failures, playback
 from replay.http.framing import Message
 from replay.http.playback import on_the_wire
-from replay.inprocess.network.http import failures
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 

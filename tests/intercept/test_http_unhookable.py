@@ -62,6 +62,16 @@ def test_one_that_it_uses_is_refused_by_name_and_version(tmp_path, server, lose,
     assert server.connections == 1
 
 
+def test_a_name_that_only_a_fault_would_need_is_missed_at_once(tmp_path, server, monkeypatch):
+    monkeypatch.delattr("aiohttp.client_proto.ResponseHandler._on_read_timeout")
+    with (
+        pytest.raises(replay.UsageError, match=r"aiohttp .*_on_read_timeout"),
+        replay.use(tmp_path / "one.cassette", mode="record"),
+    ):
+        fetch("aiohttp", server.url)
+    assert server.connections == 0
+
+
 def test_no_mcp_server_is_started_for_a_session_that_cannot_be_hooked(tmp_path, monkeypatch):
     mcp = pytest.importorskip("mcp")
     monkeypatch.setattr("replay.inprocess.adapters.mcp._hook_sessions", lambda cls, *_: cls._gone)

@@ -107,6 +107,21 @@ def test_a_suite_that_never_mentions_replay_is_left_alone(project, suite):
     assert not (project.root / "wiped").exists()
 
 
+def test_only_the_files_that_pytest_takes_for_tests_find_no_key(project, suite, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    project.write("tests/test_bench.py", "import os\nKEY = os.getenv('OPENAI_API_KEY')")
+    project.write(
+        "tests/livetests.py",
+        """
+        import os, replay, test_bench
+        KEY = os.getenv("OPENAI_API_KEY")
+        def test_it():
+            assert KEY is None and test_bench.KEY
+        """,
+    )
+    assert "1 passed" in suite("tests", "-o", "python_files=*tests.py")
+
+
 def test_a_scenario_made_by_a_helper_is_collected(project, suite):
     project.write(
         "making.py", SCENARIOS + "def make(name): return replay.Scenario(name=name, agent=id, input=1)"

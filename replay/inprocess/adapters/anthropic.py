@@ -1,10 +1,15 @@
-"""The Anthropic SDK's tool runner, and its tools."""
+"""The Anthropic SDK's credentials, its tool runner, and that runner's tools."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import os
+from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any
 
+from replay.http import keys
+from replay.inprocess.adapters import stainless
 from replay.inprocess.adapters.adapter import (
     Adapter,
     FrameworkTool,
@@ -13,12 +18,70 @@ from replay.inprocess.adapters.adapter import (
     is_a,
     user_message,
 )
+from replay.inprocess.network.credentials import is_offline, may_replay
+from replay.inprocess.patcher import Group, Patches
 
 _TOOLS = "anthropic.lib.tools._beta_functions"
+_KEY = keys.placeholder("ANTHROPIC_API_KEY")
 
 
-class ToolRunner(Adapter):
+def _do_without_a_key(clients: ModuleType, patches: Patches) -> None:
+    for client_class in (clients.Anthropic, clients.AsyncAnthropic):
+        patches.set(client_class, "__init__", _without_profile(client_class.__init__))
+        patches.set(client_class, "_validate_headers", _with_a_key(client_class._validate_headers))
+
+
+def _without_profile(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def __init__(client: Any, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("profile") is not None and is_offline():
+            kwargs |= {"profile": None, "api_key": _KEY}
+        original(client, *args, **kwargs)
+
+    return __init__
+
+
+def _with_a_key(original: Callable[..., None]) -> Callable[..., None]:
+    """A client that was built with no key says so only at its first request."""
+
+    def validate_headers(client: Any, headers: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            original(client, headers, *args, **kwargs)
+        except TypeError:
+            if not may_replay():
+                raise
+            headers["Authorization"] = f"Bearer {_KEY}"
+
+    return validate_headers
+
+
+def _skip_profile_search(clients: ModuleType, patches: Patches) -> None:
+    """The SDK looks for a profile on disk only to warn that the key hides it."""
+    original = getattr(clients, "_has_auto_discoverable_credentials", None)
+    if original is not None:
+        patches.set(
+            clients,
+            "_has_auto_discoverable_credentials",
+            lambda: not keys.is_placeholder(os.environ.get("ANTHROPIC_API_KEY")) and original(),
+        )
+
+
+class Anthropic(Adapter):
     tool_methods = ("call",)
+    hooks = (
+        *stainless.client_groups("anthropic"),
+        Group("anthropic._client", _do_without_a_key),
+        Group("anthropic._client", _skip_profile_search),
+        stainless.cloud_group("anthropic", "AnthropicFoundry", "ANTHROPIC_FOUNDRY_API_KEY"),
+        stainless.token_group(
+            "anthropic.lib.credentials._cache", "TokenCache.get_token", "TokenCache.async_get_token"
+        ),
+        stainless.token_group(
+            "anthropic._cloud_clients.vertex._client",
+            "AnthropicVertex._ensure_access_token",
+            "AsyncAnthropicVertex._ensure_access_token",
+        ),
+    )
 
     def converse(self, agent: Any) -> TakeTurn | None:
         return _Conversation(agent).take if _is_runner(agent) else None

@@ -21,7 +21,7 @@ from replay.inprocess.adapters.adapter import (
     is_a,
     members,
 )
-from replay.inprocess.network.http.forwarding import owning_run
+from replay.inprocess.network.forwarding import owning_run
 from replay.inprocess.patcher import Group, Patches
 
 _RUNNABLES = "langchain_core.runnables.base"

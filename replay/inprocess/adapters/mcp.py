@@ -29,7 +29,7 @@ from replay.calls.tools import promises
 from replay.host import ToolExchange
 from replay.inprocess import swaps, world
 from replay.inprocess.adapters.adapter import Adapter, Contexts, Options
-from replay.inprocess.network.http.forwarding import owning_run
+from replay.inprocess.network.forwarding import owning_run
 from replay.inprocess.patcher import Group, Patches, version_of
 from replay.inprocess.run import LocalRun, current_run
 from replay.inprocess.world import real

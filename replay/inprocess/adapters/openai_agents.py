@@ -20,7 +20,7 @@ from replay.inprocess.adapters.adapter import (
     is_a,
     user_message,
 )
-from replay.inprocess.network.http.forwarding import owning_run
+from replay.inprocess.network.forwarding import owning_run
 from replay.inprocess.patcher import Group, Patches
 
 _HOSTED = (

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from replay.inprocess import patcher
 from replay.inprocess.adapters.adapter import Adapter, FrameworkTool, TakeTurn
-from replay.inprocess.adapters.anthropic import ToolRunner
+from replay.inprocess.adapters.anthropic import Anthropic
+from replay.inprocess.adapters.botocore import Botocore
 from replay.inprocess.adapters.langchain import LangChain
 from replay.inprocess.adapters.mcp import MCP
+from replay.inprocess.adapters.openai import OpenAI
 from replay.inprocess.adapters.openai_agents import OpenAIAgents
 from replay.inprocess.adapters.pydantic_ai import PydanticAI
 
@@ -24,7 +26,7 @@ def register(*adapters: Adapter) -> None:
         patcher.register(*adapter.hooks)
 
 
-register(ToolRunner(), PydanticAI(), OpenAIAgents(), LangChain(), MCP())
+register(Anthropic(), PydanticAI(), OpenAIAgents(), LangChain(), MCP(), OpenAI(), Botocore())
 
 
 def _first(ask: Callable[[Adapter], T | None]) -> T | None:

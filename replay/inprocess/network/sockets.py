@@ -1,4 +1,9 @@
-"""The guard under all hooks: in replay, nothing goes through Python's `socket` unless it is allowed."""
+"""The guard under all hooks: in replay, nothing goes through Python's `socket` unless it is allowed.
+
+- A call that a client's hook forwards passes, and so does a server's end of a connection.
+- An allowed host passes in every mode, and the clock doesn't jump while the program waits for it.
+- Anything else is refused in replay. In a live run it passes, and the run is told if it may be a model call.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +14,22 @@ import ipaddress
 import os
 import re
 import socket
+import stat
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from types import ModuleType
+from types import BuiltinMethodType, ModuleType
 from typing import Any
 
-from replay.inprocess.network.http.forwarding import is_passing, owning_run, run_to_ask
-from replay.inprocess.patcher import Patches
+from replay.errors import Halt
+from replay.inprocess.network.forwarding import (
+    is_passing,
+    owning_run,
+    passing,
+    run_to_ask,
+)
+from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
 
 Address = tuple[str, int | None]
@@ -42,7 +54,7 @@ _expecting: dict[socket.socket, tuple[LocalRun, contextlib.ExitStack]] = {}
 """Non-blocking sockets that have sent something to an allowed host, and heard nothing since."""
 
 
-def install(module: ModuleType, patches: Patches) -> None:
+def _install(module: ModuleType, patches: Patches) -> None:
     # Below `socket.getaddrinfo`, so that it holds for those who imported that by name.
     patches.set(
         _socket, "getaddrinfo", _looking_up(_socket.getaddrinfo, lambda found: (f[4][0] for f in found))
@@ -68,13 +80,20 @@ def install(module: ModuleType, patches: Patches) -> None:
             patches.set(module.socket, name, wrap(getattr(module.socket, name)))
 
 
-def install_ssl(ssl: ModuleType, patches: Patches) -> None:
+def _install_ssl(ssl: ModuleType, patches: Patches) -> None:
     """An encrypted socket reads and writes without its base class."""
     for name, wrap in (("send", _sending), ("write", _sending), ("read", _receiving)):
         patches.set(ssl.SSLSocket, name, wrap(getattr(ssl.SSLSocket, name)))
 
 
-def forget(run: LocalRun) -> None:
+def guard(run: LocalRun, patches: Patches) -> None:
+    """What each run needs beside the hooks."""
+    if not run.policy.live:
+        _divert_saved(run, patches)
+    patches.on_undo(lambda: _forget(run))
+
+
+def _forget(run: LocalRun) -> None:
     for sock, (owner, _) in tuple(_expecting.items()):
         if owner is run:
             _stop_expecting(sock)
@@ -86,13 +105,13 @@ def hear(sock: socket.socket | None) -> None:
         _heard[sock] = weakref.ref(run)
 
 
-def admit(address: Address | None, data: object = None) -> LocalRun | None:
+def _admit(address: Address | None, data: object = None) -> LocalRun | None:
     """Refuses what may not pass. Returns the run whose clock must not jump meanwhile, if there is one."""
     # A debugger's threads talk to the editor all through a run.
     if address is None or getattr(threading.current_thread(), "is_pydev_daemon_thread", False):
         return None
     run = run_to_ask()
-    if run is None or allows(run, address):
+    if run is None or _allows(run, address):
         return run
     if not run.policy.live:
         run.refuse_connection(*address)
@@ -104,21 +123,21 @@ def admit(address: Address | None, data: object = None) -> LocalRun | None:
     return None
 
 
-def allows(run: LocalRun, address: Address) -> bool:
+def _allows(run: LocalRun, address: Address) -> bool:
     host, port = address
     return run.allows(host, port) or any(run.allows(name, port) for name in tuple(_names_of.get(host, ())))
 
 
-def awaiting(run: LocalRun | None) -> contextlib.AbstractContextManager[object]:
+def _awaiting(run: LocalRun | None) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext() if run is None else run.world.real_io()
 
 
-def run_that_allows(sock: Any) -> LocalRun | None:
+def _run_that_allows(sock: Any) -> LocalRun | None:
     run = owning_run()
     if run is None or not run.allows.hosts or is_passing():
         return None
-    peer = peer_of(sock)
-    return run if peer is not None and allows(run, peer) else None
+    peer = _peer_of(sock)
+    return run if peer is not None and _allows(run, peer) else None
 
 
 def socket_under(transport: Any) -> Any:
@@ -126,7 +145,7 @@ def socket_under(transport: Any) -> Any:
     return getattr(transport and transport.get_extra_info("socket"), "_sock", None)
 
 
-def address_of(sock: Any, target: Any) -> Address | None:
+def _address_of(sock: Any, target: Any) -> Address | None:
     if sock.family in _INTERNET:
         return (_text(target[0]), target[1]) if isinstance(target, tuple) and len(target) > 1 else None
     if sock.family == getattr(socket, "AF_UNIX", None) and target:
@@ -139,12 +158,12 @@ def _is_heard(sock: socket.socket) -> bool:
     return run is not None and run is owning_run()
 
 
-def peer_of(sock: Any) -> Address | None:
+def _peer_of(sock: Any) -> Address | None:
     """Whom a client's socket is connected to. None for a server's end, and for either end of a pair."""
     if _is_heard(sock):
         return None
     try:
-        peer = address_of(sock, sock.getpeername())
+        peer = _address_of(sock, sock.getpeername())
         if peer is not None and sock not in _accepted:
             _accepted[sock] = sock.family in _INTERNET and sock.getsockname()[1] in _listening_ports()
     except OSError:
@@ -186,17 +205,17 @@ def _is_this_machine(host: str) -> bool:
     return host.lower() in ("", "localhost", socket.gethostname().lower())
 
 
-def admit_lookup(host: object, port: object) -> LocalRun | None:
+def _admit_lookup(host: object, port: object) -> LocalRun | None:
     """A server looks up its own name to bind, and a number is not looked up at all."""
     name = _text(host)
     if _is_this_machine(name) or _as_number(name):
         return None
-    return admit((name, int(port) or None if isinstance(port, int) else None))
+    return _admit((name, int(port) or None if isinstance(port, int) else None))
 
 
 def _looking_up(original: Callable[..., Any], addresses: Callable[[Any], Iterable[str]]) -> Any:
     def look_up(host: Any, *args: Any, **kwargs: Any) -> Any:
-        with awaiting(admit_lookup(host, args[0] if args else None)):
+        with _awaiting(_admit_lookup(host, args[0] if args else None)):
             found = original(host, *args, **kwargs)
         run, name = owning_run(), _text(host)
         if run is not None and run.allows(name, None):
@@ -211,7 +230,7 @@ def _looking_back(original: Callable[[str], Any]) -> Any:
     def gethostbyaddr(host: str) -> Any:
         number = _as_number(host)
         is_local = _is_this_machine(host) or (number and (number.is_loopback or number.is_unspecified))
-        with awaiting(None if is_local else admit((host, None))):
+        with _awaiting(None if is_local else _admit((host, None))):
             return original(host)
 
     return gethostbyaddr
@@ -224,12 +243,12 @@ def _connecting(original: Callable[..., Any]) -> Any:
             hear(sock)
             return original(sock, target)
         try:
-            run = admit(address_of(sock, target))
+            run = _admit(_address_of(sock, target))
         except BaseException:
             # Callers close a socket only after an `OSError`.
             sock.close()
             raise
-        with awaiting(run):
+        with _awaiting(run):
             return original(sock, target)
 
     return connect
@@ -238,7 +257,7 @@ def _connecting(original: Callable[..., Any]) -> Any:
 def _sending_to(original: Callable[..., Any]) -> Any:
     def sendto(sock: socket.socket, *args: Any) -> Any:
         if args:
-            admit(address_of(sock, args[-1]))
+            _admit(_address_of(sock, args[-1]))
         return original(sock, *args)
 
     return sendto
@@ -249,7 +268,7 @@ def _sending_message(original: Callable[..., Any]) -> Any:
 
     def sendmsg(sock: socket.socket, buffers: Iterable[Any], *args: Any) -> Any:
         if len(args) > 2:
-            admit(address_of(sock, args[2]))
+            _admit(_address_of(sock, args[2]))
         return send(sock, list(buffers), *args)
 
     return sendmsg
@@ -262,12 +281,12 @@ def _sending(original: Callable[..., Any]) -> Any:
         if is_passing() or _serves_a_pair():
             return original(sock, *args, **kwargs)
         data = args[0] if args else None
-        run = admit(peer_of(sock), data[0] if isinstance(data, list) and data else data)
+        run = _admit(_peer_of(sock), data[0] if isinstance(data, list) and data else data)
         if run and sock.gettimeout() == 0 and sock.type == socket.SOCK_STREAM and sock not in _expecting:
             # Code built on an asyncio protocol awaits its answer on a plain future, which shows nothing.
             _expecting[sock] = run, contextlib.ExitStack()
             _expecting[sock][1].enter_context(run.world.real_io())
-        with awaiting(run):
+        with _awaiting(run):
             return original(sock, *args, **kwargs)
 
     return send
@@ -275,7 +294,7 @@ def _sending(original: Callable[..., Any]) -> Any:
 
 def _receiving(original: Callable[..., Any]) -> Any:
     def receive(sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
-        with awaiting(None if sock.gettimeout() == 0 else run_that_allows(sock)):
+        with _awaiting(None if sock.gettimeout() == 0 else _run_that_allows(sock)):
             received = original(sock, *args, **kwargs)
         _stop_expecting(sock)
         return received
@@ -303,3 +322,137 @@ def _closing(original: Callable[..., Any]) -> Any:
         original(sock)
 
     return close
+
+
+# Event loops: refuse in the task that asked, and hold the clock while it awaits
+
+
+def _install_asyncio(asyncio: ModuleType, patches: Patches) -> None:
+    original_getaddrinfo = asyncio.BaseEventLoop.getaddrinfo
+
+    async def getaddrinfo(loop: Any, host: Any, port: Any, **options: int) -> Any:
+        if not is_passing():
+            with _awaiting(_admit_lookup(host, port)):
+                return await original_getaddrinfo(loop, host, port, **options)
+
+        # The executor's thread doesn't get this task's context.
+        def look_up() -> Any:
+            with passing():
+                return socket.getaddrinfo(host, port, **options)
+
+        return await loop.run_in_executor(None, look_up)
+
+    patches.set(asyncio.BaseEventLoop, "getaddrinfo", getaddrinfo)
+    proactor = asyncio.proactor_events if hasattr(asyncio, "ProactorEventLoop") else None
+    loop_classes = [asyncio.selector_events.BaseSelectorEventLoop]
+    for loop_class in loop_classes + ([proactor.BaseProactorEventLoop] if proactor else []):
+        patches.set(loop_class, "sock_connect", _connecting_async(loop_class.sock_connect))
+        for name in ("sock_recv", "sock_recv_into", "sock_recvfrom", "sock_sendall"):
+            patches.set(loop_class, name, awaiting_io(getattr(loop_class, name), lambda _, sock, *rest: sock))
+
+
+def _install_streams(asyncio: ModuleType, patches: Patches) -> None:
+    wait = asyncio.StreamReader._wait_for_data
+    patches.set(asyncio.StreamReader, "_wait_for_data", awaiting_io(wait, _socket_of_stream))
+
+
+def _socket_of_stream(stream: Any, *_rest: Any) -> Any:
+    return socket_under(stream._transport)
+
+
+def _connecting_async(original: Callable[..., Any]) -> Callable[..., Any]:
+    async def sock_connect(loop: Any, sock: Any, address: Any) -> Any:
+        with _awaiting(_admit(_address_of(sock, address))):
+            return await original(loop, sock, address)
+
+    return sock_connect
+
+
+def awaiting_io(original: Callable[..., Any], socket_of: Callable[..., Any]) -> Callable[..., Any]:
+    """Holds the clock while `original` awaits an allowed host. `socket_of` is given its arguments."""
+
+    async def wait(*args: Any, **kwargs: Any) -> Any:
+        sock = socket_of(*args, *kwargs.values())
+        with _awaiting(sock and _run_that_allows(sock)):
+            return await original(*args, **kwargs)
+
+    return wait
+
+
+# Methods that were saved before the run
+
+
+_SENDS = ("send", "sendall", "sendmsg")
+
+_search_lock = threading.Lock()
+_searched: set[int] = set()
+"""The connections that were open at the last search of the heap, which is too slow for every run."""
+_saved: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _divert_saved(run: LocalRun, patches: Patches) -> None:
+    """No patch can reach a method that was saved before the run, as in `send = sock.sendall`.
+
+    So for the length of a replay the socket's descriptor leads to a dead end, and whatever is found there
+    afterwards was refused.
+    """
+    global _searched
+    with _search_lock:
+        if (connections := _connections()) - _searched:
+            methods = [item for item in gc.get_objects() if type(item) is BuiltinMethodType]
+            owners = [method.__self__ for method in methods if method.__name__ in _SENDS]
+            _saved.update(owner for owner in owners if isinstance(owner, socket.socket))
+        _searched = connections
+        for sock in tuple(_saved):
+            if (peer := _peer_of(sock)) is not None and not _allows(run, peer):
+                _divert(run, sock, peer, patches)
+
+
+def _connections() -> set[int]:
+    """The inode of each socket of this process that has a peer with an address."""
+    inodes = set()
+    for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+        with contextlib.suppress(OSError):
+            status = os.fstat(int(name))
+            if stat.S_ISSOCK(status.st_mode) and (status.st_ino in _searched or _has_peer(int(name))):
+                inodes.add(status.st_ino)
+    return inodes
+
+
+def _has_peer(descriptor: int) -> bool:
+    if socket.getdefaulttimeout() is not None:
+        return True  # A new object for the descriptor would make it non-blocking.
+    probe = _socket.socket(fileno=descriptor)
+    try:
+        return bool(probe.getpeername())
+    finally:
+        probe.detach()
+
+
+def _divert(run: LocalRun, sock: socket.socket, peer: Address, patches: Patches) -> None:
+    inheritable, connection = sock.get_inheritable(), os.dup(sock.fileno())
+    theirs, ours = socket.socketpair()
+    with theirs:
+        # Neither a long write nor a wait for the answer may block.
+        theirs.setblocking(False)
+        ours.setblocking(False)
+        ours.shutdown(socket.SHUT_WR)
+        os.dup2(theirs.fileno(), sock.fileno(), inheritable)
+
+    def restore() -> None:
+        with ours, contextlib.suppress(BlockingIOError, Halt):
+            if sock.fileno() >= 0:
+                os.dup2(connection, sock.fileno(), inheritable)
+            os.close(connection)
+            if ours.recv(1):
+                run.refuse_connection(*peer)
+
+    patches.on_undo(restore)
+
+
+GROUPS = (
+    Group("socket", _install, required=True),
+    Group("ssl", _install_ssl, required=True),
+    Group("asyncio", _install_asyncio, required=True),
+    Group("asyncio", _install_streams, entries=("StreamReader.__init__",)),
+)

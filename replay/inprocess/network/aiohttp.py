@@ -14,24 +14,26 @@ import sys
 from collections.abc import Iterator
 from itertools import chain
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.calls.http import HttpReply, HttpRequest, WireFailure
-from replay.http import framing, playback
+from replay.host import HttpExchange
+from replay.http import failures, framing, keys, playback
 from replay.http.playback import on_the_wire
-from replay.inprocess.network import credentials, sockets
-from replay.inprocess.network.http import failures
-from replay.inprocess.network.http.forwarding import Tap, WireTap, run_to_ask, with_real_keys
-from replay.inprocess.patcher import Patches
-
-if TYPE_CHECKING:
-    from replay.host import HttpExchange
-    from replay.inprocess.run import LocalRun
+from replay.inprocess.network import sockets
+from replay.inprocess.network.forwarding import (
+    Tap,
+    WireTap,
+    run_to_ask,
+    with_real_keys,
+)
+from replay.inprocess.patcher import Group, Patches
+from replay.inprocess.run import LocalRun
 
 _WATCHER = "_replay_watcher"
 
 
-def install(aiohttp: ModuleType, patches: Patches) -> None:
+def _install(aiohttp: ModuleType, patches: Patches) -> None:
     original_connect, original_wait = aiohttp.BaseConnector.connect, aiohttp.StreamReader._wait
 
     async def connect(connector: Any, req: Any, traces: Any, timeout: Any) -> Any:
@@ -89,9 +91,9 @@ async def _reported(req: Any, timeout: Any) -> HttpRequest:
 
 def _put_real_keys(req: Any) -> None:
     for name, value in tuple(req.headers.items()):
-        if credentials.MARK in value:
+        if keys.MARK in value:
             req.headers[name] = with_real_keys(value)
-    if credentials.MARK in (url := str(req.url)):
+    if keys.MARK in (url := str(req.url)):
         req.url = type(req.url)(with_real_keys(url), encoded=True)
 
 
@@ -278,3 +280,18 @@ class _TappedParser:
         if self._wire.message.ends_at_close:
             self._wire.server_closed()
         return self._parser.feed_eof()
+
+
+GROUPS = (
+    Group(
+        "aiohttp",
+        _install,
+        needs=(
+            "client_proto.ResponseHandler._on_read_timeout",
+            "client_proto.ResponseHandler.force_close",
+            "client_proto.ResponseHandler.set_response_params",
+            "connector.Connection.add_callback",
+        ),
+        entries=("BaseConnector.connect",),
+    ),
+)

@@ -1,4 +1,9 @@
-"""A call on its way to a real server: seen by one hook only, and reported to its run as it happens."""
+"""What every client's hook shares: which run to ask, and how to report a call that goes to a real server.
+
+Clients are built on each other and on sockets, so one call can meet several hooks. The outermost asks the
+run. While it forwards the call, the call is *passing*, and the hooks below leave it alone. A *tap* reports
+the reply to the run as the client receives it.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +15,9 @@ from dataclasses import replace
 from replay.calls.http import Headers, WireFailure, header
 from replay.errors import UsageError
 from replay.host import HttpExchange
-from replay.http import codings, playback
+from replay.http import codings, failures, keys, playback
 from replay.http.framing import Message
 from replay.inprocess import world
-from replay.inprocess.network import credentials
-from replay.inprocess.network.http import failures
 from replay.inprocess.run import LocalRun, current_run
 from replay.inprocess.world import real
 
@@ -57,7 +60,7 @@ def owning_run() -> LocalRun | None:
 def with_real_keys(text: str) -> str:
     """A header or a URL that is about to be sent, with no placeholder left in it."""
     try:
-        return credentials.swap_placeholders(text)
+        return keys.swap_placeholders(text)
     except UsageError as error:
         if (run := owning_run()) is None:
             raise
