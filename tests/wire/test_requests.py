@@ -163,7 +163,7 @@ def test_a_server_tools_work_is_media_and_thinking_is_not(dialect, item, has_med
     assert any(m.has_media for m in dialect.read_request(request(dialect, item)).messages) is has_media
 
 
-@pytest.mark.parametrize("dialect", [ANTHROPIC, RESPONSES], ids=repr)
+@pytest.mark.parametrize("dialect", [ANTHROPIC, RESPONSES], ids=lambda dialect: dialect.name)
 def test_a_history_on_the_server_is_rebuilt_and_judged(dialect):
     first, reply = request(dialect), ModelReply("tools", "Looking.", USES)
     given = dialect.read_reply(write(dialect, reply))
