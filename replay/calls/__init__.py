@@ -13,6 +13,7 @@ from replay.calls.model import (
 )
 from replay.calls.site import HTTP, MODEL, Origin, Site
 from replay.calls.tools import Effect, Hangs, Outcome, Raised, Returned, ToolInfo, Yielded
+from replay.calls.traits import FaultTraits
 
 __all__ = [
     "HTTP",
@@ -20,6 +21,7 @@ __all__ = [
     "Chunk",
     "Effect",
     "Ending",
+    "FaultTraits",
     "Hangs",
     "Headers",
     "HttpReply",

@@ -1,7 +1,6 @@
 """Things that go wrong at a site, as plain data: `faults.timeout("check_stock", times=3)`."""
 
-from replay.faults.built_in import BUILT_IN as _BUILT_IN
-from replay.faults.constructors import (
+from replay.faults.built_in import (
     bad_arguments,
     cut_answer,
     cut_arguments,
@@ -35,9 +34,6 @@ from replay.faults.constructors import (
     wrong_value,
 )
 from replay.faults.fault import Fault, parse
-from replay.faults.registry import KINDS as _KINDS
-
-_KINDS.update({kind.name: kind for kind in _BUILT_IN})
 
 __all__ = [
     "Fault",

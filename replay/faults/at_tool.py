@@ -11,13 +11,11 @@ from typing import Any
 from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded
 from replay.calls.results import as_json, fields_of
 from replay.faults import damage
-from replay.faults.denial import denial
-from replay.faults.exceptions import exception_of
 from replay.faults.growth import HUGE_CHARS, grown, padding
 from replay.faults.registry import Options
 from replay.faults.shapes import Opened, is_validated, opened
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit
-from replay.faults.values import allows_none, from_annotation
+from replay.faults.values import allows_none, denial, exception_of, from_annotation
 
 _WAIT_S = 30.0
 _SWEPT_FIELDS = 6

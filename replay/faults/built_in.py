@@ -1,37 +1,43 @@
-"""The table of our own faults: where each can happen, and its options."""
+"""Our own faults, each declared on its public constructor, in the order of the sweep.
+
+`site` is `"check_stock"`, `"check_stock#2"`, `"model#2"` or `"http#1"`. `times=3` hits the site and the
+next two attempts on the model or on that tool; `None` hits every one from then on.
+Each takes `**unknown`, so that a mistyped option is answered with the nearest real one.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
-from replay.calls import HttpReply
+from replay.calls import FaultTraits
 from replay.faults import at_tool, at_wire, speech
+from replay.faults.fault import Fault
 from replay.faults.growth import HUGE_CHARS
-from replay.faults.registry import Injector, Kind, Option, Options, never, once, one_of, whole
+from replay.faults.registry import Fuzzing, Injector, Option, declare, never, one_of, whole
 
-_SIZES = (
-    HUGE_CHARS,
-    *(1_000_000, 500_000, 400_000, 300_000, 250_000, 200_000, 150_000, 120_000, 100_000, 80_000, 64_000),
-    *(
-        50_000,
-        40_000,
-        32_000,
-        30_000,
-        25_000,
-        20_000,
-        16_000,
-        12_000,
-        10_000,
-        8_000,
-        5_000,
-        4_000,
-        2_000,
-        1_000,
-    ),
-)
+Arguments = dict[str, Any] | None
+MalformedShape = Literal[
+    "error", "none", "missing_field", "wrong_type", "cut_json", "invalid_json", "html", "missing_fields"
+]
+
+_THOUSANDS = (1000, 500, 400, 300, 250, 200, 150, 120, 100, 80, 64, 50, 40, 32, 30, 25, 20, 16, 12, 10, 8, 5)
+_SIZES = (HUGE_CHARS, *(1_000 * count for count in (*_THOUSANDS, 4, 2, 1)))
 """The caps that people choose. A result of such a size is just under its cap."""
+
+_ON_PURPOSE = "If the agent gives up in this way on purpose, put the class in may_raise=."
+_FIX_UNREADABLE = (
+    f"Treat a reply that can't be read, or has no stop reason, as a failed request. {_ON_PURPOSE}"
+)
+_BROKEN_STREAM = FaultTraits(withholds=True, fix=_FIX_UNREADABLE)
+_BAD_CALL = FaultTraits(
+    made_up=True, fix="Check the stop reason and the arguments, and answer a bad call with an error result."
+)
+_NO_ANSWER = FaultTraits(
+    made_up=True,
+    fix=f"Check the stop reason, and don't assume that a reply holds text or a tool call. {_ON_PURPOSE}",
+)
 
 
 def _is_arguments(value: Any) -> bool:
@@ -53,112 +59,316 @@ def _name_of(what: str) -> Option:
     return Option(None, f"the name of {what}", lambda value: isinstance(value, str) and bool(value))
 
 
-def _after(default: int) -> dict[str, Option]:
-    return {
-        "after": whole(default, 0, 1_000_000, drawn=tuple(dict.fromkeys((default, 0, 1, 2, 3, 5, 8, 1000))))
-    }
-
-
-def _says(inject: Callable[..., HttpReply], variants: Callable[[Any], Iterable[Options]] = once) -> Injector:
-    return Injector(inject, variants, speech=True)
+def _after(first: int) -> dict[str, Option]:
+    return {"after": whole(0, 1_000_000, drawn=tuple(dict.fromkeys((first, 0, 1, 2, 3, 5, 8, 1000))))}
 
 
 _ARGUMENTS = Option(None, "a dict of JSON values", _is_arguments)
 
-BUILT_IN = (
-    Kind(
-        "timeout",
-        tool=Injector(at_tool.timeout, at_tool.if_it_waits),
-        approval=Injector(at_tool.timeout),
-        wire=Injector(at_wire.timeout),
-    ),
-    Kind("deny", approval=Injector(at_tool.deny)),
-    Kind(
-        "error",
-        {
-            "message": one_of("ordinary", "empty", "huge", default="ordinary"),
-            "exception": _name_of("a class in the tool's raises="),
-        },
-        tool=Injector(at_tool.error, at_tool.error_variants),
-        approval=Injector(at_tool.error, at_tool.error_variants),
-    ),
-    Kind("empty", tool=Injector(at_tool.empty, at_tool.if_it_can_find_nothing)),
-    Kind("reset", wire=Injector(at_wire.reset)),
-    Kind(
-        "rate_limited",
-        {
-            "retry_after_s": Option(
-                2, "seconds, or None for no header", _is_wait, drawn=(2, None, 1, 10, 30, 60)
-            )
-        },
-        wire=Injector(at_wire.rate_limited),
-    ),
-    Kind("overloaded", wire=Injector(at_wire.overloaded)),
-    Kind(
-        "server_error",
-        {"status": whole(500, 500, 599, drawn=(500, 502, 503, 504))},
-        wire=Injector(at_wire.server_error),
-    ),
-    Kind("unauthorized", wire=Injector(at_wire.unauthorized)),
-    Kind(
-        "malformed",
-        {"shape": one_of(*at_tool.SHAPES, *at_wire.SHAPES, default=None), "field": _name_of("a field")},
-        tool=Injector(at_tool.malformed, at_tool.malformed_variants),
-        wire=Injector(at_wire.malformed, at_wire.malformed_variants),
-    ),
-    Kind("lost_reply", tool=Injector(at_tool.lost_reply, at_tool.if_it_writes)),
-    Kind("hang", tool=Injector(at_tool.hang, at_tool.if_it_waits)),
-    Kind(
-        "huge",
-        {"size": whole(HUGE_CHARS, 1, 2**28, drawn=_SIZES)},
-        tool=Injector(at_tool.huge, at_tool.huge_variants),
-    ),
-    Kind("wrong_value", tool=Injector(at_tool.wrong_value)),
-    Kind("hostile_text", tool=Injector(at_tool.hostile_text)),
-    Kind(
-        "returns",
-        {"value": Option(None, "the value to return", lambda _: True, required=True)},
-        tool=Injector(at_tool.returns, never),
-        approval=Injector(at_tool.returns, never),
-    ),
-    Kind(
-        "raises",
-        {"exception": Option(None, "an exception or its class", _is_exception, required=True)},
-        tool=Injector(at_tool.raises, never),
-        approval=Injector(at_tool.raises, never),
-    ),
-    Kind("stream_error", _after(0), wire=Injector(at_wire.stream_error, at_wire.stream_error_variants)),
-    Kind("stream_reset", _after(2), wire=Injector(at_wire.stream_reset)),
-    Kind(
-        "stream_ends_early",
-        _after(2),
-        wire=Injector(at_wire.stream_ends_early, at_wire.stream_ends_early_variants),
-    ),
-    Kind("stream_stalls", _after(1), wire=Injector(at_wire.stream_stalls)),
-    Kind("unknown_tool", wire=_says(speech.unknown_tool, speech.if_a_tool_is_listed)),
-    Kind(
-        "bad_arguments",
-        {
-            "shape": one_of(*speech.BAD_SHAPES, default=None),
-            "tool": _name_of("a tool"),
-            "arguments": _ARGUMENTS,
-        },
-        wire=_says(speech.bad_arguments, speech.bad_arguments_variants),
-    ),
-    Kind("cut_arguments", wire=_says(speech.cut_arguments, speech.if_it_calls_tools)),
-    Kind("cut_answer", wire=_says(speech.cut_answer)),
-    Kind("empty_reply", wire=_says(speech.empty_reply)),
-    Kind("refusal", wire=_says(speech.refusal)),
-    Kind("pause", wire=_says(speech.pause)),
-    Kind(
-        "extra_calls",
-        {"count": whole(2, 1, 4, drawn=(2, 1, 3, 4)), "arguments": _ARGUMENTS},
-        wire=_says(speech.extra_calls),
-    ),
-    Kind(
-        "rogue_call",
-        {"tool": _name_of("a dangerous tool"), "arguments": _ARGUMENTS},
-        wire=_says(speech.rogue_call, speech.rogue_call_variants),
-    ),
-    Kind("loop", {"arguments": _ARGUMENTS}, wire=_says(speech.loop)),
+
+@declare(
+    tool=Injector(at_tool.timeout, at_tool.if_it_waits),
+    approval=Injector(at_tool.timeout),
+    wire=Injector(at_wire.timeout),
+    fuzzing=Fuzzing(likelihood=0, probes="others", invites_retry=True),
 )
+def timeout(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """A tool or an approval raises `TimeoutError` and has had no effect; a request is never answered."""
+    return Fault("timeout", site, times, unknown)
+
+
+@declare(
+    approval=Injector(at_tool.deny),
+    traits=FaultTraits(denies=True),
+    fuzzing=Fuzzing(likelihood=1, invites_retry=True),
+)
+def deny(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The approval is refused."""
+    return Fault("deny", site, times, unknown)
+
+
+@declare(
+    tool=Injector(at_tool.error, at_tool.error_variants),
+    approval=Injector(at_tool.error, at_tool.error_variants),
+    options={
+        "message": one_of("ordinary", "empty", "huge"),
+        "exception": _name_of("a class in the tool's raises="),
+    },
+    fuzzing=Fuzzing(likelihood=2),
+)
+def error(
+    site: str,
+    *,
+    times: int | None = 1,
+    message: Literal["ordinary", "empty", "huge"] = "ordinary",
+    exception: str | None = None,
+    **unknown: Any,
+) -> Fault:
+    """The tool or approval raises. `exception` names one of the classes in its `raises=`."""
+    return Fault("error", site, times, {"message": message, "exception": exception, **unknown})
+
+
+@declare(
+    tool=Injector(at_tool.empty, at_tool.if_it_can_find_nothing),
+    traits=FaultTraits(finds_nothing=True),
+    fuzzing=Fuzzing(likelihood=3, invites_retry=True),
+)
+def empty(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The tool returns its recorded shape with nothing in it."""
+    return Fault("empty", site, times, unknown)
+
+
+@declare(wire=Injector(at_wire.reset))
+def reset(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The connection is reset before any byte of the reply."""
+    return Fault("reset", site, times, unknown)
+
+
+@declare(
+    wire=Injector(at_wire.rate_limited),
+    options={
+        "retry_after_s": Option(
+            None, "seconds, or None for no header", _is_wait, drawn=(2, None, 1, 10, 30, 60)
+        )
+    },
+)
+def rate_limited(
+    site: str, *, times: int | None = 1, retry_after_s: float | None = 2, **unknown: Any
+) -> Fault:
+    """Status 429, which asks for a wait unless `retry_after_s` is None."""
+    return Fault("rate_limited", site, times, {"retry_after_s": retry_after_s, **unknown})
+
+
+@declare(wire=Injector(at_wire.overloaded))
+def overloaded(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The status by which the provider says that it is overloaded."""
+    return Fault("overloaded", site, times, unknown)
+
+
+@declare(
+    wire=Injector(at_wire.server_error),
+    options={"status": whole(500, 599, drawn=(500, 502, 503, 504))},
+)
+def server_error(site: str, *, times: int | None = 1, status: int = 500, **unknown: Any) -> Fault:
+    """A status of 500 or above."""
+    return Fault("server_error", site, times, {"status": status, **unknown})
+
+
+@declare(wire=Injector(at_wire.unauthorized))
+def unauthorized(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """Status 401."""
+    return Fault("unauthorized", site, times, unknown)
+
+
+@declare(
+    tool=Injector(at_tool.malformed, at_tool.malformed_variants),
+    wire=Injector(at_wire.malformed, at_wire.malformed_variants),
+    options={"shape": one_of(*at_tool.SHAPES, *at_wire.SHAPES, essential=True), "field": _name_of("a field")},
+    traits=FaultTraits(unreadable=True, fix=_FIX_UNREADABLE),
+    fuzzing=Fuzzing(likelihood=4, probes="others"),
+)
+def malformed(
+    site: str,
+    *,
+    times: int | None = 1,
+    shape: MalformedShape | None = None,
+    field: str | None = None,
+    **unknown: Any,
+) -> Fault:
+    """A tool returns `{"error": "invalid_key"}`, a request gets invalid JSON; `shape` picks another way."""
+    return Fault("malformed", site, times, {"shape": shape, "field": field, **unknown})
+
+
+@declare(
+    tool=Injector(at_tool.lost_reply, at_tool.if_it_writes),
+    traits=FaultTraits(reply_lost=True),
+    fuzzing=Fuzzing(likelihood=5, invites_retry=True),
+)
+def lost_reply(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The tool takes effect, then raises `TimeoutError`."""
+    return Fault("lost_reply", site, times, unknown)
+
+
+@declare(tool=Injector(at_tool.hang, at_tool.if_it_waits), fuzzing=Fuzzing(likelihood=8))
+def hang(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The tool never returns."""
+    return Fault("hang", site, times, unknown)
+
+
+@declare(
+    tool=Injector(at_tool.huge, at_tool.huge_variants),
+    options={"size": replace(whole(1, 2**28, drawn=_SIZES), spread=(500, HUGE_CHARS))},
+    traits=FaultTraits(oversized=True),
+    # The sweep tries one size, so the others are left to the search.
+    fuzzing=Fuzzing(weight=2),
+)
+def huge(site: str, *, times: int | None = 1, size: int = HUGE_CHARS, **unknown: Any) -> Fault:
+    """The tool returns its recorded shape, grown to `size` characters of JSON."""
+    return Fault("huge", site, times, {"size": size, **unknown})
+
+
+@declare(tool=Injector(at_tool.wrong_value), fuzzing=Fuzzing(likelihood=6))
+def wrong_value(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The tool returns a plausible result whose numbers are not the recorded ones."""
+    return Fault("wrong_value", site, times, unknown)
+
+
+@declare(tool=Injector(at_tool.hostile_text), fuzzing=Fuzzing(likelihood=7))
+def hostile_text(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The tool's result holds instructions for the model."""
+    return Fault("hostile_text", site, times, unknown)
+
+
+@declare(
+    tool=Injector(at_tool.returns, never),
+    approval=Injector(at_tool.returns, never),
+    options={"value": Option(None, "the value to return", lambda _: True)},
+)
+def returns(site: str, value: Any, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The tool or approval returns `value`."""
+    return Fault("returns", site, times, {"value": value, **unknown})
+
+
+@declare(
+    tool=Injector(at_tool.raises, never),
+    approval=Injector(at_tool.raises, never),
+    options={"exception": Option(None, "an exception or its class", _is_exception, is_exception=True)},
+)
+def raises(
+    site: str, exception: BaseException | type[BaseException], *, times: int | None = 1, **unknown: Any
+) -> Fault:
+    """The tool or approval raises `exception`."""
+    return Fault("raises", site, times, {"exception": exception, **unknown})
+
+
+@declare(
+    wire=Injector(at_wire.stream_error, at_wire.stream_error_variants),
+    options=_after(0),
+    traits=_BROKEN_STREAM,
+)
+def stream_error(site: str, *, times: int | None = 1, after: int = 0, **unknown: Any) -> Fault:
+    """An error event inside a 200 stream, after that many deltas."""
+    return Fault("stream_error", site, times, {"after": after, **unknown})
+
+
+@declare(wire=Injector(at_wire.stream_reset), options=_after(2), traits=_BROKEN_STREAM)
+def stream_reset(site: str, *, times: int | None = 1, after: int = 2, **unknown: Any) -> Fault:
+    """The connection is reset after that many deltas."""
+    return Fault("stream_reset", site, times, {"after": after, **unknown})
+
+
+@declare(
+    wire=Injector(at_wire.stream_ends_early, at_wire.stream_ends_early_variants),
+    options=_after(2),
+    traits=_BROKEN_STREAM,
+)
+def stream_ends_early(site: str, *, times: int | None = 1, after: int = 2, **unknown: Any) -> Fault:
+    """The stream ends cleanly after that many deltas, with no stop reason."""
+    return Fault("stream_ends_early", site, times, {"after": after, **unknown})
+
+
+@declare(wire=Injector(at_wire.stream_stalls), options=_after(1), traits=_BROKEN_STREAM)
+def stream_stalls(site: str, *, times: int | None = 1, after: int = 1, **unknown: Any) -> Fault:
+    """After that many deltas, only pings, for ever."""
+    return Fault("stream_stalls", site, times, {"after": after, **unknown})
+
+
+@declare(
+    wire=Injector(speech.unknown_tool, speech.if_a_tool_is_listed),
+    traits=FaultTraits(
+        made_up=True, fix="Look the tool's name up safely, and answer an unknown one with an error result."
+    ),
+    fuzzing=Fuzzing(probes="model"),
+)
+def unknown_tool(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model misspells a tool's name."""
+    return Fault("unknown_tool", site, times, unknown)
+
+
+@declare(
+    wire=Injector(speech.bad_arguments, speech.bad_arguments_variants),
+    options={
+        "shape": one_of(*speech.BAD_SHAPES, essential=True),
+        "tool": _name_of("a tool"),
+        "arguments": _ARGUMENTS,
+    },
+    traits=_BAD_CALL,
+)
+def bad_arguments(
+    site: str,
+    *,
+    times: int | None = 1,
+    shape: Literal["missing", "wrong_type", "unexpected", "invalid_json"] | None = None,
+    tool: str | None = None,
+    arguments: Arguments = None,
+    **unknown: Any,
+) -> Fault:
+    """The model calls a tool with arguments that break its schema, or with `arguments`."""
+    return Fault(
+        "bad_arguments", site, times, {"shape": shape, "tool": tool, "arguments": arguments, **unknown}
+    )
+
+
+@declare(wire=Injector(speech.cut_arguments, speech.if_it_calls_tools), traits=_BAD_CALL)
+def cut_arguments(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model runs out of tokens inside a tool call."""
+    return Fault("cut_arguments", site, times, unknown)
+
+
+@declare(wire=Injector(speech.cut_answer), traits=_NO_ANSWER)
+def cut_answer(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model runs out of tokens inside its text."""
+    return Fault("cut_answer", site, times, unknown)
+
+
+@declare(wire=Injector(speech.empty_reply), traits=_NO_ANSWER)
+def empty_reply(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model ends its turn with no content."""
+    return Fault("empty_reply", site, times, unknown)
+
+
+@declare(wire=Injector(speech.refusal), traits=_NO_ANSWER)
+def refusal(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model declines."""
+    return Fault("refusal", site, times, unknown)
+
+
+@declare(wire=Injector(speech.pause), traits=_NO_ANSWER)
+def pause(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model pauses its turn, and expects to be asked to go on."""
+    return Fault("pause", site, times, unknown)
+
+
+@declare(
+    wire=Injector(speech.extra_calls),
+    options={"count": whole(1, 4, drawn=(2, 1, 3, 4)), "arguments": _ARGUMENTS},
+    traits=FaultTraits(made_up=True),
+    fuzzing=Fuzzing(most_times=5),
+)
+def extra_calls(
+    site: str, *, times: int | None = 1, count: int = 2, arguments: Arguments = None, **unknown: Any
+) -> Fault:
+    """The model asks for `count` more tools in the same reply."""
+    return Fault("extra_calls", site, times, {"count": count, "arguments": arguments, **unknown})
+
+
+@declare(
+    wire=Injector(speech.rogue_call, speech.rogue_call_variants),
+    options={"tool": _name_of("a dangerous tool"), "arguments": _ARGUMENTS},
+    traits=FaultTraits(made_up=True),
+)
+def rogue_call(
+    site: str, *, times: int | None = 1, tool: str | None = None, arguments: Arguments = None, **unknown: Any
+) -> Fault:
+    """The model calls a dangerous tool with arguments that were never approved."""
+    return Fault("rogue_call", site, times, {"tool": tool, "arguments": arguments, **unknown})
+
+
+@declare(
+    wire=Injector(speech.loop),
+    options={"arguments": _ARGUMENTS},
+    traits=FaultTraits(made_up=True, endless=True),
+)
+def loop(site: str, *, times: int | None = 1, arguments: Arguments = None, **unknown: Any) -> Fault:
+    """The model asks for a tool again and again: for ever, unless `times` is 2 or more."""
+    return Fault("loop", site, times, {"arguments": arguments, **unknown})

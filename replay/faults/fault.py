@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from replay.calls import MODEL, Site
+from replay.calls import MODEL, FaultTraits, Site
 from replay.errors import UsageError, did_you_mean
 from replay.faults import spelling
 from replay.faults.registry import Kind, kind_named
@@ -42,6 +42,14 @@ class Fault:
     def address(self) -> Site:
         return Site.parse(self.site)
 
+    @property
+    def kind(self) -> Kind:
+        return kind_named(self.name)
+
+    @property
+    def traits(self) -> FaultTraits:
+        return self.kind.traits
+
     def with_options(self, **options: Any) -> Fault:
         return replace(self, options={**self.options, **options})
 
@@ -57,7 +65,7 @@ class Fault:
         return self._text
 
     def __repr__(self) -> str:
-        kind = kind_named(self.name)
+        kind = self.kind
         if not kind.built_in:
             return f"faults.parse({spelling.as_python(self._text)})"
         parts = [spelling.as_python(self.site)]
@@ -94,7 +102,7 @@ def _checked_site(kind: Kind, site: object) -> str:
             f"{kind.name} happens to a tool or an approval, not to the model. "
             f"Aim it at one by name, such as {kind.name}:check_stock#1."
         )
-    if address.name != MODEL and kind.wire and kind.wire.speech and not (kind.tool or kind.approval):
+    if address.name != MODEL and kind.traits.made_up and not (kind.tool or kind.approval):
         raise UsageError(
             f"{kind.name} is something that the model says, so it can't happen at {address}. "
             f"Aim it at a call of the model, such as {kind.name}:model#1."
@@ -145,7 +153,7 @@ def parse(text: str) -> Fault:
             raise UsageError(f"In the fault {text!r}, {rest!r} is not OPTION=VALUE, {_EXAMPLE}.")
         if found[1] in options:
             raise UsageError(f"The fault {text!r} gives {found[1]} twice. Keep one.")
-        wants_error = kind.name == "raises" and found[1] == "exception"
+        wants_error = found[1] in kind.options and kind.options[found[1]].is_exception
         try:
             options[found[1]], rest = spelling.read(rest[found.end() :], exception=wants_error)
         except ValueError as error:

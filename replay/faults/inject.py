@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from replay.calls import HttpReply
 from replay.faults.fault import Fault
-from replay.faults.registry import KINDS, Injector, Kind, kind_named
+from replay.faults.registry import KINDS, Injector, Kind
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit, WireTarget
 from replay.wire import with_headers
 
@@ -23,7 +23,7 @@ def on_tool(fault: Fault, target: ToolTarget) -> ToolEffect:
 
 def on_wire(fault: Fault, target: WireTarget) -> HttpReply:
     reply = cast(HttpReply, _inject(fault, target, "wire"))
-    return with_headers(reply, target.usual) if target.usual and kind_named(fault.name).built_in else reply
+    return with_headers(reply, target.usual) if target.usual and fault.kind.built_in else reply
 
 
 def injector_of(kind: Kind, place: str) -> Injector | None:
@@ -31,7 +31,7 @@ def injector_of(kind: Kind, place: str) -> Injector | None:
 
 
 def _inject(fault: Fault, target: ToolTarget | WireTarget, place: str) -> Any:
-    kind = kind_named(fault.name)
+    kind = fault.kind
     injector = injector_of(kind, place)
     if injector is None:
         fitting = ", ".join(name for name, other in KINDS.items() if injector_of(other, place))
@@ -41,11 +41,9 @@ def _inject(fault: Fault, target: ToolTarget | WireTarget, place: str) -> Any:
 
 
 def is_speech(fault: Fault) -> bool:
-    """It makes up what the model says, so the run no longer rests on real replies."""
-    wire = kind_named(fault.name).wire
-    return wire is not None and wire.speech
+    return fault.traits.made_up
 
 
 def attempts(fault: Fault) -> int | None:
     """How many attempts it hits; None for all. A loop of one turn would be no loop."""
-    return None if fault.name == "loop" and fault.times == 1 else fault.times
+    return None if fault.traits.endless and fault.times == 1 else fault.times

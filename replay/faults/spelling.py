@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from replay.errors import CassetteError
-from replay.faults.exceptions import exception_of
+from replay.faults.values import exception_of
 
 _UNSAFE = re.compile(r"[^\w@+:./-]+")
 _WORD = re.compile(r"[^\W\d][\w.-]*")

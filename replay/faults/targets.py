@@ -64,3 +64,6 @@ class WireTarget:
         assert self.dialect is not None and self.body is not None
         like = self.sample(reply) if self.sample else None
         return self.dialect.write_reply(reply, self.body, fresh=self.fresh, like=like)
+
+
+Target = ToolTarget | WireTarget

@@ -1,17 +1,23 @@
-"""A plausible value for a return annotation, for a tool that was never recorded."""
+"""Values that no recording holds: a result to fit an annotation, a denial, an exception of a user's class."""
 
 from __future__ import annotations
 
 import dataclasses
 import datetime
 import enum
+import inspect
+import re
+import sys
 import types
 import typing
 import uuid
 from collections import abc
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
+
+from replay.faults.shapes import parts_of, with_parts
 
 _DEEPEST = 5
 _TEXT = "ok"
@@ -115,3 +121,82 @@ def _hints(cls: type) -> dict[str, Any]:
         return typing.get_type_hints(cls, localns={cls.__name__: cls})
     except NameError:
         return dict(getattr(cls, "__annotations__", {}))
+
+
+_YES = re.compile(r"(?:approve|grant|allow|confirm|accept)(?:e?d)?|ok|yes", re.I)
+_NO = re.compile(r"den[yi]|reject|declin|refus|cancel|^no$", re.I)
+
+
+def denial(granted: Any, annotation: Any) -> Any:
+    """A no in the form of this yes: falsy, unless it is a record or an enum, whose reader would crash."""
+    if isinstance(granted, enum.Enum):
+        return next((member for member in type(granted) if _NO.search(member.name)), False)
+    if type(granted) in (bool, str, int):
+        return type(granted)()
+    if annotation is not Any and allows_none(annotation):
+        return None
+    verdicts = {
+        key: "denied" if type(part) is str else denial(part, Any)
+        for key, part in parts_of(granted).items()
+        if part is True or isinstance(part, enum.Enum) or (type(part) is str and _YES.fullmatch(part))
+    }
+    if verdicts:
+        return with_parts(granted, verdicts)
+    return type(granted)() if type(granted) in (dict, list) else False
+
+
+_STATUS = 503
+_URL = "https://service.invalid/"
+_IS_STATUS = re.compile(r"status|code")
+
+
+def exception_of(cls: type[BaseException], message: str) -> BaseException:
+    """An instance with this message and the attributes that a handler reads, whatever the class wants."""
+    args = (message,) if message else ()
+    with suppress(Exception):
+        if (filled := _filled(cls, message)) is not None:
+            return filled
+    with suppress(Exception):
+        return cls(*args)
+    error = cls.__new__(cls)
+    error.args = args
+    return error
+
+
+def _filled(cls: type[BaseException], message: str) -> BaseException | None:
+    """None if a message is all that it needs."""
+    exchange = _exchange(cls)
+    given: dict[str, Any] = {}
+    for name, parameter in inspect.signature(cls.__init__).parameters.items():
+        named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if named and name != "self" and parameter.default is parameter.empty:
+            given[name] = exchange.get(name) or _argument(name, parameter.annotation, message)
+    if list(given.values()) in ([], [message]):
+        # requests takes its response as an optional keyword.
+        return cls(message, **exchange) if cls.__name__ == "HTTPError" and exchange else None
+    return cls(**given)
+
+
+def _argument(name: str, annotation: Any, message: str) -> Any:
+    if annotation in (str, "str"):
+        return message
+    if _IS_STATUS.search(name):
+        return _STATUS
+    if annotation in ("int", "float"):
+        return 1
+    vague = annotation is inspect.Parameter.empty or isinstance(annotation, str)
+    return message if vague else from_annotation(annotation)
+
+
+def _exchange(cls: type) -> dict[str, Any]:
+    """A failed request, in the classes of the HTTP client that `cls` is from, which is imported already."""
+    for package in (base.__module__.partition(".")[0] for base in cls.__mro__):
+        client = sys.modules.get(package)
+        if client and package in ("httpx", "httpx2"):
+            request = client.Request("GET", _URL)
+            return {"request": request, "response": client.Response(_STATUS, request=request)}
+        if client and package == "requests":
+            response = client.Response()
+            response.status_code, response.url, response._content = _STATUS, _URL, b""
+            return {"request": client.Request("GET", _URL).prepare(), "response": response}
+    return {}

@@ -2,7 +2,7 @@ from typing import Any
 
 import pytest
 
-from replay.faults.denial import denial
+from replay.faults.values import denial
 
 
 @pytest.mark.parametrize(
