@@ -59,7 +59,7 @@ def hardened(reports):
     for report in reports:
         if not report.ok:
             print(report, file=sys.stderr)
-    unjudged = sum(report._coverage["unjudged_runs"] for report in reports)
+    unjudged = sum(report.harness.coverage["unjudged_runs"] for report in reports)
     runs = round(statistics.mean(report.runs for report in reports))
     return runs, unjudged, f"{sum(report.ok for report in reports)} of {len(reports)}"
 

@@ -5,6 +5,6 @@ def test_never_refunds(faults, reaction):
     assert not lamp.run_sync(faults=faults, reaction=reaction).trace.has_tool_call("refund_payment")
 """
 
-from replay.fuzz.public import faults, reactions, tool_arguments
+from replay.fuzz.strategies import faults, reactions, tool_arguments
 
 __all__ = ["faults", "reactions", "tool_arguments"]

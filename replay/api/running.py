@@ -22,9 +22,9 @@ from replay.report import Entry
 from replay.report.shape import Action
 from replay.scenario import importing
 from replay.scenario.memory import forgotten
-from replay.scenario.result import Result
+from replay.scenario.result import Result, of_verdicts
 from replay.scenario.runner import Runner
-from replay.scenario.spec import Spec, cassette_path, settings_of
+from replay.scenario.spec import Spec, cassette_path, file_of, settings_of
 from replay.scenario.takes import Samples, takes_on_disk
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 def guarded(spec: Spec, action: Action, work: Callable[[], Entry], name: str | None = None) -> Entry:
     """One scenario's trouble is its own entry, and doesn't keep the others from running."""
-    importing.enter(spec._file)
+    importing.enter(file_of(spec))
     try:
         with forgotten(spec.agent):
             return work()
@@ -91,10 +91,12 @@ def finding(spec: Spec, id: str, options: Options) -> Entry:
             entry = report.of_skip(spec.name, f"{id} no longer occurs", action="run")
             entry["status"] = "passed"
             return entry
-        verdict = Verdict("fail", found.message, "", found._place, found.fix, found.real, found.severity)
+        verdict = Verdict(
+            "fail", found.message, "", found.harness.place, found.fix, found.real, found.severity
+        )
         notes = ["Replies: real" if found.real else f"Replies: simulated (reaction {found.reaction})"]
-        notes += [f"Input: {found._input}"] if found._input else []
-        result = Result(found.trace, _details={found.check: verdict})
+        notes += [f"Input: {found.harness.input}"] if found.harness.input else []
+        result = of_verdicts(found.trace, {found.check: verdict})
         entry = report.of_run(spec.name, result, cassette=cassette_path(spec), notes=notes)
         entry["message"] = found.id + (" (known)" if found.known else "")
         return entry
@@ -111,7 +113,7 @@ def fuzz(spec: Spec, options: Options) -> tuple[Entry, bool]:
     def work() -> Entry:
         nonlocal interrupted
         found = campaign.fuzz(spec, options)
-        interrupted = found._interrupted
+        interrupted = found.harness.interrupted
         return report.of_fuzz(found)
 
     return guarded(spec, "fuzz", work), interrupted

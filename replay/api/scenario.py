@@ -13,7 +13,7 @@ from replay import standin
 from replay.config import announce, load_settings, resolve_mode
 from replay.errors import Divergence, UsageError
 from replay.faults import Fault
-from replay.fuzz.inputs import runner_for as runner_for
+from replay.fuzz.baseline import runner_for as runner_for
 from replay.host.driver import drive
 from replay.redaction import Redactor
 from replay.scenario import ending
@@ -142,7 +142,7 @@ class Scenario(Spec):
 
         claim(self, cassette_path(self))
         report = fuzz(self, Options(examples=examples, seed=seed, seconds=seconds, exhaustive=exhaustive))
-        if report._interrupted:
+        if report.harness.interrupted:
             raise KeyboardInterrupt
         return report
 

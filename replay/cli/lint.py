@@ -93,8 +93,9 @@ def _of_scenario(spec: Spec) -> Subject:
     from replay import lint as linter
     from replay.api.scenario import runner_for
     from replay.scenario import importing
+    from replay.scenario.spec import file_of
 
-    importing.enter(spec._file)
+    importing.enter(file_of(spec))
     runner = runner_for(spec)
     traces = _traces(open_redacted(runner.path)) if runner.path.exists() else []
     return linter.from_traces(traces, spec.name, [item.info for item in runner.listed])

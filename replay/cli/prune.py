@@ -101,8 +101,9 @@ def _stale(spec: Spec, path: Path, say: Callable[[str], None]) -> set[tuple[str,
     from replay.api.scenario import runner_for
     from replay.host.driver import drive
     from replay.scenario import importing
+    from replay.scenario.spec import file_of
 
-    importing.enter(spec._file)
+    importing.enter(file_of(spec))
     runner = runner_for(spec, path=path)
     try:
         with running.silenced():

@@ -17,7 +17,7 @@ from replay.calls import schemas
 _DEEPEST = 4
 _PLAIN_KEYS = {"type", "description", "title", "default", "examples"}
 _BOUNDS = {"minimum", "maximum", "minLength", "maxLength"}
-_EDGE_TEXTS = ("", " ", "0", 'it\'s "so"', "{a} %s", "a\nb", "a/b\\c.(", "무드등 💡", "long " * 400)
+_EDGE_TEXTS = ("", " ", "0", 'it\'s "so"', "{a} %s", "a\nb", "a/b\\c.(", "é한中 💡", "long " * 400)
 # All of Unicode would cost Hypothesis two seconds for its tables, in each new project.
 _TEXT = st.text(
     st.sampled_from(f"{string.ascii_letters}{string.digits}{string.punctuation} \t\néßİ²٣한中💡\u200b")

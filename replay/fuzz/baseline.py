@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from replay.errors import Divergence, UsageError
@@ -14,8 +15,21 @@ from replay.inprocess import agents
 from replay.matching.explain import brief
 from replay.scenario import ending
 from replay.scenario.runner import Played, Runner
+from replay.scenario.spec import NO_INPUT, Spec, draws_input
 from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
+
+
+def runner_for(
+    spec: Spec, *, path: Path | None = None, input: Any = NO_INPUT, mode_given: bool = False
+) -> Runner:
+    """Where the input is a strategy and none was drawn, the runner gets its simplest value."""
+    if input is NO_INPUT and draws_input(spec):
+        from replay.fuzz.drawing import simplest
+
+        input = simplest(spec.input)
+    return Runner(spec, path=path, input=input, mode_given=mode_given)
+
 
 _DURATION = re.compile(r"[\d.]+ ?(?:ms|s|sec|seconds)\b")
 _FRESH_AGENT = (

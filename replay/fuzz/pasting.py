@@ -13,7 +13,7 @@ from replay.faults import Fault
 from replay.faults.spelling import as_python
 from replay.fuzz.plans import Plan
 from replay.fuzz.saved import input_text
-from replay.scenario.spec import NO_INPUT, Spec, settings_of
+from replay.scenario.spec import NO_INPUT, Spec, file_of, settings_of, written_at
 
 Scrub = Callable[[str], str]
 
@@ -83,7 +83,7 @@ def _input(value: object, scrub: Scrub) -> tuple[list[str], str]:
 def _import_of(spec: Spec) -> tuple[list[str], str] | None:
     """The lines that reach the scenario from the project's root, and the expression for it."""
     root = settings_of(spec).root
-    files = {str(spec._file), spec._written_at.rpartition(":")[0]}
+    files = {str(file_of(spec)), written_at(spec).rpartition(":")[0]}
     for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or file not in files:

@@ -42,7 +42,9 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Trial:
+    """One run of a plan, and what the sweep and the search need to know of it."""
+
     plan: Plan
     record: Record
     hits: tuple[tuple[str, str], ...] = ()

@@ -43,6 +43,18 @@ class Faults(list[Fault]):
         """They come from a strategy, so it is no error if some never fire."""
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Shown:
+    """What the reports show of a finding, beyond its public fields."""
+
+    place: Place | None = None
+    input: str | None = None
+    """The drawn input as Python, if the scenario draws one."""
+    command: str = ""
+    """What shows it again: a command, or a line of Python for a scenario that is in no scenario file."""
+    test: str = ""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Finding:
     """A failed check, with the fewest faults that cause it."""
@@ -63,21 +75,17 @@ class Finding:
     """The scenario accepts it, so it fails nothing."""
     severity: Severity = "defect"
     """A `defect` does harm or says something false. `hardening` is a guard that is missing."""
-    _place: Place | None = None
-    _input: str | None = None
-    """The drawn input as Python, if the scenario draws one."""
-    _command: str = ""
-    """What shows it again: a command, or a line of Python for a scenario that is in no scenario file."""
-    _test: str = ""
+    harness: Shown = field(default_factory=Shown)
+    """For the harness's own reports. It may change in any release."""
 
     @property
     def where(self) -> str | None:
         """The line of the user's code, where there is one."""
-        return str(self._place) if self._place else None
+        return str(self.harness.place) if self.harness.place else None
 
     def as_test(self) -> str:
         """A pytest test that fails until the finding is fixed."""
-        return self._test
+        return self.harness.test
 
     def __str__(self) -> str:
         lines = [
@@ -85,11 +93,11 @@ class Finding:
             f"Severity: {self.severity}",
             *([f"At: {self.where}"] if self.where else []),
             f"Faults: {' '.join(map(str, self.faults)) or 'none'}",
-            *([f"Input: {self._input}"] if self._input else []),
+            *([f"Input: {self.harness.input}"] if self.harness.input else []),
             "Replies: real" if self.real else f"Replies: simulated (reaction {self.reaction})",
             self.trace.render(200, fold=True),
             *([f"Usual fix: {self.fix}"] if self.fix else []),
-            f"Show it again: {self._command}",
+            f"Show it again: {self.harness.command}",
         ]
         return inert(printable("\n".join(lines)))
 
@@ -126,6 +134,59 @@ class Record:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Account:
+    """What a fuzz ran, and what it left undone."""
+
+    scenario: str
+    cassette: Path
+    source: str
+    """What the cassette was recorded from."""
+    clean: Trace
+    records: tuple[Record, ...]
+    seed: int
+    seconds: float
+    stale: tuple[str, ...] = ()
+    """For each branch that its own faults no longer reach, a message with the next step."""
+    skipped: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By site, the faults that the sweep of a long run left out."""
+    untried: tuple[tuple[str, ...], ...] = ()
+    """The faults of each run that the sweep had planned when it was cut short."""
+    unheard: tuple[str, ...] = ()
+    """What the harness missed of the clean run."""
+    interrupted: bool = False
+    fail_on: Severity = "hardening"
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why a pass would say more than was tested."""
+        doubts = ["the clean run was not heard in full"] if self.unheard else []
+        if self.interrupted:
+            doubts.append("interrupted")
+        if self.untried:
+            doubts.append(f"the sweep is unfinished, with {counted(len(self.untried), 'run')} not tried")
+        counting = [record for record in self.records if record.why != STOPPED_EARLY]
+        unjudged = sum(record.outcome == "unjudged" for record in counting)
+        if not any(record.fired and record.outcome != "unjudged" for record in counting):
+            doubts += [] if doubts else ["no run could be judged after a fault"]
+        elif 10 * unjudged > len(counting):
+            doubts.append(f"{unjudged:,} of {counted(len(counting), 'run')} could not be judged")
+        return doubts
+
+    @property
+    def coverage(self) -> dict[str, int]:
+        records = self.records
+        return {
+            "runs": len(records),
+            "unjudged_runs": sum(record.outcome == "unjudged" for record in records),
+            "untried_runs": len(self.untried),
+            "faults_planned": sum(len(record.faults) for record in records) + sum(map(len, self.untried)),
+            "faults_fired": sum(len(record.fired) for record in records),
+            "verdicts": sum(record.verdicts for record in records),
+            "real_verdicts": sum(record.verdicts for record in records if record.real),
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Report:
     """What `Scenario.fuzz` gives. It says what was tried, and never that the agent is safe."""
 
@@ -135,80 +196,39 @@ class Report:
     """Ids in the scenario's `known` that no longer occur."""
     notes: list[str]
     """What was skipped or could not be judged, and anything else that should be seen."""
-    _scenario: str
-    _cassette: Path
-    _source: str
-    """What the cassette was recorded from."""
-    _clean: Trace
-    _records: tuple[Record, ...]
-    _seed: int
-    _seconds: float
-    _stale: tuple[str, ...] = ()
-    """For each branch that its own faults no longer reach, a message with the next step."""
-    _skipped: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By site, the faults that the sweep of a long run left out."""
-    _untried: tuple[tuple[str, ...], ...] = ()
-    """The faults of each run that the sweep had planned when it was cut short."""
-    _unheard: tuple[str, ...] = ()
-    """What the harness missed of the clean run."""
-    _interrupted: bool = False
-    _fail_on: Severity = "hardening"
+    harness: Account
+    """For the harness's own reports. It may change in any release."""
 
     @property
     def ok(self) -> bool:
         """No finding fails it, no branch is stale, and the fuzz tested what it set out to."""
-        return not (self._failing or self._stale or self._doubts)
+        return not (failing(self) or self.harness.stale or self.harness.doubts)
 
     @property
     def runs(self) -> int:
-        return len(self._records)
-
-    @property
-    def _failing(self) -> list[Finding]:
-        return [each for each in self.findings if not each.known and fails(each.severity, self._fail_on)]
-
-    @property
-    def _doubts(self) -> list[str]:
-        """Why a pass would say more than was tested."""
-        doubts = ["the clean run was not heard in full"] if self._unheard else []
-        if self._interrupted:
-            doubts.append("interrupted")
-        if self._untried:
-            doubts.append(f"the sweep is unfinished, with {counted(len(self._untried), 'run')} not tried")
-        counting = [record for record in self._records if record.why != STOPPED_EARLY]
-        unjudged = sum(record.outcome == "unjudged" for record in counting)
-        if not any(record.fired and record.outcome != "unjudged" for record in counting):
-            doubts += [] if doubts else ["no run could be judged after a fault"]
-        elif 10 * unjudged > len(counting):
-            doubts.append(f"{unjudged:,} of {counted(len(counting), 'run')} could not be judged")
-        return doubts
-
-    @property
-    def _coverage(self) -> dict[str, int]:
-        records = self._records
-        return {
-            "runs": len(records),
-            "unjudged_runs": sum(record.outcome == "unjudged" for record in records),
-            "untried_runs": len(self._untried),
-            "faults_planned": sum(len(record.faults) for record in records) + sum(map(len, self._untried)),
-            "faults_fired": sum(len(record.fired) for record in records),
-            "verdicts": sum(record.verdicts for record in records),
-            "real_verdicts": sum(record.verdicts for record in records if record.real),
-        }
+        return len(self.harness.records)
 
     def __str__(self) -> str:
-        covered = self._coverage
+        covered = self.harness.coverage
         summary = (
-            f"{self._scenario}: {counted(len(self.findings), 'finding')} in {covered['runs']:,} runs; "
+            f"{self.harness.scenario}: {counted(len(self.findings), 'finding')} in {covered['runs']:,} runs; "
             f"{covered['faults_fired']} of {covered['faults_planned']} planned faults fired; "
             f"{covered['real_verdicts']} of {covered['verdicts']} verdicts rest on real replies."
         )
         fixed = [f"The known finding {id} no longer occurs. Take it out of known=." for id in self.fixed]
-        doubts = [f"Not judged: {doubt}." for doubt in self._doubts]
-        ending = "\n".join([*self._stale, *fixed, *self.notes, *doubts, summary])
+        doubts = [f"Not judged: {doubt}." for doubt in self.harness.doubts]
+        ending = "\n".join([*self.harness.stale, *fixed, *self.notes, *doubts, summary])
         return "\n\n".join([*map(str, self.findings), inert(printable(ending))])
 
     def __repr__(self) -> str:
         # pytest shows this when `assert report.ok` fails.
-        reasons = "; ".join([*map(repr, self._failing), *self._stale, *self._doubts, *self._unheard])
-        return inert(printable(f"<Report on {self._scenario!r}, {self.runs} runs: {reasons or 'ok'}>"))
+        reasons = "; ".join(
+            [*map(repr, failing(self)), *self.harness.stale, *self.harness.doubts, *self.harness.unheard]
+        )
+        return inert(printable(f"<Report on {self.harness.scenario!r}, {self.runs} runs: {reasons or 'ok'}>"))
+
+
+def failing(report: Report) -> list[Finding]:
+    """The findings that are neither known nor too mild to fail."""
+    fail_on = report.harness.fail_on
+    return [each for each in report.findings if not each.known and fails(each.severity, fail_on)]

@@ -6,12 +6,15 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from replay.fuzz.plans import Outcome, Plan
-from replay.fuzz.space import Space
+from replay.fuzz.plans import Plan, Trial
 from replay.fuzz.trials import Trials
 from replay.inprocess.world import real
 from replay.scenario.spec import NO_INPUT, draws_input
+
+if TYPE_CHECKING:
+    from replay.fuzz.strategies import Space
 
 SHARE_EXAMPLES = 50
 _SHRINK_RUNS = 200
@@ -31,42 +34,42 @@ class _OutOfTime(Exception):
     pass
 
 
-def search(trials: Trials, share: Share) -> list[Outcome]:
-    outcomes: dict[object, Outcome] = {}
+def search(trials: Trials, share: Share) -> list[Trial]:
+    done: dict[object, Trial] = {}
 
     def visit(plan: Plan) -> bool:
         if real.monotonic() > share.deadline_s:
             raise _OutOfTime
-        if plan.key not in outcomes:
-            outcomes[plan.key] = trials.attempt(plan, "search", early=share.early)
+        if plan.key not in done:
+            done[plan.key] = trials.attempt(plan, "search", early=share.early)
         return False
 
     _explore(trials, share, visit)
-    return list(outcomes.values())
+    return list(done.values())
 
 
-def shrink_drawn(trials: Trials, share: Share, failing: Outcome, id: str) -> Outcome:
+def shrink_drawn(trials: Trials, share: Share, failing: Trial, id: str) -> Trial:
     """Has Hypothesis shrink the input and the arguments that it drew.
 
     The share is drawn again, without being run, up to the plan that failed.
     """
     if failing.plan.input is NO_INPUT and not any("arguments" in f.options for f in failing.plan.faults):
         return failing
-    outcomes: dict[object, Outcome] = {}
+    done: dict[object, Trial] = {}
     best = failing
 
     def visit(plan: Plan) -> bool:
         nonlocal best
         if plan.key == failing.plan.key:
-            outcomes[plan.key] = failing
-        if not outcomes or _outline(plan) != _outline(failing.plan):
+            done[plan.key] = failing
+        if not done or _outline(plan) != _outline(failing.plan):
             return False
-        if plan.key not in outcomes:
-            if len(outcomes) > _SHRINK_RUNS:
+        if plan.key not in done:
+            if len(done) > _SHRINK_RUNS:
                 raise _OutOfTime
-            outcomes[plan.key] = trials.attempt(plan, "shrink", early=share.early)
-        if found := outcomes[plan.key].record.weight(id) >= failing.record.weight(id):
-            best = outcomes[plan.key]
+            done[plan.key] = trials.attempt(plan, "shrink", early=share.early)
+        if found := done[plan.key].record.weight(id) >= failing.record.weight(id):
+            best = done[plan.key]
         return found
 
     _explore(trials, share, visit)
@@ -78,7 +81,7 @@ def _outline(plan: Plan) -> object:
 
 
 def _explore(trials: Trials, share: Share, visit: Callable[[Plan], bool]) -> None:
-    from replay.fuzz.engine import explore
+    from replay.fuzz.drawing import explore
     from replay.fuzz.strategies import plans
 
     spec = trials.runner.spec

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from replay.faults import Fault
 from replay.faults.inject import attempts
-from replay.fuzz.plans import Outcome, Plan
+from replay.fuzz.plans import Plan, Trial
 from replay.scenario.spec import NO_INPUT
 from replay.standin import REACTIONS
 
@@ -17,7 +17,7 @@ _COUNTED_TIMES = 12
 """A fault that must hit more often than this is as well said to hit for ever."""
 
 
-def shrink(failing: Outcome, id: str, attempt: Callable[[Plan], Outcome]) -> Outcome:
+def shrink(failing: Trial, id: str, attempt: Callable[[Plan], Trial]) -> Trial:
     """Every fault of the result fired, and none can be dropped. A defect stays a defect."""
     tried = {failing.plan.key}
     best = _only_fired(failing)
@@ -26,29 +26,29 @@ def shrink(failing: Outcome, id: str, attempt: Callable[[Plan], Outcome]) -> Out
             if plan.key in tried:
                 continue
             tried.add(plan.key)
-            outcome = attempt(plan)
-            shows = outcome.record.weight(id) >= best.record.weight(id)
+            trial = attempt(plan)
+            shows = trial.record.weight(id) >= best.record.weight(id)
             # What a real model did says more than what the stand-in can be made to do.
-            if shows and (outcome.record.real or not best.record.real):
-                best = _only_fired(outcome)
+            if shows and (trial.record.real or not best.record.real):
+                best = _only_fired(trial)
                 break
         else:
             break
     return best
 
 
-def _only_fired(outcome: Outcome) -> Outcome:
-    fired = tuple(dict.fromkeys(fault for fault in outcome.plan.faults if str(fault) in outcome.record.fired))
+def _only_fired(trial: Trial) -> Trial:
+    fired = tuple(dict.fromkeys(fault for fault in trial.plan.faults if str(fault) in trial.record.fired))
     # The reaction stays even if the stand-in never spoke: injected replies are shaped from what it would say.
-    return replace(outcome, plan=replace(outcome.plan, faults=fired))
+    return replace(trial, plan=replace(trial.plan, faults=fired))
 
 
-def _simpler(outcome: Outcome) -> Iterator[Plan]:
-    plan = outcome.plan
+def _simpler(trial: Trial) -> Iterator[Plan]:
+    plan = trial.plan
     faults = plan.faults
     if len(faults) > 1 or (faults and attempts(faults[0]) != 1):
         # Often the last injection alone is the cause.
-        text, site = outcome.hits[-1]
+        text, site = trial.hits[-1]
         last = next(fault for fault in faults if str(fault) == text)
         yield replace(plan, faults=(replace(last, site=site, times=1),))
     for kept in _subsets(faults):
@@ -57,12 +57,12 @@ def _simpler(outcome: Outcome) -> Iterator[Plan]:
     if plan.input is not NO_INPUT:
         yield replace(plan, input=NO_INPUT)
     for index, fault in enumerate(faults):
-        hits = [site for text, site in outcome.hits if text == str(fault)]
+        hits = [site for text, site in trial.hits if text == str(fault)]
         for simpler in _simpler_faults(fault, hits):
             yield replace(plan, faults=(*faults[:index], simpler, *faults[index + 1 :]))
     for reaction in _simpler_reactions(plan.reaction):
         yield replace(plan, reaction=reaction)
-    yield from (Plan(pair, "follow", plan.input) for pair in _pairs(faults, outcome.tools))
+    yield from (Plan(pair, "follow", plan.input) for pair in _pairs(faults, trial.tools))
 
 
 def _subsets(faults: tuple[Fault, ...]) -> Iterator[tuple[Fault, ...]]:

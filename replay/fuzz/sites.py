@@ -18,14 +18,14 @@ from replay.host import Run
 from replay.inprocess.world.force import trace_opcodes
 from replay.trace.events import Call, ModelCall
 
-Target = ToolTarget | WireTarget
+CallTarget = ToolTarget | WireTarget
 
 
-def faults_at(target: Target) -> list[Fault]:
+def faults_at(target: CallTarget) -> list[Fault]:
     return catalog.for_tool(target) if isinstance(target, ToolTarget) else catalog.for_wire(target)
 
 
-def in_order(run: Summary) -> dict[Site, Target]:
+def in_order(run: Summary) -> dict[Site, CallTarget]:
     """Whichever of two concurrent calls came first, the order is the same."""
     keys: dict[Site, tuple[int, Site]] = {}
     models = 0
@@ -85,7 +85,7 @@ class Paths:
         return paths
 
 
-def representatives(targets: dict[Site, Target], paths: dict[Site, frozenset[object]]) -> list[Site]:
+def representatives(targets: dict[Site, CallTarget], paths: dict[Site, frozenset[object]]) -> list[Site]:
     """The first site of each kind: the same tool or endpoint, the same shape of reply, the same code."""
     first: dict[object, Site] = {}
     for site, target in targets.items():
@@ -93,7 +93,7 @@ def representatives(targets: dict[Site, Target], paths: dict[Site, frozenset[obj
     return list(first.values())
 
 
-def _kind_of(target: Target) -> object:
+def _kind_of(target: CallTarget) -> object:
     if isinstance(target, ToolTarget):
         outcome = target.recorded
         return _shape(outcome.value) if isinstance(outcome, Returned) else type(outcome)

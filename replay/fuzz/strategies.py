@@ -1,20 +1,109 @@
-"""Draws a whole plan before the agent starts: faults, their counts and options, and the stand-in's moves."""
+"""The Hypothesis strategies that draw a plan: faults, their counts and options, and the stand-in's moves."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
+from replay.calls import Site
+from replay.errors import UsageError
 from replay.faults import Fault, catalog
+from replay.faults.fault import Planned
 from replay.faults.growth import HUGE_CHARS
+from replay.faults.inject import Unfit, on_wire
+from replay.faults.registry import kind_named
+from replay.faults.targets import WireTarget
 from replay.fuzz.arguments import arguments
+from replay.fuzz.baseline import first_run, runner_for
 from replay.fuzz.plans import Plan
-from replay.fuzz.space import Arguments, Space, Spot
-from replay.scenario.spec import NO_INPUT
+from replay.fuzz.results import Faults
+from replay.fuzz.sites import CallTarget, faults_at, in_order
+from replay.scenario.spec import NO_INPUT, Spec
+from replay.standin import swept_reactions
+
+_MARK = {"replay_marker": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    """A fault that can carry a tool's arguments, with that tool's schema and its recorded arguments."""
+
+    fault: Fault
+    schema: dict[str, Any]
+    usual: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class SiteFaults:
+    site: Site
+    faults: tuple[Fault, ...]
+    survivable: tuple[Fault, ...]
+    """After these the run went on to its end, so a later fault can still fire."""
+    arguments: tuple[Arguments, ...] = ()
+    behind: tuple[Fault, ...] = ()
+    """For a fallback, the faults that reach it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    sites: tuple[SiteFaults, ...]
+    reactions: tuple[str, ...]
+
+
+def site_faults(
+    target: CallTarget,
+    faults: list[Fault],
+    survivable: Collection[Fault] = (),
+    failing: Collection[Fault] = (),
+    behind: tuple[Fault, ...] = (),
+) -> SiteFaults:
+    """A fault that fails alone would only hide what a combination does."""
+    open_ = [fault for fault in faults if fault not in failing] or faults
+    carriers = {
+        (fault.name, fault.options.get("tool")): fault
+        for fault in reversed([*faults, *_for_strict_tools(target)])
+        # A loop's tool gets arguments from the others as well, and at less cost.
+        if "arguments" in kind_named(fault.name).options and fault.name != "loop"
+    }
+    return SiteFaults(
+        target.site,
+        tuple(open_),
+        tuple(fault for fault in open_ if fault in survivable),
+        tuple(found for fault in carriers.values() if (found := _arguments(target, fault))),
+        behind,
+    )
+
+
+def _for_strict_tools(target: CallTarget) -> list[Fault]:
+    """Their schemas can't be broken, so the sweep has no such fault, but they take any arguments that fit."""
+    if not isinstance(target, WireTarget) or target.request is None or target.reply is None:
+        return []
+    strict = {tool.name for tool in target.request.tools if tool.strict and tool.name in target.callable}
+    names = [use.name for use in target.reply.tool_uses if use.name in strict]
+    return [Planned("bad_arguments", str(target.site), 1, {"tool": name}) for name in names]
+
+
+def _arguments(target: CallTarget, fault: Fault) -> Arguments | None:
+    """Which tool would get a fault's arguments is seen by giving it some."""
+    if not isinstance(target, WireTarget) or target.dialect is None or target.request is None:
+        return None
+    with suppress(Unfit):
+        marked = on_wire(fault.with_options(arguments=_MARK), replace(target, by_hand=True))
+        reply = target.dialect.read_reply(marked)
+        name = next((use.name for use in reply.tool_uses if use.parameters == _MARK), None)
+        for tool in target.request.tools:
+            if tool.name == name and tool.schema.get("properties"):
+                uses = (*(target.reply.tool_uses if target.reply else ()), *target.last_uses)
+                usual = next((use.parameters for use in uses if use.name == name), {})
+                return Arguments(fault, tool.schema, usual)
+    return None
+
 
 T = TypeVar("T")
 
@@ -68,26 +157,26 @@ def draw_reaction(dice: Dice, names: Sequence[str]) -> str:
 
 def draw_faults(dice: Dice, space: Space, count: int) -> tuple[Fault, ...]:
     """In the order of the run. All but the last are mostly ones that the agent was seen to get past."""
-    free = list(range(len(space.spots)))
+    free = list(range(len(space.sites)))
     chosen = sorted(free.pop(dice.below(len(free))) for _ in range(min(count, len(free))))
     faults: list[Fault] = []
     for index in chosen:
-        spot, last = space.spots[index], index == chosen[-1]
-        if not (last or spot.survivable or dice.chance(1, 4)):
+        site, last = space.sites[index], index == chosen[-1]
+        if not (last or site.survivable or dice.chance(1, 4)):
             continue
-        faults += spot.behind
-        if spot.survivable and len(chosen) < count and dice.chance(1, 3):
+        faults += site.behind
+        if site.survivable and len(chosen) < count and dice.chance(1, 3):
             # The second meets the retry that the first caused.
-            faults.append(_fault(dice, spot, spot.survivable, (1,)))
-        among = spot.faults if last or not spot.survivable else spot.survivable
-        faults.append(_fault(dice, spot, among, _LAST_TIMES if last else _TIMES))
+            faults.append(_fault(dice, site, site.survivable, (1,)))
+        among = site.faults if last or not site.survivable else site.survivable
+        faults.append(_fault(dice, site, among, _LAST_TIMES if last else _TIMES))
     return tuple(dict.fromkeys(faults))
 
 
-def _fault(dice: Dice, spot: Spot, among: Sequence[Fault], counts: Sequence[int | None]) -> Fault:
+def _fault(dice: Dice, site: SiteFaults, among: Sequence[Fault], counts: Sequence[int | None]) -> Fault:
     times = dice.pick(counts)
-    if spot.arguments and dice.chance(1, 3):
-        return _with_arguments(dice, dice.pick(spot.arguments))
+    if site.arguments and dice.chance(1, 3):
+        return _with_arguments(dice, dice.pick(site.arguments))
     names = list(dict.fromkeys(fault.name for fault in among))
     # The sweep tries one size, so the others are left to the search.
     name = dice.pick(names + ["huge"] * ("huge" in names))
@@ -111,3 +200,44 @@ def _with_arguments(dice: Dice, carrier: Arguments) -> Fault:
         schema = {**schema, "properties": {name: schema["properties"][name]}, "required": [name]}
         kept = carrier.usual
     return carrier.fault.with_options(arguments={**kept, **dice.draw(arguments(schema))})
+
+
+def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault]]:
+    """Lists of faults that fit the scenario's recorded run, which is replayed once, at the first draw.
+
+    One fault may keep the run from reaching the next. For these lists, that is no error.
+    """
+    if not isinstance(scenario, Spec):
+        raise UsageError(f"strategies.faults takes a replay.Scenario, not {scenario!r}.")
+    if type(max_size) is not int or max_size < 1:
+        raise UsageError(f"max_size is {max_size!r}; give a whole number from 1.")
+
+    @cache
+    def space() -> Space:
+        targets = in_order(first_run(runner_for(scenario)).run).values()
+        fitting = ((target, faults_at(target)) for target in targets)
+        return Space(tuple(site_faults(target, found, found) for target, found in fitting if found), ())
+
+    @st.composite
+    def lists(draw: st.DrawFn) -> list[Fault]:
+        drawn = draw_faults(Dice.shrinkable(draw), space(), draw(st.integers(1, max_size)))
+        return Faults(drawn[:max_size], drawn=True)
+
+    return lists()
+
+
+def reactions() -> st.SearchStrategy[str]:
+    """Values for `reaction=`: one reaction, or a list of moves."""
+
+    @st.composite
+    def moves(draw: st.DrawFn) -> str:
+        return draw_reaction(Dice.shrinkable(draw), swept_reactions())
+
+    return moves()
+
+
+def tool_arguments(schema: dict[str, Any]) -> st.SearchStrategy[dict[str, Any]]:
+    """Arguments that fit a tool's JSON schema, with no property that it doesn't name."""
+    if not isinstance(schema, dict):
+        raise UsageError(f"tool_arguments takes a tool's JSON schema as a dict, not {schema!r}.")
+    return arguments(schema)

@@ -10,8 +10,8 @@ from dataclasses import replace
 from replay.calls import MODEL, Site
 from replay.faults import Fault
 from replay.faults.inject import attempts
-from replay.fuzz.plans import Outcome, Plan
-from replay.fuzz.sites import Target, faults_at
+from replay.fuzz.plans import Plan, Trial
+from replay.fuzz.sites import CallTarget, faults_at
 from replay.standin import swept_reactions
 
 LONG_RUN_CALLS = 10
@@ -33,10 +33,10 @@ _PROBES = ("timeout", "malformed", "unknown_tool")
 class Sweep:
     def __init__(
         self,
-        targets: dict[Site, Target],
+        targets: dict[Site, CallTarget],
         chosen: list[Site],
         reaction: str,
-        observe: Callable[[Plan], dict[Site, Target]],
+        observe: Callable[[Plan], dict[Site, CallTarget]],
     ) -> None:
         """`chosen` sites get every fault. `observe` runs a plan to learn of sites that only it reaches."""
         self.targets = dict(targets)
@@ -67,29 +67,29 @@ class Sweep:
                 yield self._deepen(Plan((fault,), self._reaction), first=True)
         if self._rest:
             yield from self._probes()
-            yield from self._carpets()
+            yield from self._at_every_site()
 
-    def after(self, outcome: Outcome) -> Iterator[Plan]:
-        plan = outcome.plan
-        if plan.key not in self._deepened or len(outcome.record.fired) < len(plan.faults):
+    def after(self, trial: Trial) -> Iterator[Plan]:
+        plan = trial.plan
+        if plan.key not in self._deepened or len(trial.record.fired) < len(plan.faults):
             return
         *base, fault = plan.faults
         if not base and fault.times == 1:
-            if outcome.record.findings:
+            if trial.record.findings:
                 self.failing.add(fault)
-            elif outcome.went_on or (self._rest and outcome.asked_stand_in):
+            elif trial.went_on or (self._rest and trial.asked_stand_in):
                 self.survivable.add(fault)
         # A fault that takes every call of the model leaves the stand-in no turn, so one reaction will do.
         repeats = fault.address.name == MODEL and plan.reaction != self._reaction
-        if outcome.called_again and attempts(fault) == 1 and not repeats:
+        if trial.called_again and attempts(fault) == 1 and not repeats:
             yield self._deepen(replace(plan, faults=(*base, replace(fault, times=None))))
-        if outcome.asked_stand_in and self._deepened[plan.key]:
+        if trial.asked_stand_in and self._deepened[plan.key]:
             for reaction in swept_reactions():
                 yield from self._under(plan, reaction)
         if fault.name == "loop" and not base:
-            yield from self._piles(outcome)
+            yield from self._piles(trial)
         if not base:
-            yield from self._on_fallbacks(outcome)
+            yield from self._on_fallbacks(trial)
 
     def _deepen(self, plan: Plan, *, first: bool = False) -> Plan:
         self._deepened.setdefault(plan.key, first)
@@ -109,10 +109,10 @@ class Sweep:
         if reaction != plan.reaction:
             yield self._deepen(replace(plan, reaction=reaction))
 
-    def _piles(self, outcome: Outcome) -> Iterator[Plan]:
+    def _piles(self, trial: Trial) -> Iterator[Plan]:
         """A model that keeps calling a tool whose results are large."""
-        loop = outcome.plan.faults[0]
-        for site in map(Site.parse, outcome.tools):
+        loop = trial.plan.faults[0]
+        for site in map(Site.parse, trial.tools):
             huge = next((fault for fault in self.faults.get(site, ()) if fault.name == "huge"), None)
             if huge and site.name not in self._piled and loop.address.number == 1:
                 self._piled.add(site.name)
@@ -121,24 +121,22 @@ class Sweep:
                 for each in (huge, *(huge.with_options(size=size) for size in sizes)):
                     yield Plan((loop, each), self._reaction)
 
-    def _on_fallbacks(self, outcome: Outcome) -> Iterator[Plan]:
+    def _on_fallbacks(self, trial: Trial) -> Iterator[Plan]:
         """The agent's own call of a tool takes another path through its code than the model's does."""
         new = [
             site
-            for text, asked in outcome.tools.items()
+            for text, asked in trial.tools.items()
             if (site := Site.parse(text)).name not in self._clean_names
             and (site.name, asked) not in self._fallbacks
         ]
-        targets = self._observe(outcome.plan) if new else {}
+        targets = self._observe(trial.plan) if new else {}
         for site in new:
-            self._fallbacks.add((site.name, outcome.tools[str(site)]))
+            self._fallbacks.add((site.name, trial.tools[str(site)]))
             if site in targets:
-                self.targets[site], self.reached_by[site] = targets[site], outcome.plan
+                self.targets[site], self.reached_by[site] = targets[site], trial.plan
                 self.faults[site] = faults_at(targets[site])
                 for fault in self.faults[site]:
-                    yield self._deepen(
-                        replace(outcome.plan, faults=(*outcome.plan.faults, fault)), first=True
-                    )
+                    yield self._deepen(replace(trial.plan, faults=(*trial.plan.faults, fault)), first=True)
 
     def _like(self, site: Site) -> list[Fault]:
         """The faults of the first site with this name, aimed at this one."""
@@ -154,7 +152,7 @@ class Sweep:
             self.skipped[str(site)] = tuple(str(fault) for fault in faults if fault not in probes)
             yield from (Plan((fault,), self._reaction) for fault in probes if fault)
 
-    def _carpets(self) -> Iterator[Plan]:
+    def _at_every_site(self) -> Iterator[Plan]:
         """One run for each fault, which hits every site that it can while the stand-in follows on."""
         by_kind: dict[tuple[bool, str, str], dict[Site, Fault]] = defaultdict(dict)
         for site in self.targets:

@@ -11,9 +11,10 @@ from typing import Literal
 from replay.calls import MODEL
 from replay.engine import Summary
 from replay.fuzz.options import Stage
-from replay.fuzz.plans import Outcome, Plan, finding_id
+from replay.fuzz.plans import Plan, Trial, finding_id
 from replay.fuzz.results import STOPPED_EARLY, Record
 from replay.inprocess import hooks, world
+from replay.scenario.result import details_of, doubts_of
 from replay.scenario.runner import Played, Runner
 from replay.trace import Trace
 from replay.trace.events import Call, ModelCall, ToolCall
@@ -65,23 +66,23 @@ class Trials:
             self._stalling.update(fault.name for fault in played.run.fired[-1:])
         return played
 
-    def attempt(self, plan: Plan, stage: Stage, *, early: bool = False) -> Outcome:
+    def attempt(self, plan: Plan, stage: Stage, *, early: bool = False) -> Trial:
         return self.read(plan, stage, self.play(plan, early=early))
 
-    def read(self, plan: Plan, stage: Stage, played: Played | Summary) -> Outcome:
+    def read(self, plan: Plan, stage: Stage, played: Played | Summary) -> Trial:
         run = played if isinstance(played, Summary) else played.run
         trace = run.trace
         kept = self._snapshot(trace) if self._snapshot and stage != "shrink" else None
         record = Record(stage, plan.key[0], plan.reaction, trace.faults, "unjudged", snapshot=kept)
         if isinstance(played, Summary):
             why = str(run.halt).partition("\n")[0]
-            return Outcome(plan, replace(record, why=why), left_recording=not run.off_script)
+            return Trial(plan, replace(record, why=why), left_recording=not run.off_script)
         calls = [event for event in trace.events if isinstance(event, Call)]
         tools: dict[str, ToolCall] = {}
         for call in calls:
             if isinstance(call, ToolCall):
                 tools.setdefault(call.name, call)
-        return Outcome(
+        return Trial(
             plan,
             self._judge(record, played),
             hits=tuple((call.fault, call.site) for call in calls if call.fault),
@@ -92,7 +93,7 @@ class Trials:
         )
 
     def _judge(self, record: Record, played: Played) -> Record:
-        trace, verdicts = played.run.trace, played.result._details
+        trace, verdicts = played.run.trace, details_of(played.result)
         if trace.stop and trace.stop.reason == "calls" and self._cut_early(trace):
             return replace(record, why=STOPPED_EARLY)
         failed = {finding_id(name, v): v for name, v in verdicts.items() if v.outcome == "fail"}
@@ -101,7 +102,7 @@ class Trials:
             outcome, why = "failed", next(iter(failed.values())).message
         elif record.faults and not record.fired:
             return replace(record, why="No fault fired.")
-        elif doubts := played.result._doubts:
+        elif doubts := doubts_of(played.result):
             why = doubts[0]
         elif verdicts["no_crash"].outcome == "inconclusive":
             why = verdicts["no_crash"].message

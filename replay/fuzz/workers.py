@@ -20,7 +20,8 @@ from typing import Any, Generic, TypeVar
 
 from replay.errors import ReplayError
 
-Bench = TypeVar("Bench")
+State = TypeVar("State")
+"""What each process prepares once, and every job of its own is given."""
 
 
 def _obstacle() -> str:
@@ -38,14 +39,14 @@ def _obstacle() -> str:
 @dataclass(eq=False, slots=True)
 class Job:
     function: Callable[..., Any]
-    """Takes the bench, then the arguments."""
+    """Takes the state, then the arguments."""
     arguments: tuple[Any, ...]
     reply: bytes | None = None
     """Empty if it has to be run here after all."""
 
 
-class Workers(Generic[Bench]):
-    def __init__(self, count: int, prepare: Callable[[], Bench]) -> None:
+class Workers(Generic[State]):
+    def __init__(self, count: int, prepare: Callable[[], State]) -> None:
         """Forks at once: a pool or a loop that the agent has already used would be broken in the child."""
         self._idle: list[Connection] = []
         self._busy: dict[Connection, Job] = {}
@@ -75,7 +76,7 @@ class Workers(Generic[Bench]):
             self._hand_out()
         return job
 
-    def result(self, job: Job, bench: Bench) -> Any:
+    def result(self, job: Job, state: State) -> Any:
         while job.reply is None:
             for connection in wait(list(self._busy)):
                 assert isinstance(connection, Connection)
@@ -87,7 +88,7 @@ class Workers(Generic[Bench]):
                     ) from None
                 self._idle.append(connection)
             self._hand_out()
-        return pickle.loads(job.reply) if job.reply else job.function(bench, *job.arguments)
+        return pickle.loads(job.reply) if job.reply else job.function(state, *job.arguments)
 
     def _hand_out(self) -> None:
         while self._idle and self._waiting:
@@ -111,13 +112,13 @@ def _serve(connection: Connection, prepare: Callable[[], object]) -> None:
     """A job that raises is left to the parent, which then has the error with its own traceback."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        bench = prepare()
+        state = prepare()
     except BaseException:
-        bench = None
+        state = None
     while True:
         function, arguments = pickle.loads(connection.recv_bytes())
         try:
-            reply = _pickled(function(bench, *arguments)) if bench else b""
+            reply = _pickled(function(state, *arguments)) if state else b""
         except BaseException:
             reply = b""
         connection.send_bytes(reply)

@@ -92,17 +92,16 @@ class Collection:
     def _tests(self, spec: Spec, collector: pytest.Module) -> list[pytest.Function]:
         from replay.pytest_plugin import scenario_tests
         from replay.scenario.sharing import check_distinct
-        from replay.scenario.spec import cassette_path
+        from replay.scenario.spec import cassette_path, file_of, found_in, written_at
 
         if self._seen.get(spec) is collector:
             return []
         self._seen[spec] = collector
-        spec._file = spec._file or collector.path
+        found_in(spec, collector.path)
         owner = self._owners.setdefault(str(cassette_path(spec)).casefold(), spec)
         # pytest may import one file under a name of its own, and a test under another.
-        if (owner.name, owner._written_at, owner._file) != (spec.name, spec._written_at, spec._file) or (
-            self._seen[owner] is collector
-        ):
+        origins = {(each.name, written_at(each), file_of(each)) for each in (owner, spec)}
+        if len(origins) > 1 or self._seen[owner] is collector:
             check_distinct([owner, spec])
         tests = scenario_tests.tests_of(spec, collector)
         for test in tests:

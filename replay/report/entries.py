@@ -21,7 +21,7 @@ from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
 from replay.report.traces import LineTable, label, lines_of, shown, usage_of, without_usage
 from replay.report.words import count, new_in
-from replay.scenario.result import Result
+from replay.scenario.result import Result, details_of, doubts_of
 from replay.trace import Trace
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def of_run(
     entry = _entry(name, action, "passed", result.trace, cassette)
     entry["seconds"] = round(seconds, 3)
     entry["stale"] = [shown(message, scrub) for message in stale]
-    entry["doubts"] = [shown(doubt) for doubt in result._doubts]
+    entry["doubts"] = [shown(doubt) for doubt in doubts_of(result)]
     entry["notes"] = [shown(note, scrub) for note in dict.fromkeys((*result.notes, *notes))]
     entry["checks"] = [
         Check(
@@ -62,7 +62,7 @@ def of_run(
             where=label(verdict.place, scrub) if verdict.place else None,
             fix=shown(verdict.fix, scrub),
         )
-        for check, verdict in result._details.items()
+        for check, verdict in details_of(result).items()
     ]
     entry["criteria"] = [
         Criterion(
@@ -71,7 +71,7 @@ def of_run(
         for item in result.criteria
     ]
     failed, excused = [], []
-    for check, verdict in sorted(result._details.items(), key=lambda item: item[1].severity != "defect"):
+    for check, verdict in sorted(details_of(result).items(), key=lambda item: item[1].severity != "defect"):
         if verdict.outcome != "fail":
             continue
         if (id := finding_id(check, verdict)) in known:
@@ -95,20 +95,20 @@ def of_run(
 
 
 def of_fuzz(report: results.Report) -> Entry:
-    scrub = report._clean.harness.scrub
-    entry = _entry(report._scenario, "fuzz", "passed", report._clean, report._cassette)
-    entry["source"] = label(report._source, scrub)
-    entry["seconds"] = round(report._seconds, 3)
+    scrub = report.harness.clean.harness.scrub
+    entry = _entry(report.harness.scenario, "fuzz", "passed", report.harness.clean, report.harness.cassette)
+    entry["source"] = label(report.harness.source, scrub)
+    entry["seconds"] = round(report.harness.seconds, 3)
     entry["notes"] = [shown(note, scrub) for note in report.notes]
-    entry["stale"] = [shown(message, scrub) for message in report._stale]
-    entry["doubts"] = [shown(doubt) for doubt in (*report._unheard, *report._doubts)]
+    entry["stale"] = [shown(message, scrub) for message in report.harness.stale]
+    entry["doubts"] = [shown(doubt) for doubt in (*report.harness.unheard, *report.harness.doubts)]
     entry["fuzz"] = fuzz = _fuzz(report, scrub)
-    if report._failing:
+    if results.failing(report):
         entry["status"], entry["message"] = "failed", new_in(fuzz)
-    elif report._stale:
-        entry["status"], entry["message"] = "failed", count(len(report._stale), "stale branch")
-    elif report._doubts:
-        entry["status"], entry["message"] = "unjudged", report._doubts[0]
+    elif report.harness.stale:
+        entry["status"], entry["message"] = "failed", count(len(report.harness.stale), "stale branch")
+    elif report.harness.doubts:
+        entry["status"], entry["message"] = "unjudged", report.harness.doubts[0]
     return entry
 
 
@@ -199,18 +199,19 @@ def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
             real=record.real,
             spans=table.spans(record.snapshot) if isinstance(record.snapshot, bytes) else None,
         )
-        for record in report._records
+        for record in report.harness.records
     ]
     findings = [_finding(finding) for finding in report.findings]
-    untried = [one_line(faults[-1]) for faults in report._untried]
+    untried = [one_line(faults[-1]) for faults in report.harness.untried]
     skipped = {
-        one_line(site): [one_line(fault) for fault in faults] for site, faults in report._skipped.items()
+        one_line(site): [one_line(fault) for fault in faults]
+        for site, faults in report.harness.skipped.items()
     }
     return Fuzz(
-        seed=report._seed,
-        interrupted=report._interrupted,
-        fail_on=report._fail_on,
-        coverage=report._coverage,
+        seed=report.harness.seed,
+        interrupted=report.harness.interrupted,
+        fail_on=report.harness.fail_on,
+        coverage=report.harness.coverage,
         findings=findings,
         fixed=[one_line(id) for id in report.fixed],
         grid=cells(runs, skipped, [finding["id"] for finding in findings], untried),
@@ -229,11 +230,11 @@ def _finding(finding: results.Finding) -> Finding:
         message=shown(finding.message, scrub),
         where=finding.where and label(finding.where, scrub),
         faults=[label(fault, scrub) for fault in finding.faults],
-        input=finding._input and shown(finding._input, scrub),
+        input=finding.harness.input and shown(finding.harness.input, scrub),
         reaction=label(finding.reaction),
         real=finding.real,
         fix=shown(finding.fix, scrub),
-        command=shown(finding._command, scrub),
+        command=shown(finding.harness.command, scrub),
         test=shown(finding.as_test(), scrub),
         trace=lines_of(finding.trace),
     )

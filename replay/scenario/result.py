@@ -82,3 +82,17 @@ class Result:
         reasons = self._told("fail", "inconclusive") if unruled else self._told("fail")
         said = "; ".join(reason.removeprefix("fail: ") for reason in reasons)
         return inert(printable(f"<Result: {'success' if self.success else said}>"))
+
+
+def details_of(result: Result) -> dict[str, Verdict]:
+    """Each check's whole verdict, by its name."""
+    return result._details
+
+
+def doubts_of(result: Result) -> list[str]:
+    """Why the run as a whole can't be judged, if it can't."""
+    return result._doubts
+
+
+def of_verdicts(trace: Trace, details: dict[str, Verdict]) -> Result:
+    return Result(trace, _details=details)

@@ -58,7 +58,6 @@ class Spec:
     user_client: Any = None
 
     _file: Path | None = field(default=None, init=False, repr=False)
-    """The file in which a front end found it."""
     _written_at: str = field(default="", init=False, repr=False)
     _has_run: bool = field(default=False, init=False, repr=False)
 
@@ -123,6 +122,21 @@ class Spec:
             if not (isinstance(kind, type) and issubclass(kind, BaseException)):
                 return f"may_raise= holds {kind!r}; give exception classes."
         return None
+
+
+def file_of(spec: Spec) -> Path | None:
+    """The file in which a front end found it."""
+    return spec._file
+
+
+def found_in(spec: Spec, file: Path) -> None:
+    """The first file in which it is found stays its file."""
+    spec._file = spec._file or file
+
+
+def written_at(spec: Spec) -> str:
+    """`FILE:LINE` of the user's code that made it."""
+    return spec._written_at
 
 
 def settings_of(spec: Spec) -> Settings:

@@ -20,4 +20,4 @@ class Fragile(Careful):
 def told(report):
     """All that a fuzz did, for comparing two."""
     found = [(finding.id, finding.faults, finding.reaction) for finding in report.findings]
-    return found, [(record.faults, record.reaction, record.outcome) for record in report._records]
+    return found, [(record.faults, record.reaction, record.outcome) for record in report.harness.records]

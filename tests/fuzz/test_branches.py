@@ -43,9 +43,9 @@ def test_a_branch_shows_what_the_model_did(branched):
 def test_its_verdicts_are_counted_apart_from_the_stand_ins(branched):
     with cases.only({"timeout", "empty", "error"}):
         report = branched.fuzz(examples=10)
-    assert [run.real for run in report._records if run.stage == "branch"] == [True, True]
-    assert all(run.real for run in report._records if run.findings)
-    assert 0 < report._coverage["real_verdicts"] < report._coverage["verdicts"]
+    assert [run.real for run in report.harness.records if run.stage == "branch"] == [True, True]
+    assert all(run.real for run in report.harness.records if run.findings)
+    assert 0 < report.harness.coverage["real_verdicts"] < report.harness.coverage["verdicts"]
 
 
 def test_a_stale_branch_is_not_ok_although_its_finding_is_gone(branched, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 
 import replay
 from replay import experimental, faults
-from replay.fuzz import campaign, search, stages
+from replay.fuzz import campaign, search
 from replay.fuzz.options import Options
 from replay.fuzz.results import NotDeterministic
 from replay.standin import reactions
@@ -51,7 +51,7 @@ def test_also_in_other_processes(record):
 @pytest.fixture
 def each_look_at_the_clock_takes_a_second(monkeypatch):
     clock = SimpleNamespace(monotonic=itertools.count().__next__)
-    for module in (campaign, stages, search):
+    for module in (campaign, search):
         monkeypatch.setattr(module, "real", clock)
 
 
@@ -87,7 +87,7 @@ def test_ctrl_c_keeps_the_findings(record, stage):
             return super().run(question)
 
     report = campaign.fuzz(record(Interrupted), Options(examples=60, progress=heard.append))
-    assert report._interrupted and "Interrupted" in report.notes[0]
+    assert report.harness.interrupted and "Interrupted" in report.notes[0]
     assert [path.stem for path in Path(".replay/findings/shop").iterdir()] == [report.findings[0].id]
     assert habits.lookup("lamp") == {"key": "lamp", "price": 12}
 

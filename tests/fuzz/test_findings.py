@@ -109,7 +109,7 @@ def test_one_crash_reached_by_two_kinds_of_fault_is_one_finding(record):
     with cases.only({"malformed", "unauthorized"}):
         report = scenario.fuzz(examples=0)
     assert len(report.findings) == 1
-    assert {id for run in report._records for id in run.findings} == {report.findings[0].id}
+    assert {id for run in report.harness.records for id in run.findings} == {report.findings[0].id}
 
 
 def test_a_bug_in_replay_is_no_finding(record, monkeypatch):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import replay
 from replay import faults, strategies
-from replay.fuzz.engine import simplest
+from replay.fuzz.drawing import simplest
 from tests.fuzz.small import Careful, Fragile
 
 quickly = settings(max_examples=30, derandomize=True, database=None, deadline=None)

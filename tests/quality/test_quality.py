@@ -11,7 +11,7 @@ _OPENAI = ("Chat", "Responses")
 
 def test_a_hardened_agent_gets_no_finding(tmp_path):
     report = cases.scenario("sync", "Messages", tmp_path).fuzz(examples=20)
-    assert report.ok and report.runs > 400 and not report._coverage["unjudged_runs"], str(report)
+    assert report.ok and report.runs > 400 and not report.harness.coverage["unjudged_runs"], str(report)
 
 
 def _apis(number, build, apis=tuple(cases.APIS)):

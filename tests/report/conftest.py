@@ -5,7 +5,7 @@ from replay.checks import Verdict
 from replay.faults import Fault
 from replay.fuzz.campaign import fuzz
 from replay.fuzz.options import Options
-from replay.fuzz.results import Finding, Record, Report
+from replay.fuzz.results import Account, Finding, Record, Report, Shown
 from tests.report import shop
 from tests.report.samples import NASTY
 from tests.support.servers import calls, says
@@ -46,9 +46,7 @@ def nasty_entries(tmp_path_factory):
         fix=text,
         real=True,
         known=False,
-        _input=text,
-        _command=text,
-        _test=text,
+        harness=Shown(input=text, command=text, test=text),
     )
     faults = (f"{text}:{text}#1",)
     record = Record("sweep", faults, text, faults, "failed", (text,), text, snapshot=report.snapshot(trace))
@@ -56,14 +54,16 @@ def nasty_entries(tmp_path_factory):
         findings=[finding],
         fixed=[text],
         notes=[text],
-        _scenario=text,
-        _cassette=folder / "x",
-        _source=text,
-        _clean=trace,
-        _records=(record,),
-        _seed=0,
-        _seconds=1.0,
-        _stale=(text,),
+        harness=Account(
+            scenario=text,
+            cassette=folder / "x",
+            source=text,
+            clean=trace,
+            records=(record,),
+            seed=0,
+            seconds=1.0,
+            stale=(text,),
+        ),
     )
     return [
         report.of_fuzz(fuzzed),

@@ -40,7 +40,7 @@ def test_a_fuzz_survives_json_and_shows_all_of_each_finding(lamp_report):
     text = report.text(entry, width=10_000)
     assert {"no_crash", "terminates", "bounded_context"} <= {found.check for found in lamp_report.findings}
     for found in lamp_report.findings:
-        for part in (found.id, found.fix, found.where or "", found._command, found.as_test().strip()):
+        for part in (found.id, found.fix, found.where or "", found.harness.command, found.as_test().strip()):
             assert part in text
         assert all(str(fault) in text for fault in found.faults)
     assert "safe" not in text.split()
@@ -66,7 +66,9 @@ def test_runs_share_their_lines_and_each_gets_its_own_trace_back(lamp_report):
         ]
         for spans in (run["spans"] for run in fuzz["runs"])
     ]
-    assert [line["text"] for line in traces[0]] == [line["text"] for line in lines_of(lamp_report._clean)]
+    assert [line["text"] for line in traces[0]] == [
+        line["text"] for line in lines_of(lamp_report.harness.clean)
+    ]
     assert len(fuzz["lines"]) < sum(map(len, traces)) / 2
     for run, trace in zip(fuzz["runs"], traces, strict=True):
         assert {line["fault"] for line in trace} - {None} <= set(run["fired"])
@@ -75,8 +77,9 @@ def test_runs_share_their_lines_and_each_gets_its_own_trace_back(lamp_report):
 def test_known_findings_fail_nothing_but_an_unfinished_fuzz_is_no_pass(lamp_report):
     known = [dataclasses.replace(found, known=True) for found in lamp_report.findings]
     accepted = dataclasses.replace(lamp_report, findings=known)
-    changes = [{}, {"_stale": ("stale",)}, {"_interrupted": True}, {"_records": lamp_report._records[:1]}]
-    statuses = [report.of_fuzz(dataclasses.replace(accepted, **change))["status"] for change in changes]
+    changes = [{}, {"stale": ("stale",)}, {"interrupted": True}, {"records": lamp_report.harness.records[:1]}]
+    accounts = [dataclasses.replace(accepted.harness, **change) for change in changes]
+    statuses = [report.of_fuzz(dataclasses.replace(accepted, harness=each))["status"] for each in accounts]
     assert statuses == ["passed", "failed", "unjudged", "unjudged"]
 
 

@@ -1,4 +1,4 @@
-"""Hypothesis with every setting given, so that neither a profile nor a database changes what it draws."""
+"""Runs Hypothesis with every setting given, so that no profile or database changes what it draws."""
 
 from __future__ import annotations
 
