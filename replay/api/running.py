@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +14,7 @@ from replay.config import Severity
 from replay.errors import Divergence, ReplayError
 from replay.faults import Fault
 from replay.fuzz import branches
+from replay.fuzz.trials import silenced as silenced
 from replay.host.driver import drive
 from replay.report import Entry
 from replay.report.shape import Action
@@ -117,19 +115,3 @@ def fuzz(spec: Spec, options: Options) -> tuple[Entry, bool]:
         return report.of_fuzz(found)
 
     return guarded(spec, "fuzz", work), interrupted
-
-
-@contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """An agent that prints or logs would do so in each of hundreds of runs."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
-            contextlib.redirect_stdout(nowhere),
-            contextlib.redirect_stderr(nowhere),
-        ):
-            yield
-    finally:
-        logging.disable(before)

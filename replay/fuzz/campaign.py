@@ -122,7 +122,7 @@ class _Campaign:
         reaction = clean.run.trace.reaction
         for played in (clean, baseline.run_again(runner, clean)):
             self._ledger.add(self._trials.read(Plan((), reaction), "clean", played))
-        targets = sites.in_order(clean.run)
+        targets = sites.in_order(clean.run, runner.spec)
         chosen = sites.representatives(targets, paths.around()) if self._thinned else list(targets)
         self._sweep = Sweep(targets, chosen, "give_up" if clean.run.trace.real else reaction, self._observe)
         deadline_s = self._started_s + (options.seconds or math.inf)
@@ -146,9 +146,9 @@ class _Campaign:
             stages.book_saved()
         return self._report(confirm(self._trials, self._ledger.best, stages.smallest), interrupted)
 
-    def _observe(self, plan: Plan) -> dict[Site, sites.CallTarget]:
+    def _observe(self, plan: Plan) -> dict[Site, sites.Reached]:
         played = self._trials.play(plan, early=self._ledger.loops, observe=True)
-        return {} if isinstance(played, Summary) else dict(played.run.targets)
+        return {} if isinstance(played, Summary) else sites.in_order(played.run, self._runner.spec)
 
     def _examples(self) -> int | None:
         if self._options.examples is not None or self._options.seconds is not None:
@@ -164,7 +164,9 @@ class _Campaign:
 
         behind = {site: plan.faults for site, plan in sweep.reached_by.items()}
         at_sites = [
-            site_faults(sweep.targets[site], faults, sweep.survivable, sweep.failing, behind.get(site, ()))
+            site_faults(
+                sweep.targets[site].target, faults, sweep.survivable, sweep.failing, behind.get(site, ())
+            )
             for site, faults in sweep.faults.items()
             if faults
         ]
@@ -348,7 +350,7 @@ class Stages:
             for trial in self._workers.result(jobs.popleft(), self._trials):
                 self._book(trial)
                 del self.untried[trial.plan.key]
-                if any(fault.name == "loop" for fault in trial.plan.faults):
+                if any(fault.traits.endless for fault in trial.plan.faults):
                     self._done[trial.plan.key] = trial
                 ask(sweep.after(trial))
             self._ledger.tell("sweep", len(asked) - len(self.untried), len(asked))

@@ -33,7 +33,7 @@ class Plan:
         moves = self.reaction.split(",")
         return (
             len(self.faults),
-            sum(attempts(fault) or (1 if fault.name == "loop" else _FOR_EVER) for fault in self.faults),
+            sum(attempts(fault) or (1 if fault.traits.endless else _FOR_EVER) for fault in self.faults),
             self.input is not NO_INPUT,
             len(moves),
             (*REACTIONS, moves[0]).index(moves[0]),

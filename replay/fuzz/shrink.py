@@ -91,15 +91,14 @@ def _pairs(faults: tuple[Fault, ...], tool_sites: Iterable[str]) -> Iterator[tup
 
 
 def _simpler_faults(fault: Fault, hits: list[str]) -> Iterator[Fault]:
-    if fault.name == "loop":
+    if fault.traits.endless:
         if fault.times != 1:
             yield replace(fault, times=1)
     elif fault.times != 1:
         most = min(len(hits), _COUNTED_TIMES, fault.times - 1 if fault.times else _COUNTED_TIMES)
         yield from (replace(fault, times=times) for times in range(1, most + 1))
     for name in fault.options:
-        # Without its shape a fault is another one, which this call may not be able to meet.
-        if name not in ("value", "exception", "shape") or fault.name == "error":
+        if not fault.kind.options[name].essential:
             yield replace(fault, options={key: value for key, value in fault.options.items() if key != name})
 
 

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -13,19 +14,27 @@ from replay.calls import Returned, Site
 from replay.code.frames import is_user_file
 from replay.engine import Summary
 from replay.faults import Fault, catalog
-from replay.faults.targets import ToolTarget, WireTarget
+from replay.faults.registry import Circumstance
+from replay.faults.targets import Target, ToolTarget, WireTarget
+from replay.fuzz.circumstances import circumstances_at
 from replay.host import Run
 from replay.inprocess.world.force import trace_opcodes
+from replay.scenario.spec import Spec
 from replay.trace.events import Call, ModelCall
 
-CallTarget = ToolTarget | WireTarget
+
+@dataclass(frozen=True, slots=True)
+class Reached:
+    """A call that a run made."""
+
+    target: Target
+    circumstances: frozenset[Circumstance]
+
+    def faults(self) -> list[Fault]:
+        return catalog.faults_at(self.target, self.circumstances)
 
 
-def faults_at(target: CallTarget) -> list[Fault]:
-    return catalog.for_tool(target) if isinstance(target, ToolTarget) else catalog.for_wire(target)
-
-
-def in_order(run: Summary) -> dict[Site, CallTarget]:
+def in_order(run: Summary, spec: Spec) -> dict[Site, Reached]:
     """Whichever of two concurrent calls came first, the order is the same."""
     keys: dict[Site, tuple[int, Site]] = {}
     models = 0
@@ -34,7 +43,10 @@ def in_order(run: Summary) -> dict[Site, CallTarget]:
             is_model = isinstance(target := run.targets.get(event.address), WireTarget) and target.dialect
             models += bool(is_model)
             keys[event.address] = (2 * event.address.number if is_model else 2 * models + 1), event.address
-    return dict(sorted(run.targets.items(), key=lambda item: keys[item[0]]))
+    return {
+        site: Reached(run.targets[site], frozenset(circumstances_at(site, run, spec)))
+        for site in sorted(run.targets, key=keys.__getitem__)
+    }
 
 
 class Paths:
@@ -85,15 +97,15 @@ class Paths:
         return paths
 
 
-def representatives(targets: dict[Site, CallTarget], paths: dict[Site, frozenset[object]]) -> list[Site]:
+def representatives(reached: dict[Site, Reached], paths: dict[Site, frozenset[object]]) -> list[Site]:
     """The first site of each kind: the same tool or endpoint, the same shape of reply, the same code."""
     first: dict[object, Site] = {}
-    for site, target in targets.items():
-        first.setdefault((site.name, _kind_of(target), paths.get(site)), site)
+    for site, call in reached.items():
+        first.setdefault((site.name, _kind_of(call.target), call.circumstances, paths.get(site)), site)
     return list(first.values())
 
 
-def _kind_of(target: CallTarget) -> object:
+def _kind_of(target: Target) -> object:
     if isinstance(target, ToolTarget):
         outcome = target.recorded
         return _shape(outcome.value) if isinstance(outcome, Returned) else type(outcome)

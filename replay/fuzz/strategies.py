@@ -15,15 +15,14 @@ from replay.calls import Site
 from replay.errors import UsageError
 from replay.faults import Fault, catalog
 from replay.faults.fault import Planned
-from replay.faults.growth import HUGE_CHARS
 from replay.faults.inject import Unfit, on_wire
 from replay.faults.registry import kind_named
-from replay.faults.targets import WireTarget
+from replay.faults.targets import Target, WireTarget
 from replay.fuzz.arguments import arguments
 from replay.fuzz.baseline import first_run, runner_for
 from replay.fuzz.plans import Plan
 from replay.fuzz.results import Faults
-from replay.fuzz.sites import CallTarget, faults_at, in_order
+from replay.fuzz.sites import in_order
 from replay.scenario.spec import NO_INPUT, Spec
 from replay.standin import swept_reactions
 
@@ -57,7 +56,7 @@ class Space:
 
 
 def site_faults(
-    target: CallTarget,
+    target: Target,
     faults: list[Fault],
     survivable: Collection[Fault] = (),
     failing: Collection[Fault] = (),
@@ -69,7 +68,7 @@ def site_faults(
         (fault.name, fault.options.get("tool")): fault
         for fault in reversed([*faults, *_for_strict_tools(target)])
         # A loop's tool gets arguments from the others as well, and at less cost.
-        if "arguments" in kind_named(fault.name).options and fault.name != "loop"
+        if "arguments" in kind_named(fault.name).options and not fault.traits.endless
     }
     return SiteFaults(
         target.site,
@@ -80,7 +79,7 @@ def site_faults(
     )
 
 
-def _for_strict_tools(target: CallTarget) -> list[Fault]:
+def _for_strict_tools(target: Target) -> list[Fault]:
     """Their schemas can't be broken, so the sweep has no such fault, but they take any arguments that fit."""
     if not isinstance(target, WireTarget) or target.request is None or target.reply is None:
         return []
@@ -89,7 +88,7 @@ def _for_strict_tools(target: CallTarget) -> list[Fault]:
     return [Planned("bad_arguments", str(target.site), 1, {"tool": name}) for name in names]
 
 
-def _arguments(target: CallTarget, fault: Fault) -> Arguments | None:
+def _arguments(target: Target, fault: Fault) -> Arguments | None:
     """Which tool would get a fault's arguments is seen by giving it some."""
     if not isinstance(target, WireTarget) or target.dialect is None or target.request is None:
         return None
@@ -111,10 +110,7 @@ T = TypeVar("T")
 _COUNTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 _TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
 _LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
-_MOST_EXTRA_TIMES = 5
-"""Four more calls on every turn would take a fair agent past the limit on tool calls."""
-_SIZE_STEPS = 96
-_SMALLEST_SIZE = 500
+_SPREAD_STEPS = 96
 _SEED = st.binary(min_size=6, max_size=6)
 
 
@@ -145,7 +141,8 @@ def plans(draw: st.DrawFn, space: Space, inputs: st.SearchStrategy[Any] | None =
     dice = Dice.independent(draw)
     alone = inputs is not None and not dice.chance(2, 3)
     faults = () if alone else draw_faults(dice, space, dice.pick(_COUNTS))
-    return Plan(faults, draw_reaction(dice, space.reactions), given)
+    own = [reaction for fault in faults for reaction in fault.kind.fuzzing.reactions]
+    return Plan(faults, draw_reaction(dice, (*space.reactions, *own)), given)
 
 
 def draw_reaction(dice: Dice, names: Sequence[str]) -> str:
@@ -177,16 +174,15 @@ def _fault(dice: Dice, site: SiteFaults, among: Sequence[Fault], counts: Sequenc
     times = dice.pick(counts)
     if site.arguments and dice.chance(1, 3):
         return _with_arguments(dice, dice.pick(site.arguments))
-    names = list(dict.fromkeys(fault.name for fault in among))
-    # The sweep tries one size, so the others are left to the search.
-    name = dice.pick(names + ["huge"] * ("huge" in names))
-    fault = dice.pick([fault for fault in among if fault.name == name])
-    options = {key: dice.pick(values) for key, values in catalog.option_space(name).items()}
-    if name == "extra_calls":
-        times = times or _MOST_EXTRA_TIMES
-    if name == "huge" and dice.chance(1, 2):
-        step = dice.below(_SIZE_STEPS) / _SIZE_STEPS
-        options["size"] = round(HUGE_CHARS * (_SMALLEST_SIZE / HUGE_CHARS) ** step)
+    kinds = {fault.name: fault.kind for fault in among}
+    kind = dice.pick([kind for kind in kinds.values() for _ in range(kind.fuzzing.weight)])
+    fault = dice.pick([fault for fault in among if fault.name == kind.name])
+    options = {key: dice.pick(values) for key, values in catalog.option_space(kind.name).items()}
+    times = times or kind.fuzzing.most_times
+    for name, option in kind.options.items():
+        if option.spread and dice.chance(1, 2):
+            least, most = option.spread
+            options[name] = round(most * (least / most) ** (dice.below(_SPREAD_STEPS) / _SPREAD_STEPS))
     if not options and times == 1:
         return fault
     return replace(fault, times=times, options={**options, **fault.options})
@@ -214,8 +210,8 @@ def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault
 
     @cache
     def space() -> Space:
-        targets = in_order(first_run(runner_for(scenario)).run).values()
-        fitting = ((target, faults_at(target)) for target in targets)
+        calls = in_order(first_run(runner_for(scenario)).run, scenario).values()
+        fitting = ((call.target, call.faults()) for call in calls)
         return Space(tuple(site_faults(target, found, found) for target, found in fitting if found), ())
 
     @st.composite

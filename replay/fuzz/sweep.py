@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from replay.calls import MODEL, Site
 from replay.faults import Fault
 from replay.faults.inject import attempts
 from replay.fuzz.plans import Plan, Trial
-from replay.fuzz.sites import CallTarget, faults_at
+from replay.fuzz.sites import Reached
 from replay.standin import swept_reactions
 
 LONG_RUN_CALLS = 10
@@ -27,20 +27,18 @@ _SHORT_REACTIONS = {
 }
 """In a long run, following the recording to its end would cost a whole replay for each fault."""
 
-_PROBES = ("timeout", "malformed", "unknown_tool")
-
 
 class Sweep:
     def __init__(
         self,
-        targets: dict[Site, CallTarget],
+        targets: dict[Site, Reached],
         chosen: list[Site],
         reaction: str,
-        observe: Callable[[Plan], dict[Site, CallTarget]],
+        observe: Callable[[Plan], dict[Site, Reached]],
     ) -> None:
         """`chosen` sites get every fault. `observe` runs a plan to learn of sites that only it reaches."""
         self.targets = dict(targets)
-        self.faults = {site: faults_at(targets[site]) for site in chosen}
+        self.faults = {site: targets[site].faults() for site in chosen}
         """Also those of fallbacks, as they are met."""
         self.reached_by: dict[Site, Plan] = {}
         """For a fallback, the first plan that reached it."""
@@ -58,7 +56,7 @@ class Sweep:
 
     def opening(self) -> list[Plan]:
         """An endless loop is the dearest finding, and once it is known later runs can stop early."""
-        loops = (fault for faults in self.faults.values() for fault in faults if fault.name == "loop")
+        loops = (fault for faults in self.faults.values() for fault in faults if fault.traits.endless)
         return [self._deepen(Plan((fault,), self._reaction), first=True) for fault in [*loops][:1]]
 
     def plans(self) -> Iterator[Plan]:
@@ -84,9 +82,9 @@ class Sweep:
         if trial.called_again and attempts(fault) == 1 and not repeats:
             yield self._deepen(replace(plan, faults=(*base, replace(fault, times=None))))
         if trial.asked_stand_in and self._deepened[plan.key]:
-            for reaction in swept_reactions():
+            for reaction in (*swept_reactions(), *fault.kind.fuzzing.reactions):
                 yield from self._under(plan, reaction)
-        if fault.name == "loop" and not base:
+        if fault.traits.endless and not base:
             yield from self._piles(trial)
         if not base:
             yield from self._on_fallbacks(trial)
@@ -98,12 +96,7 @@ class Sweep:
     def _under(self, plan: Plan, reaction: str) -> Iterator[Plan]:
         if self._rest:
             fault = plan.faults[-1]
-            if reaction in ("retry", "rephrase") and fault.name not in (
-                "timeout",
-                "empty",
-                "lost_reply",
-                "deny",
-            ):
+            if reaction in ("retry", "rephrase") and not fault.kind.fuzzing.invites_retry:
                 return
             reaction = _SHORT_REACTIONS.get(reaction, reaction)
         if reaction != plan.reaction:
@@ -113,7 +106,7 @@ class Sweep:
         """A model that keeps calling a tool whose results are large."""
         loop = trial.plan.faults[0]
         for site in map(Site.parse, trial.tools):
-            huge = next((fault for fault in self.faults.get(site, ()) if fault.name == "huge"), None)
+            huge = next((fault for fault in self.faults.get(site, ()) if fault.traits.oversized), None)
             if huge and site.name not in self._piled and loop.address.number == 1:
                 self._piled.add(site.name)
                 huge = replace(huge, times=None)
@@ -134,7 +127,7 @@ class Sweep:
             self._fallbacks.add((site.name, trial.tools[str(site)]))
             if site in targets:
                 self.targets[site], self.reached_by[site] = targets[site], trial.plan
-                self.faults[site] = faults_at(targets[site])
+                self.faults[site] = targets[site].faults()
                 for fault in self.faults[site]:
                     yield self._deepen(replace(trial.plan, faults=(*trial.plan.faults, fault)), first=True)
 
@@ -147,17 +140,17 @@ class Sweep:
         """Code that handles a failure did not run in the clean run, so it may differ even at a like site."""
         for site in self._rest:
             faults = self._like(site)
-            wanted = _PROBES[2:] if site.name == MODEL else _PROBES[:2]
-            probes = [next((fault for fault in faults if fault.name == name), None) for name in wanted]
+            wanted = "model" if site.name == MODEL else "others"
+            probes = _one_of_each_kind(fault for fault in faults if fault.kind.fuzzing.probes == wanted)
             self.skipped[str(site)] = tuple(str(fault) for fault in faults if fault not in probes)
-            yield from (Plan((fault,), self._reaction) for fault in probes if fault)
+            yield from (Plan((fault,), self._reaction) for fault in probes)
 
     def _at_every_site(self) -> Iterator[Plan]:
         """One run for each fault, which hits every site that it can while the stand-in follows on."""
         by_kind: dict[tuple[bool, str, str], dict[Site, Fault]] = defaultdict(dict)
         for site in self.targets:
             for fault in self.faults.get(site) or self._like(site):
-                if fault.name != "loop":
+                if not fault.traits.endless:
                     by_kind[site.name == MODEL, fault.name, repr(fault.options)][site] = fault
         for (on_model, _, _), faults in by_kind.items():
             if on_model:
@@ -165,3 +158,10 @@ class Sweep:
             else:
                 firsts = {site.name: fault for site, fault in reversed(faults.items())}
                 yield Plan(tuple(replace(fault, times=None) for fault in reversed(firsts.values())), "follow")
+
+
+def _one_of_each_kind(faults: Iterable[Fault]) -> list[Fault]:
+    first: dict[str, Fault] = {}
+    for fault in faults:
+        first.setdefault(fault.name, fault)
+    return list(first.values())

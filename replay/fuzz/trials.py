@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import Literal
 
@@ -27,13 +29,29 @@ _YOUNG_OBJECTS = 10_000
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    """An agent that prints or logs would do so in each of hundreds of runs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            open(os.devnull, "w", encoding="utf-8", errors="replace") as nowhere,
+            redirect_stdout(nowhere),
+            redirect_stderr(nowhere),
+        ):
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextmanager
 def many_runs() -> Iterator[None]:
-    """Keeps the hooks in place between runs, and has the garbage collector run less often."""
+    """Keeps the hooks in place between runs, silences the agent, and collects garbage less often."""
     thresholds = gc.get_threshold()
     if thresholds[0]:
         gc.set_threshold(max(thresholds[0], _YOUNG_OBJECTS), *thresholds[1:])
     try:
-        with hooks.kept(), world.kept():
+        with silenced(), hooks.kept(), world.kept():
             yield
     finally:
         gc.set_threshold(*thresholds)

@@ -1,6 +1,7 @@
 """When a fuzz refuses to start, when it stops, and what a scenario's options change in it."""
 
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -172,6 +173,21 @@ def test_a_history_broken_in_one_turn_fails_the_next(record):
 )
 def test_what_is_declared_is_no_finding(record, fields):
     assert record(Fragile, **fields).fuzz(examples=20).ok
+
+
+def test_an_agent_that_prints_and_logs_is_not_heard(record, capsys, caplog):
+    class Talkative(Careful):
+        def run(self, question):
+            print("starting")
+            print("careful", file=sys.stderr)
+            logging.getLogger("desk").error("starting")
+            return super().run(question)
+
+    scenario = record(Talkative)
+    capsys.readouterr()
+    caplog.clear()
+    assert scenario.fuzz(examples=0).ok
+    assert (*capsys.readouterr(), caplog.text) == ("", "", "")
 
 
 def test_limits_move_the_line(record):
