@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 from replay.calls import HttpRequest
-from replay.cassette import binary, files, journal, jsonl, text
+from replay.cassette import binary, files, journal, jsonl, limits
 from replay.cassette.entries import Cassette, Entry, Readings, StoredRequest
 from replay.cassette.files import StrPath
 from replay.cassette.from_records import cassette_of
@@ -45,7 +45,7 @@ def is_ours(path: StrPath) -> bool:
     try:
         with open(path, "rb") as file:
             start = file.read(256)
-        return start.startswith(binary.MAGIC) or text.as_utf8(start).startswith(jsonl.MAGIC)
+        return start.startswith(binary.MAGIC) or limits.tidied(start).startswith(jsonl.MAGIC)
     except (OSError, Unusable):
         return False
 
@@ -189,15 +189,15 @@ def _parse(path: StrPath, data: bytes) -> Cassette:
         try:
             return cassette_of(binary.read(data), str(path))
         except Unusable:
-            text.refuse_conflict(data)
+            limits.refuse_conflict(data)
             raise
-    lines = text.as_utf8(data)
-    text.refuse_placeholder(lines)
+    lines = limits.tidied(data)
+    limits.refuse_placeholder(lines)
     if jsonl.MAGIC.startswith(lines[: len(jsonl.MAGIC)]):
-        text.refuse_conflict(lines)
+        limits.refuse_conflict(lines)
         return cassette_of(jsonl.read(lines), str(path))
     if _REFORMATTED.search(lines, 0, 1024):
-        text.refuse_conflict(lines)
+        limits.refuse_conflict(lines)
         raise damaged("it was edited or reformatted, and a text cassette must stay as it was written")
 
     # Replaying our own files shouldn't pay for importing the other readers.

@@ -9,7 +9,7 @@ from typing import Any
 
 from replay.cassette.entries import Value
 from replay.errors import CassetteError
-from replay.values import exceptions, instances, libraries, standard
+from replay.values import exceptions, instances, libraries
 from replay.values.classes import short_name
 from replay.values.codecs import codec_named
 from replay.values.plain import BULK_ITEMS, TAG, copy_if_untagged
@@ -34,6 +34,9 @@ class Decoder:
 
     def loosely(self) -> Decoder:
         return self if self.loose else Decoder(loose=True)
+
+    def afresh(self) -> Decoder:
+        return Decoder(loose=self.loose)
 
     def part(self, stored: Value, expected: type) -> Any:
         """What a constructor is given. Of another type, a few bytes could stand for endless items."""
@@ -97,8 +100,8 @@ class Decoder:
             return instances.read(stored, self)
         if kind in libraries.READERS:
             return libraries.READERS[kind](stored)
-        if kind in standard.BUILDERS:
-            return standard.BUILDERS[kind](self.part(stored["data"], list))
+        if kind in libraries.BUILDERS:
+            return libraries.BUILDERS[kind](self.part(stored["data"], list))
         match kind:
             case "dict":
                 return {self.value(key): self.value(item) for key, item in stored["pairs"]}

@@ -12,7 +12,7 @@ import orjson
 
 from replay.cassette.entries import Value
 from replay.errors import CassetteError
-from replay.values import exceptions, instances, libraries, standard
+from replay.values import exceptions, instances, libraries
 from replay.values.classes import is_ordinary, name_of
 from replay.values.codecs import Codec, codec_for
 from replay.values.plain import BULK_ITEMS, HANDLE, LARGEST_INT, MAX_DEPTH, SMALLEST_INT, TAG, copy_if_plain
@@ -163,7 +163,7 @@ class Encoder:
                 self.mode = "strict"
             if cls is SimpleNamespace:
                 return {TAG: "namespace", "state": self.attributes(vars(value), depth + 1)}
-            if parts := standard.parts_of(value):
+            if parts := libraries.parts_of(value):
                 return {TAG: parts[0], "data": self.value(parts[1], depth + 1)}
             stored = libraries.write(value) or instances.write(value, self, depth)
             if stored is None and self.portable and mode != "salvage" and is_ordinary(cls):

@@ -5,16 +5,12 @@ from __future__ import annotations
 import contextlib
 import io
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.cassette.entries import Value
 from replay.values.classes import find, imported, name_of, restore, short_name, slots_of, state_of
-from replay.values.plain import TAG
+from replay.values.plain import TAG, Reader, Writer
 from replay.values.scalars import read_bytes, write_bytes, write_text
-
-if TYPE_CHECKING:
-    from replay.values.decoding import Decoder
-    from replay.values.encoding import Encoder
 
 _TELLING = ("status", "status_code", "code", "reason", "text", "url", "method", "name", "message")
 """What is kept of a handle. Its other attributes may be credentials."""
@@ -50,13 +46,13 @@ def write_remnant(value: object, error_text: str) -> Value:
     return stored
 
 
-def read_remnant(stored: dict[str, Value], decoder: Decoder) -> Remnant:
+def read_remnant(stored: dict[str, Value], decoder: Reader) -> Remnant:
     attributes = decoder.part(stored["attributes"], dict)
     kept = {name: attributes[name] for name in _TELLING if name in attributes}
     return Remnant(str(decoder.value(stored["repr"])), str(decoder.value(stored["text"])), kept)
 
 
-def write(error: BaseException, encoder: Encoder, depth: int) -> Value:
+def write(error: BaseException, encoder: Writer, depth: int) -> Value:
     cls = type(error)
     text = _shown(str, error)
     encoder.error_text += f"\n{text}\n{_shown(repr, error)}"
@@ -81,7 +77,7 @@ def write(error: BaseException, encoder: Encoder, depth: int) -> Value:
     return stored
 
 
-def read(stored: dict[str, Value], decoder: Decoder) -> BaseException:
+def read(stored: dict[str, Value], decoder: Reader) -> BaseException:
     # What an exception holds never keeps it from being raised.
     decoder = decoder.loosely()
     text = str(decoder.value(stored["text"]))
@@ -118,7 +114,7 @@ def _namesake(name: str, base: type[BaseException], text: str) -> type[BaseExcep
     return type(short_name(name).rpartition(".")[2], (base,), members)
 
 
-def _build(cls: type[BaseException], stored: dict[str, Value], text: str, decoder: Decoder) -> BaseException:
+def _build(cls: type[BaseException], stored: dict[str, Value], text: str, decoder: Reader) -> BaseException:
     """Without the class's `__init__`, whose parameters need not be what `args` holds."""
     arguments = decoder.part(stored["args"], list)
     error: BaseException

@@ -11,16 +11,12 @@ from collections.abc import Callable
 from enum import Enum, Flag
 from functools import cached_property
 from types import FunctionType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.cassette.entries import Value
 from replay.errors import CassetteError
 from replay.values.classes import find, imported, name_of, restore, short_name, state_of
-from replay.values.plain import TAG
-
-if TYPE_CHECKING:
-    from replay.values.decoding import Decoder
-    from replay.values.encoding import Encoder
+from replay.values.plain import TAG, Reader, Writer
 
 KINDS = frozenset({"enum", "dataclass", "attrs", "model", "namedtuple", "subclass"})
 
@@ -31,7 +27,7 @@ _DERIVED = ("__orig_class__", "_attrs_cached_hash")
 _MODEL_SLOTS = {"__pydantic_extra__": "extra", "__pydantic_private__": "private"}
 
 
-def write(value: Any, encoder: Encoder, depth: int) -> Value | None:
+def write(value: Any, encoder: Writer, depth: int) -> Value | None:
     cls = type(value)
     kind = _kind_of(cls)
     if kind is None:
@@ -66,7 +62,7 @@ def own_state(value: object) -> dict[str, Any]:
     }
 
 
-def read(stored: dict[str, Value], decoder: Decoder) -> object:
+def read(stored: dict[str, Value], decoder: Reader) -> object:
     kind = stored[TAG]
     cls: Any = _find_class(stored)
     if kind == "enum":
@@ -199,7 +195,7 @@ def _parametrised(origin_name: str, *argument_names: str) -> type | None:
     return origin[arguments] if origin and arguments and all(arguments) else origin  # type: ignore[no-any-return]
 
 
-def _write_model_parts(cls: type, state: dict[str, Any], encoder: Encoder, depth: int) -> dict[str, Value]:
+def _write_model_parts(cls: type, state: dict[str, Any], encoder: Writer, depth: int) -> dict[str, Value]:
     """Takes pydantic's own attributes out of `state`."""
     given = state.pop("__pydantic_fields_set__", None) or state.pop("__fields_set__", ())
     parts: dict[str, Value] = {"given": encoder.items(sorted(given), depth + 1)}
@@ -213,7 +209,7 @@ def _write_model_parts(cls: type, state: dict[str, Any], encoder: Encoder, depth
     return parts
 
 
-def _read_model_parts(cls: type, stored: dict[str, Value], decoder: Decoder) -> dict[str, Any]:
+def _read_model_parts(cls: type, stored: dict[str, Value], decoder: Reader) -> dict[str, Any]:
     given = set(decoder.part(stored["given"], list))
     if not hasattr(cls, "__pydantic_fields_set__"):
         return {"__fields_set__": given}
@@ -224,14 +220,14 @@ def _read_model_parts(cls: type, stored: dict[str, Value], decoder: Decoder) -> 
 class _Copies:
     """A defaultdict's factory, in place of a lambda that gave this value."""
 
-    def __init__(self, stored: Value, decoder: Decoder) -> None:
+    def __init__(self, stored: Value, decoder: Reader) -> None:
         self._stored, self._decoder = stored, decoder
 
     def __call__(self) -> object:
-        return type(self._decoder)(loose=self._decoder.loose).value(self._stored)
+        return self._decoder.afresh().value(self._stored)
 
 
-def write_factory(factory: Any, encoder: Encoder, depth: int) -> dict[str, Value]:
+def write_factory(factory: Any, encoder: Writer, depth: int) -> dict[str, Value]:
     """A factory is kept if it is a standard type, or a function that can only build a constant."""
     if isinstance(factory, type) and _BY_NAME.get(factory.__name__) is factory:
         return {"factory": factory.__name__}
@@ -246,7 +242,7 @@ def write_factory(factory: Any, encoder: Encoder, depth: int) -> dict[str, Value
     return {}
 
 
-def read_factory(stored: dict[str, Value], decoder: Decoder) -> Callable[[], object] | None:
+def read_factory(stored: dict[str, Value], decoder: Reader) -> Callable[[], object] | None:
     if "default" in stored:
         return _Copies(stored["default"], decoder)
     return _BY_NAME[stored["factory"]] if "factory" in stored else None

@@ -1,8 +1,9 @@
-"""What plain data is, and how a large amount of it is recognised and copied at C speed."""
+"""What plain data is, what the walks to and from it offer, and how much of it is copied at C speed."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import msgpack
 import orjson
@@ -21,6 +22,34 @@ SMALLEST_INT, LARGEST_INT = -(2**63), 2**64 - 1
 
 _ORJSON_DEPTH = 254
 _QUOTED_TAG = orjson.dumps(TAG)
+
+
+class Writer(Protocol):
+    """The encoder, as seen by the code that stores one kind of value and hands its parts back."""
+
+    error_text: str
+
+    def value(self, value: Any, depth: int) -> Value: ...
+
+    def items(self, items: Any, depth: int) -> list[Value]: ...
+
+    def attributes(self, state: Mapping[str, Any], depth: int) -> dict[str, Value]: ...
+
+    def container(self, value: Any, cls: type, depth: int) -> Value | None: ...
+
+    def label(self, cls: type) -> dict[str, Value]: ...
+
+
+class Reader(Protocol):
+    """The decoder, likewise."""
+
+    def value(self, stored: Value) -> Any: ...
+
+    def part(self, stored: Value, expected: type) -> Any: ...
+
+    def loosely(self) -> Reader: ...
+
+    def afresh(self) -> Reader: ...
 
 
 def copy_if_plain(value: Any, depth: int) -> Value | None:

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from replay.calls import header
-from replay.cassette import exact_json, text
+from replay.cassette import exact_json, limits
 from replay.cassette.entries import Cassette, HttpEntry
 from replay.cassette.files import StrPath
 from replay.cassette.foreign import bodies, layouts, safe_yaml
@@ -74,19 +74,19 @@ def _read(data: bytes) -> Cassette | None:
             "is not a cassette, or is damaged, or is text in another encoding than UTF-8. Save it as UTF-8, "
             f"or restore it from version control. Besides its own, replay reads {LAYOUTS}."
         ) from None
-    data = text.as_utf8(data)
-    text.refuse_placeholder(data)
+    data = limits.tidied(data)
+    limits.refuse_placeholder(data)
     syntax = "TOML" if _TOML.match(data) else "JSON" if _JSON.match(data) else "YAML"
     # Only in TOML can a recorded body hold such marks at the start of a line.
     if syntax != "TOML":
-        text.refuse_conflict(data)
+        limits.refuse_conflict(data)
     if not _MENTIONS_CALLS.search(data):
         return None
     try:
         document = _parse(data, syntax)
         found = layouts.interactions(document)
     except ValueError as error:
-        text.refuse_conflict(data)
+        limits.refuse_conflict(data)
         raise Unusable(
             f"is damaged, or is not a cassette: as {syntax}, it is not valid ({str(error)[:200]}). "
             f"Besides its own, the layouts that replay reads are {LAYOUTS}. "
