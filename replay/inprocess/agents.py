@@ -14,12 +14,12 @@ from types import MethodType
 from typing import Any
 
 from replay.errors import UsageError
-from replay.inprocess.adapters import registry
+from replay.inprocess.adapters import holdings, registry
 from replay.inprocess.adapters.adapter import Output, Piece, TakeTurn, field_of
 from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
-from replay.inprocess.tools.listing import resolve, with_own
-from replay.inprocess.tools.locate import name_of
+from replay.inprocess.tools.listing import resolve
+from replay.inprocess.tools.locate import signature_of
 
 _METHODS = ("run", "invoke", "chat")
 _ANSWER_FIELDS = (
@@ -45,12 +45,20 @@ def adapt(agent: Any) -> TakeTurn:
             f"agent is of type {type(agent).__name__}, which can't be run. Give a function, "
             f"a framework's agent, or an object with a method named run, invoke or chat.{hint}"
         )
-    return take
+    return _by_keyword(take) or take
+
+
+def _by_keyword(method: Any) -> TakeTurn | None:
+    """For a method that takes its input only by name, as in `run(*, task)`."""
+    first = next(iter(signature_of(method).parameters.values()), None) if type(method) is MethodType else None
+    if first is None or first.kind is not first.KEYWORD_ONLY:
+        return None
+    return lambda turn: method(**{first.name: turn})
 
 
 def listing(agent: Any, tools: Iterable[object]) -> tuple[Listed, ...]:
     """`tools=`, and with them a framework agent's own."""
-    return with_own(resolve(tools), registry.own_tools(agent) or ())
+    return resolve(tools, agent)
 
 
 def adopt_tools(agent: Any) -> None:
@@ -59,14 +67,11 @@ def adopt_tools(agent: Any) -> None:
 
 
 def names_on(agent: Any) -> list[str]:
-    """The names in the `tools` attribute of an agent of any framework, or of the object of its method."""
+    """The names of the tools that any agent holds, or that the object of its method does."""
     owner = agent.__self__ if isinstance(agent, MethodType) else agent
-    # Not `getattr`: a wrapper may run code for a name that it lacks, and that can raise anything.
-    tools = getattr(owner, "__dict__", {}).get("tools")
-    if isinstance(tools, dict):
-        return [name for name in tools if isinstance(name, str)]
-    found = map(name_of, tools) if isinstance(tools, list | tuple) else ()
-    return [name for name in found if name]
+    if own := registry.own_tools(owner):
+        return [tool.name for thing in own for tool in registry.read_tools(thing) or () if tool.bodies]
+    return [tool.name for tool in holdings.tools_of(owner)]
 
 
 # Answers
@@ -78,8 +83,10 @@ def text_of(result: object, _level: int = 0) -> str | None:
         return result
     if result is None or _level > _MOST_LEVELS or isinstance(result, int | float | bytes):
         return None
+    if isinstance(result, Output):
+        return _output_text(result.value)
     if (inner := registry.result_in(result)) is not None:
-        return _output_text(inner.value) if isinstance(inner, Output) else text_of(inner, _level + 1)
+        return text_of(inner, _level + 1)
     if isinstance(result, list | tuple):
         return _message_text(result[-1]) if result and _is_assistants(result[-1]) else None
     if _is_assistants(result):
@@ -127,7 +134,7 @@ def _carried(item: object) -> object:
 
 def _whole(item: object) -> str | None:
     if (inner := registry.result_in(item)) is not None:
-        return _output_text(inner.value) if isinstance(inner, Output) else _whole(inner)
+        return text_of(inner) if isinstance(inner, Output) else _whole(inner)
     if isinstance(item, tuple) and item:
         return next((text for part in item if not isinstance(part, str) and (text := _whole(part))), None)
     text = text_of(item)

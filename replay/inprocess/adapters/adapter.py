@@ -14,13 +14,18 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
-from replay.inprocess.patcher import Group
+from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
+
+T = TypeVar("T")
 
 Options = Mapping[str, Any]
 """As given to `replay.tool`."""
@@ -46,8 +51,8 @@ class FrameworkTool:
     """The first parameter is the framework's context, whatever its annotation says."""
     packed: bool = False
     """The model's arguments arrive in one parameter, as a dict or as JSON."""
-    unpack: Callable[[Any], Mapping[str, Any]] | None = None
-    """Reads the model's arguments from that parameter, where it is an object of the framework's own."""
+    unpack: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    """Reads the model's arguments from the function's, where they are inside an object of the framework's."""
     local: bool = False
     """It is more of the agent, such as a subagent, so its body runs in every mode."""
     options: Options = field(default_factory=dict)
@@ -170,6 +175,36 @@ def field_of(value: object, name: str) -> Any:
     except Exception:
         # An SDK's property can fail on a reply that lacks fields.
         return None
+
+
+def name_of(thing: object) -> str | None:
+    for attribute in ("__name__", "name"):
+        name = field_of(thing, attribute) if not isinstance(thing, Mapping) else None
+        if isinstance(name, str) and name and name != "<lambda>":
+            return name
+    return None
+
+
+_first_seen: dict[int, Any] = {}
+
+
+def as_first_seen(thing: object, read: Callable[[], T]) -> T:
+    """What `read` gave when it was first asked about this object. For the state that runs start from."""
+    if id(thing) not in _first_seen:
+        weakref.finalize(thing, _first_seen.pop, id(thing), None)
+        _first_seen[id(thing)] = read()
+    state: T = _first_seen[id(thing)]
+    return state
+
+
+def environment(**variables: str) -> Group:
+    """A hook that sets variables which the user has not set, during runs and while agents are imported."""
+
+    def install(_os: ModuleType, patches: Patches) -> None:
+        for name in variables.keys() - os.environ.keys():
+            patches.set_item(os.environ, name, variables[name])
+
+    return Group("os", install)
 
 
 def user_message(text: str) -> dict[str, str]:

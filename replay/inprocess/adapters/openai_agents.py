@@ -89,11 +89,14 @@ class OpenAIAgents(Adapter):
             )
         if is_a(thing, "agents.tool", "ApplyPatchTool"):
             edits = (thing.editor.create_file, thing.editor.update_file, thing.editor.delete_file)
-            return [FrameworkTool(thing.name, edits, packed=True, unpack=_filled)]
+            return [FrameworkTool(thing.name, edits, packed=True, unpack=lambda given: _filled(_last(given)))]
         if is_a(thing, "agents.tool", "CustomTool"):
             return [
                 FrameworkTool(
-                    thing.name, (thing.on_invoke_tool,), packed=True, unpack=lambda text: {"input": text}
+                    thing.name,
+                    (thing.on_invoke_tool,),
+                    packed=True,
+                    unpack=lambda given: {"input": _last(given)},
                 )
             ]
         if is_a(thing, "agents.handoffs", "Handoff"):
@@ -157,8 +160,12 @@ def _read_function_tool(tool: Any) -> list[FrameworkTool]:
     return [FrameworkTool(tool.name, (invoke,), takes_context=True, packed=True, local=local)]
 
 
-def _command(request: Any) -> dict[str, Any]:
-    return _filled(request.data.action)
+def _last(arguments: dict[str, Any]) -> Any:
+    return [*arguments.values()][-1]
+
+
+def _command(arguments: dict[str, Any]) -> dict[str, Any]:
+    return _filled(_last(arguments).data.action)
 
 
 def _filled(record: Any) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from typing import Any
 
 from replay.calls import ToolInfo
 from replay.errors import UsageError
+from replay.inprocess.adapters.adapter import name_of
 from replay.inprocess.adapters.registry import is_context_class
 from replay.inprocess.swaps import Omitted, Shape
-from replay.inprocess.tools.locate import Located, name_of, signature_of
+from replay.inprocess.tools.locate import Located, signature_of
 from replay.values import TAG, encode_arguments
 from replay.values.plain import HANDLE
 
@@ -37,8 +38,8 @@ class Listed:
     awaitable: bool = False
     """A plain function that is known to return an awaitable."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    unpack: Callable[[Any], Mapping[str, Any]] | None = None
-    """Reads the model's arguments from the last argument, a framework's own object."""
+    unpack: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    """Reads the model's arguments from the function's, where they are inside an object of a framework's."""
 
     @property
     def pending(self) -> bool:
@@ -123,7 +124,7 @@ def read_call(listed: Listed, shape: Shape, values: Sequence[Any]) -> tuple[str,
     if listed.namer is not None:
         name = _named(listed, listed.namer, shape, values)
     if listed.unpack is not None and arguments:
-        own = listed.unpack([*arguments.values()][-1])
+        own = listed.unpack(arguments)
         arguments = {key: value for key, value in own.items() if key not in listed.ignored}
     elif listed.namer is not None or listed.packed:
         own = _own_arguments(name, arguments, spread=_spread_names(shape, values))

@@ -25,6 +25,7 @@ from replay.inprocess.tools.locate import (
     signature_of,
     variable_name,
 )
+from replay.inprocess.tools.own import own_tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +36,10 @@ class Declared:
     options: Mapping[str, Any]
 
 
-def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
-    """A tool that is listed twice takes its last options, so that one of an agent's own can be overridden."""
+def resolve(tools: Iterable[object] | None, agent: object = None) -> tuple[Listed, ...]:
+    """With the agent's own tools. One listed twice takes its last options, so it can be overridden."""
     if tools is None:
-        return ()
+        tools = ()
     if isinstance(tools, str) or not isinstance(tools, Iterable) or _is_frameworks(tools):
         tools = [tools]
     found: dict[tuple[Any, ...], Listed] = {}
@@ -46,7 +47,7 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
     of_agents: list[object] = []
     for thing in entries_of(tools) if isinstance(tools, Mapping) else _flat(tools):
         # An agent stands for its tools. Taken for a tool itself, it would be replayed whole and never tested.
-        if (own := registry.own_tools(thing)) is not None:
+        if (own := own_tools(thing)) is not None:
             of_agents += own
             continue
         for group in _groups(thing, {}):
@@ -58,17 +59,17 @@ def resolve(tools: Iterable[object] | None) -> tuple[Listed, ...]:
                 )
             for item in group:
                 _keep(found, item)
-    listed = tuple(found.values())
+    listed = _with_own(tuple(found.values()), [*of_agents, *(own_tools(agent) or ())])
     served = any(adapter.serves_tools() for adapter in registry.ADAPTERS)
     if not served and not any(item.info.dispatcher for item in listed):
         for item in listed:
             if item.pending:
                 raise _only_a_name(item.info.name)
-    return with_own(listed, of_agents)
+    return listed
 
 
 def _is_frameworks(thing: object) -> bool:
-    return registry.read_tools(thing) is not None or registry.own_tools(thing) is not None
+    return registry.read_tools(thing) is not None or own_tools(thing) is not None
 
 
 def _flat(tools: Iterable[object]) -> Iterator[object]:
@@ -85,7 +86,7 @@ def entries_of(dispatch: Mapping[Any, object]) -> tuple[object, ...]:
     return tuple(entries.values())
 
 
-def with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed, ...]:
+def _with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed, ...]:
     """Adds a framework agent's own tools to the user's list, whose options win."""
     result = list(listed)
     names = {item.info.name for item in listed}
@@ -96,9 +97,14 @@ def with_own(listed: tuple[Listed, ...], own: Iterable[object]) -> tuple[Listed,
             continue  # Nobody asked for it, so it is left unlisted, and `fuzz` names it if it is called.
         for group in groups:
             name, bodies = group[0].info.name, {_identity(item) for item in group}
-            same = [item for item in listed if _identity(item) in bodies]
+            same = [
+                item
+                for item in result
+                if any(item is given for given in listed)
+                and (_identity(item) in bodies or (item.pending and item.info.name == name))
+            ]
             if same and not any("name" in item.options for item in same):
-                # The user listed the bare function. The framework knows its name, contexts and other body.
+                # The user listed the bare function, or the name. The framework knows the rest.
                 options = {key: value for item in same for key, value in item.options.items()}
                 result = [item for item in result if not any(item is other for other in same)]
                 result += next(found for found in _groups(thing, options) if found[0].info.name == name)

@@ -25,13 +25,24 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from replay.errors import UsageError, did_you_mean
-from replay.inprocess.adapters.adapter import options_on
+from replay.inprocess.adapters.adapter import name_of, options_on
 from replay.inprocess.adapters.registry import has_context_word, is_context_class
 from replay.inprocess.swaps import CodePath, Shape, code_at, original_code
 
 _MOST_LAYERS = 100
 _MOST_STEPS_TO_WRAPPED = 5
-_FUNCTION_FIELDS = ("function", "func", "fn", "f", "handler", "_function", "_func", "_fn")
+_FUNCTION_FIELDS = (
+    "function",
+    "func",
+    "fn",
+    "f",
+    "handler",
+    "_function",
+    "_func",
+    "_fn",
+    "entrypoint",
+    "method",
+)
 _TOOL_METHODS = ("run", "execute", "invoke", "call")
 
 
@@ -116,14 +127,6 @@ def locate(thing: Any, _depth: int = 0) -> Located:
     return replace(
         located, name=name_of(thing) or located.name, options={**located.options, **options_on(thing)}
     )
-
-
-def name_of(thing: object) -> str | None:
-    for attribute in ("__name__", "name"):
-        name = getattr(thing, attribute, None)
-        if isinstance(name, str) and name and name != "<lambda>":
-            return name
-    return None
 
 
 def variable_name(function: FunctionType) -> str | None:
