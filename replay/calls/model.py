@@ -90,6 +90,8 @@ class ModelReply:
     cached_tokens: int = 0
     """Input that `input_tokens` leaves out."""
     error: str | None = None
+    thinking: str = field(default="", compare=False)
+    """What can be read of the model's thinking. It is never written: `native` carries it."""
     native: Any = field(default=None, compare=False, repr=False)
     """The whole message in its dialect, so that thinking and server tools survive being sent again."""
 

@@ -39,7 +39,10 @@ class Injected(Source):
     def __init__(self, state: State, wishes: Wishes, stand_in: StandIn) -> None:
         super().__init__(state, wishes)
         self._stand_in = stand_in
-        self._plan = [_Due(fault, fault.address, attempts(fault) or math.inf) for fault in state.setup.faults]
+        self._plan = [
+            _Due(fault, state.recording.site_meant(fault.address), attempts(fault) or math.inf)
+            for fault in state.setup.faults
+        ]
         self._names = frozenset(due.site.name for due in self._plan)
         self._could_happen: set[Fault] = set()
         """These fired within the provider's rules and keep to them, so a finding is the same when typed."""

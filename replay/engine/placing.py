@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from replay import values, wire
+from replay import values
 from replay.calls import HTTP, MODEL, Hangs, HttpRequest, Site, ToolInfo, ToolUse
 from replay.cassette.entries import Value
 from replay.cassette.requests import Digests
@@ -143,7 +143,7 @@ class Placer:
         state = self._state
         self._http_attempts += 1
         self._limit("model", self._http_attempts - len(state.recording.clean_http), state.limits.model_calls)
-        dialect = wire.dialect_for(request.method, request.url, request.body)
+        dialect = state.recording.dialect_of(request)
         is_object = request.body.lstrip()[:1] == b"{"
         probe = Probe(request, dialect if is_object else None, self._digests.of(request.body))
         round_ = self._rounds.begin(probe.dialect, lambda: probe.json) if probe.dialect else None

@@ -111,7 +111,7 @@ class StandIn(Source):
                 usual = round_.dialect.write_refusal(refusal)
             else:
                 usual = self._write(round_, url, self._ask(request, tokens).reply)
-            reply = round_.dialect.read_reply(usual)
+            reply = round_.read(usual)
             self._state.amend(call, _unrecorded=True)
         self._catch_up()
         if reply and round_:

@@ -86,6 +86,10 @@ def read_frames(body: bytes) -> Iterator[Event]:
         start += size_bytes
 
 
+def is_damaged(frame: Event) -> bool:
+    return zlib.crc32(frame.raw[:-_CHECKSUM_BYTES]) != int.from_bytes(frame.raw[-_CHECKSUM_BYTES:])
+
+
 def write_frame(data: bytes, headers: Mapping[str, str]) -> bytes:
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
     block = [

@@ -17,11 +17,14 @@ VARIABLES = {
     "OPENAI_API_KEY": ("OPENAI_API_KEY",),
 }
 """Each variable that gets a placeholder, and the ones that can hold its real value."""
+_GOOGLE_KEYS = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
 _CLOUD_VARIABLES = {
     "AZURE_OPENAI_API_KEY": re.compile(r"/openai/.*[?&]api-version=|\.azure\.com/openai/"),
     "ANTHROPIC_FOUNDRY_API_KEY": re.compile(r"\.azure\.com/anthropic/"),
+    **dict.fromkeys(_GOOGLE_KEYS, re.compile(r"^(?!.*/projects/).*enerateContent")),
 }
 """Programs choose their provider by these, so each gets a placeholder only for a recording of its URLs."""
+_HOLDERS = {**VARIABLES, **dict.fromkeys(_GOOGLE_KEYS, _GOOGLE_KEYS)}
 
 
 def placeholder(variable: str) -> str:
@@ -33,7 +36,7 @@ def is_placeholder(value: object) -> bool:
 
 
 def real_key(variable: str) -> str | None:
-    values = (os.environ.get(name) for name in VARIABLES.get(variable, (variable,)))
+    values = (os.environ.get(name) for name in _HOLDERS.get(variable, (variable,)))
     return next((value for value in values if value and not is_placeholder(value)), None)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from replay import wire
-from replay.calls import HTTP, MODEL, ModelReply, Refusal, Site, ToolResult, ToolUse
+from replay.calls import HTTP, MODEL, HttpRequest, ModelReply, Refusal, Site, ToolResult, ToolUse
 from replay.calls.model import Breach
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
 from replay.cassette.parts import SharedBody
@@ -56,6 +56,7 @@ class Recording:
         self.turn_of: dict[Round, int] = {}
         """In which of a scenario's turns each reply was played. Runs fill it in, and all agree."""
         self._rounds = Rounds()
+        self._as_plain_http: set[str] = set()
         self._add(cassette.entries, None)
         self.clean_http = tuple(self.http)
         self.clean_tools = tuple(item for items in self.tools.values() for item in items)
@@ -85,6 +86,8 @@ class Recording:
                     name = MODEL if round_ else HTTP
                     counts[name] += 1
                     site = Site(name, counts[name])
+                    # The plain calls keep the numbers that they had while this one was among them.
+                    counts[HTTP] += bool(round_ and round_.dialect.was_plain_http)
                 last = RecordedHttp(entry, site, branch, round_)
                 self.http.append(last)
                 if entry.request.digest:
@@ -98,9 +101,25 @@ class Recording:
         dialect = wire.dialect_for(method, url, load.fields if isinstance(load, SharedBody) else load())
         if dialect is None:
             return None
+        if entry.site and entry.site.name == HTTP and dialect.was_plain_http:
+            self._as_plain_http.add(dialect.name)
+            return None
         round_ = self._rounds.begin(dialect, load)
         round_.wire, round_.accepted = entry.reply, entry.reply.ok
         return round_
+
+    def dialect_of(self, request: HttpRequest) -> wire.Dialect | None:
+        """None also for an API that this cassette holds as plain HTTP: its sites rest on that."""
+        dialect = wire.dialect_for(request.method, request.url, request.body)
+        return None if dialect is None or dialect.name in self._as_plain_http else dialect
+
+    def site_meant(self, site: Site) -> Site:
+        """A fault may be aimed at `http#N` from when that call of a model was taken for plain HTTP."""
+        if site.name != HTTP:
+            return site
+        plain = (item for item in self.clean_http if not item.round or item.round.dialect.was_plain_http)
+        sites = list(dict.fromkeys(item.site for item in plain))
+        return site if site in sites or site.number > len(sites) else sites[site.number - 1]
 
     @cached_property
     def by_length(self) -> dict[tuple[str, int], list[RecordedHttp]]:

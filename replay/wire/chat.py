@@ -356,6 +356,7 @@ def _read_completion(completion: Json) -> ModelReply | None:
         input_tokens=as_count(usage.get("prompt_tokens")),
         output_tokens=as_count(usage.get("completion_tokens")),
         error=(error_text(choice) or "the reply ended in an error") if ending == "error" else None,
+        thinking=next(filter(None, (as_text(message.get(name)) for name in _REASONING_FIELDS)), ""),
         native=completion,
     )
 

@@ -46,6 +46,7 @@ EventRole = Literal["delta", "stop", "other"]
 Role = Literal["user", "assistant", "system"]
 
 _EXCERPT_BYTES = 200
+_LABELS = ("id", "type", "object", "role", "model", "responseId", "modelVersion")
 
 
 class Framing(NamedTuple):
@@ -80,8 +81,8 @@ class Dialect(ABC):
     """Searched for in a request's path."""
     signs: ClassVar[tuple[str, ...]]
     """A request's body has at least one of these fields."""
-    counting_paths: ClassVar[tuple[str, ...]] = ()
-    """How the paths end at which the provider counts a request's tokens."""
+    counting_route: ClassVar[re.Pattern[str] | None] = None
+    """Where the provider counts a request's tokens."""
     history_key: ClassVar[str]
     history_references: ClassVar[tuple[str, ...]] = ()
     """Fields that stand for a history on the server."""
@@ -89,6 +90,8 @@ class Dialect(ABC):
     """The other fields that the model reads."""
     opaque_keys: ClassVar[tuple[str, ...]] = ()
     """Fields, at any depth, that cost no tokens."""
+    media_keys: ClassVar[tuple[str, ...]] = ()
+    """Fields, at any depth, that hold the bytes of an image or a file."""
     own_fields: ClassVar[frozenset[str]]
     """In a reply: what was said, why it ended, and what answers this very request. See `envelope`."""
     overloaded_status: ClassVar[int] = 503
@@ -98,15 +101,21 @@ class Dialect(ABC):
     """A strict tool's name is held right, as well as its arguments."""
     forced_once: ClassVar[bool] = False
     """A tool that the request names is called exactly once."""
+    was_plain_http: ClassVar[bool] = False
+    """A release took its calls for plain HTTP, so users' faults may be aimed at them as `http#N`."""
 
     @classmethod
     def at(cls, path: re.Match[str], query: str) -> Dialect:
         """The dialect of a URL in whose path `route` was found."""
         return cls()
 
+    def fits(self, has: Callable[[str], bool]) -> bool:
+        """Whether a body is of this API, by the fields that it `has`."""
+        return any(map(has, self.signs))
+
     @staticmethod
     def counted(tokens: int) -> Json:
-        """The reply at `counting_paths`."""
+        """The reply at `counting_route`."""
         return {"input_tokens": tokens}
 
     # Requests
@@ -175,7 +184,7 @@ class Dialect(ABC):
         body = reply.body
         broke = reply.failure and (reply.failure.message or reply.failure.kind)
         if not 200 <= reply.status < 300:
-            problem = broke or error_text(load_object(body)) or _excerpt(body) or f"HTTP {reply.status}"
+            problem = broke or _complaint(body) or _excerpt(body) or f"HTTP {reply.status}"
             return ModelReply("error", error=problem)
         if _is_json(body):
             message = None if broke else load_object(body)
@@ -257,7 +266,7 @@ class Dialect(ABC):
     def without_fields(self, reply: HttpReply) -> HttpReply:
         """Valid JSON with status 200 that says what it is and lacks everything that matters."""
         native = as_dict(self.read_reply(reply).native)
-        kept = {key: native[key] for key in ("id", "type", "object", "role", "model") if key in native}
+        kept = {key: native[key] for key in _LABELS if key in native}
         return json_reply(200, kept)
 
     # Streams
@@ -339,6 +348,12 @@ def error_text(payload: Json | None) -> str:
     error = as_dict(payload).get("error")
     details = as_dict(error)
     return as_text(error) or as_text(details.get("message")) or as_text(details.get("type"))
+
+
+def _complaint(body: bytes) -> str:
+    """Of a reply with an error's status. Google may put it in an array, and AWS gives only a message."""
+    payload = as_dict(load_object(body.strip(b"[] \r\n")))
+    return error_text(payload) or as_text(payload.get("message") or payload.get("Message"))
 
 
 def _echoes(recorded: ModelReply, ours: ModelReply | None) -> dict[str, str]:

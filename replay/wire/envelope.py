@@ -17,7 +17,7 @@ from replay.wire.payloads import Json, as_dict, kind, objects
 _BLANKS: tuple[object, ...] = (None, "", [], {})
 _ABOUT_THAT_REPLY = (
     *("content-", "transfer-encoding", "etag", "digest", "x-amz-crc32", "x-amz-checksum-", "x-goog-hash"),
-    *("location", "retry-after", "x-should-retry"),
+    *("location", "retry-after", "x-should-retry", "x-amz-retry-after", "x-amzn-errortype"),
 )
 """Headers on which a client acts, and which are true only of the recorded body or status."""
 
@@ -81,7 +81,12 @@ def _blank_lists(delta: Any) -> Json:
 
 
 def arrange(
-    native: list[Json], text: list[Json] | None, uses: list[Json], text_kind: str, use_kinds: Collection[str]
+    native: list[Json],
+    text: list[Json] | None,
+    uses: list[Json],
+    text_kind: str,
+    use_kinds: Collection[str],
+    kind: Callable[[Json], str] = kind,
 ) -> list[Json]:
     """A reply's text and uses among the blocks of the recorded reply that it is made from.
 

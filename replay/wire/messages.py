@@ -61,10 +61,12 @@ _ERROR_TYPES = {
 class Messages(Dialect):
     name = "anthropic"
     route = re.compile(
-        r"/v1/messages$|/publishers/anthropic/models/(?!count-tokens)[^/]+:(?:streamR|r)awPredict$"
+        r"/v1/messages$|/publishers/anthropic/models/(?!count-tokens)(?P<model>[^/]+):(?:streamR|r)awPredict$"
     )
     signs: ClassVar[tuple[str, ...]] = ("max_tokens", "model")
-    counting_paths = ("/v1/messages/count_tokens", "/publishers/anthropic/models/count-tokens:rawPredict")
+    counting_route: ClassVar[re.Pattern[str] | None] = re.compile(
+        r"/v1/messages/count_tokens$|/publishers/anthropic/models/count-tokens:rawPredict$"
+    )
     history_key = "messages"
     history_references = ("thread",)
     prompt_keys = ("system", "tools")
@@ -75,6 +77,10 @@ class Messages(Dialect):
     overloaded_status = 529
     endings = frozenset(("answer", "tools", "cut", "pause", "refusal"))
     strict_names = True
+
+    @classmethod
+    def at(cls, path: re.Match[str], query: str) -> Dialect:
+        return cls(path["model"] or "")
 
     def _read_request(self, body: Json, earlier: Earlier) -> ModelRequest:
         return _read_request(body)
@@ -93,7 +99,11 @@ class Messages(Dialect):
 
     def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
         # Without its history, nothing is certain.
-        return iter(()) if self.continues(body) else broken(body, earlier, may_be_paused)
+        return (
+            iter(())
+            if self.continues(body)
+            else broken({"model": self.model, **body} if self.model else body, earlier, may_be_paused)
+        )
 
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
         if size_bytes > _MOST_BYTES:
@@ -349,6 +359,9 @@ def _reply(message: Json, uses: list[ToolUse]) -> ModelReply:
         output_tokens=as_count(usage.get("output_tokens")),
         cached_tokens=as_count(usage.get("cache_read_input_tokens"))
         + as_count(usage.get("cache_creation_input_tokens")),
+        thinking="\n".join(
+            filter(None, (as_text(b.get("thinking")) for b in objects(message.get("content"))))
+        ),
         native=message,
     )
 

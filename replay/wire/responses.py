@@ -49,7 +49,7 @@ class Responses(OpenAIDialect):
     name = "openai-responses"
     route = re.compile(r"/responses$")
     signs = ("model", "previous_response_id", "prompt")
-    counting_paths = ("/responses/input_tokens",)
+    counting_route = re.compile(r"/responses/input_tokens$")
     history_key = "input"
     history_references = ("previous_response_id",)
     prompt_keys = ("instructions", "tools")
@@ -165,6 +165,13 @@ def _agents_calls(output: list[Json]) -> list[Json]:
 def _said(output: list[Json], field: str = "text") -> str:
     parts = [part for item in output if kind(item) == "message" for part in objects(item.get("content"))]
     return "".join([as_text(part.get(field)) for part in parts])
+
+
+def _thought(output: list[Json]) -> str:
+    items = [item for item in output if kind(item) == "reasoning"]
+    return "\n".join(
+        filter(None, (content_text(item.get("content") or item.get("summary") or "") for item in items))
+    )
 
 
 # Requests: what they say, their history on the server, and their one spelling
@@ -448,6 +455,7 @@ def _read_response(response: Json) -> ModelReply | None:
         input_tokens=as_count(usage.get("input_tokens")),
         output_tokens=as_count(usage.get("output_tokens")),
         error=(error_text(response) or f"the response {status}") if ending == "error" else None,
+        thinking=_thought(output),
         native=response,
     )
 

@@ -8,13 +8,15 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from replay.calls import HttpReply, HttpRequest
+from replay.wire.bedrock import Converse, InvokedMessages
 from replay.wire.chat import Chat
 from replay.wire.dialect import Dialect
+from replay.wire.gemini import Gemini
 from replay.wire.messages import Messages
 from replay.wire.payloads import json_reply, load_object
 from replay.wire.responses import Responses
 
-DIALECTS: tuple[type[Dialect], ...] = (Messages, Chat, Responses)
+DIALECTS: tuple[type[Dialect], ...] = (Messages, Chat, Responses, Gemini, Converse, InvokedMessages)
 
 HISTORY_KEYS = tuple(dict.fromkeys(dialect.history_key for dialect in DIALECTS))
 """The fields of a body that hold a conversation."""
@@ -26,10 +28,8 @@ def dialect_for(method: str, url: str, body: object = None) -> Dialect | None:
     if dialect is None or body is None:
         return dialect
     if isinstance(body, bytes):
-        fits = any(b'"%b"' % sign.encode() in body for sign in dialect.signs)
-    else:
-        fits = isinstance(body, dict) and any(sign in body for sign in dialect.signs)
-    return dialect if fits else None
+        return dialect if dialect.fits(lambda name: b'"%b"' % name.encode() in body) else None
+    return dialect if isinstance(body, dict) and dialect.fits(body.__contains__) else None
 
 
 def is_provider_endpoint(url: str) -> bool:
@@ -52,7 +52,10 @@ def _at(url: str) -> Dialect | None:
 
 def _counter(url: str) -> type[Dialect] | None:
     path, _ = _split(url)
-    return next((dialect for dialect in DIALECTS if path.endswith(dialect.counting_paths)), None)
+    return next(
+        (dialect for dialect in DIALECTS if dialect.counting_route and dialect.counting_route.search(path)),
+        None,
+    )
 
 
 def _split(url: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ _BYTES_PER_TOKEN = 4
 _MEDIA_BYTES = 1500 * _BYTES_PER_TOKEN
 _PROMPT_KEYS = frozenset(key for each in DIALECTS for key in (each.history_key, *each.prompt_keys))
 _UNREAD_KEYS = frozenset(key for each in DIALECTS for key in each.opaque_keys)
+_MEDIA_KEYS = frozenset(key for each in DIALECTS for key in each.media_keys)
 _TOOL_PROMPT_BYTES = 450 * _BYTES_PER_TOKEN
 """Anthropic adds a prompt of its own to a request that offers tools."""
 _LEAST_SPREAD_TOKENS = 100
@@ -61,7 +62,9 @@ def _size(body: Any) -> float:
                 size += min(len(as_text(value.get("data"))), _MEDIA_BYTES)
                 continue
             for key, item in value.items():
-                if item is not None and key not in _UNREAD_KEYS:
+                if key in _MEDIA_KEYS:
+                    size += min(len(as_text(as_dict(item).get("data", item))), _MEDIA_BYTES)
+                elif item is not None and key not in _UNREAD_KEYS:
                     waiting.append(item)
         elif value is not None:
             size += _BYTES_PER_TOKEN

@@ -174,7 +174,7 @@ def test_idempotent(tmp_path, options, first, second, verdict):
 
 def test_a_model_with_no_dialect(tmp_path):
     with Server(lambda request: {"candidates": ["Hello."]}) as server:
-        url = f"{server.url}/v1/models/m:generateContent"
+        url = f"{server.url}/v2/chat"
         scenario = replay.Scenario(
             name="plain",
             agent=lambda text: httpx.post(url, json={"contents": text}).json()["candidates"][0],

@@ -9,6 +9,7 @@ from replay.inprocess import patcher
 from replay.inprocess.adapters.adapter import Adapter, FrameworkTool, TakeTurn
 from replay.inprocess.adapters.anthropic import Anthropic
 from replay.inprocess.adapters.botocore import Botocore
+from replay.inprocess.adapters.google_genai import GoogleGenAI
 from replay.inprocess.adapters.langchain import LangChain
 from replay.inprocess.adapters.mcp import MCP
 from replay.inprocess.adapters.openai import OpenAI
@@ -26,7 +27,7 @@ def register(*adapters: Adapter) -> None:
         patcher.register(*adapter.hooks)
 
 
-register(Anthropic(), PydanticAI(), OpenAIAgents(), LangChain(), MCP(), OpenAI(), Botocore())
+register(Anthropic(), PydanticAI(), OpenAIAgents(), LangChain(), MCP(), OpenAI(), Botocore(), GoogleGenAI())
 
 
 def _first(ask: Callable[[Adapter], T | None]) -> T | None:

@@ -38,6 +38,13 @@ def _guarding(original: Callable[..., None], guard: Callable[[Any], Any]) -> Cal
     return __init__
 
 
+def guard_clients(*clients: Any) -> None:
+    """The same guard, for the httpx clients of another SDK."""
+    for client in clients:
+        if (hooks := getattr(client, "event_hooks", None)) is not None:
+            hooks["request"].append(_guard_async if inspect.iscoroutinefunction(client.send) else _guard)
+
+
 def _guard(request: Any) -> None:
     if not are_held():
         for name, value in request.headers.items():
@@ -71,12 +78,12 @@ def cloud_group(module_name: str, class_name: str, variable: str) -> Group:
 
     def install(module: ModuleType, patches: Patches) -> None:
         for client_class in (getattr(module, class_name), getattr(module, f"Async{class_name}")):
-            patches.set(client_class, "__init__", _built_with_a_key(client_class.__init__, variable))
+            patches.set(client_class, "__init__", built_with_a_key(client_class.__init__, variable))
 
     return Group(module_name, install)
 
 
-def _built_with_a_key(original: Callable[..., None], variable: str) -> Callable[..., None]:
+def built_with_a_key(original: Callable[..., None], variable: str) -> Callable[..., None]:
     @functools.wraps(original)
     def __init__(client: Any, *args: Any, **kwargs: Any) -> None:
         try:
