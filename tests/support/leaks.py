@@ -61,7 +61,11 @@ def watching(*, pools_only=False):
         _watches.pop()
         if pools_only:
             opened = [(thing, callers) for thing, callers in opened if _pooled(callers)]
-        leaks = [place for thing, callers in opened if (place := _close(thing, callers))]
+        for transport, _ in opened:
+            if not isinstance(transport, socket.socket):
+                _let_go(transport)
+        sockets = [(thing, callers) for thing, callers in opened if isinstance(thing, socket.socket)]
+        leaks = [place for thing, callers in sockets if (place := _close(thing, callers))]
     if leaks:
         pytest.fail("\n".join(["Left open:", *dict.fromkeys(leaks)]), pytrace=False)
 
@@ -81,13 +85,17 @@ def _of_loop(callers):
     return any(function == "_make_self_pipe" for _, function, _ in callers)
 
 
+def _let_go(transport):
+    """Its socket is judged by itself. A loop that lives on must forget the number before another file has it."""
+    loop = transport._loop
+    if loop is not None and loop.is_closed():
+        transport._sock = None
+    elif loop is not None and not loop.is_running():
+        transport.abort()
+
+
 def _close(thing, callers):
     """Returns where it was opened, if it is a leak."""
-    if not isinstance(thing, socket.socket):
-        # Its socket is judged by itself, and `close` needs the loop, which has gone.
-        if thing._loop is not None and thing._loop.is_closed():
-            thing._sock = None
-        return None
     names = {(module, function) for module, function, _ in callers}
     if thing.fileno() < 0 or names & _CLOSED_BY_OTHERS or thing in _self_pipe_of_kept_loop():
         return None
