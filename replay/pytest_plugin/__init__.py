@@ -12,7 +12,7 @@ import pytest
 from replay import config as settings
 from replay.errors import UsageError
 from replay.pytest_plugin import adoption, collection, summary
-from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S
+from replay.pytest_plugin.stash import ENDED_EARLY, PHASE_ENDED, STARTED_S
 
 if TYPE_CHECKING:
     from replay.trace import Trace
@@ -142,11 +142,11 @@ def _phase(item: pytest.Item, *, is_body: bool) -> Generator[None, object, None]
     try:
         yield
     except BaseException as raised:
-        if MARKED not in item.stash:
+        if PHASE_ENDED not in item.stash:
             raise
         error = raised
-    if MARKED in item.stash:
+    if PHASE_ENDED in item.stash:
         # A unittest case raises nothing here: pytest keeps its failures on the item.
         if error is None and (kept := getattr(item, "_excinfo", None)):
             error = kept.pop(0).value
-        item.stash[MARKED].phase_ended(error, is_body=is_body)
+        item.stash[PHASE_ENDED](error, is_body)

@@ -18,7 +18,7 @@ from replay.code import declared
 from replay.config import file_stem, load_settings, resolve_mode
 from replay.errors import Divergence, DivergenceError, ReplayError, UsageError, did_you_mean
 from replay.inprocess import host
-from replay.pytest_plugin.stash import ENDED_EARLY, MARKED, STARTED_S, TRACES
+from replay.pytest_plugin.stash import ENDED_EARLY, PHASE_ENDED, STARTED_S, TRACES
 from replay.scenario.use import raise_verdict, use
 from replay.trace import Trace
 
@@ -39,7 +39,7 @@ class Marked:
         self._failed = False
         self._guard: ExitStack | None = None
 
-    def phase_ended(self, error: BaseException | None, *, is_body: bool) -> None:
+    def phase_ended(self, error: BaseException | None, is_body: bool) -> None:
         """Raises what the test should fail with: a divergence fails the test itself, and not its teardown."""
         __tracebackhide__ = True
         try:
@@ -101,18 +101,19 @@ class _NotRun(BaseException):
 @contextmanager
 def running(item: pytest.Item) -> Iterator[Trace]:
     __tracebackhide__ = True
-    if MARKED in item.stash:
-        yield item.stash[MARKED].trace
+    if PHASE_ENDED in item.stash:
+        yield item.stash[TRACES][-1]
         return
     try:
-        marked = item.stash[MARKED] = Marked(item)
+        marked = Marked(item)
     except ReplayError as error:
         raise pytest.fail.Exception(f"{type(error).__name__}: {error}", pytrace=False) from None
+    item.stash[PHASE_ENDED] = marked.phase_ended
     item.stash.setdefault(TRACES, []).append(marked.trace)
     try:
         yield marked.trace
     finally:
-        del item.stash[MARKED]
+        del item.stash[PHASE_ENDED]
         marked.close()
 
 
