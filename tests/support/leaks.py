@@ -86,7 +86,7 @@ def _of_loop(callers):
 
 
 def _let_go(transport):
-    """Its socket is judged by itself. A loop that lives on must forget the number before another file has it."""
+    """Its socket is judged by itself. A loop that lives on must forget it before its number is used again."""
     loop = transport._loop
     if loop is not None and loop.is_closed():
         transport._sock = None
