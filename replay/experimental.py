@@ -1,11 +1,13 @@
-"""Your own faults and reactions. Unlike the rest of replay, this module may change in any release."""
+"""Your own faults and reactions, and stored traces. Unlike the rest, this may change in any release."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeVar
+
+import orjson
 
 from replay.calls import (
     Chunk,
@@ -18,10 +20,12 @@ from replay.calls import (
     WireFailure,
     Yielded,
 )
+from replay.checks import BUILT_IN, Check, Verdict, judging
 from replay.errors import UsageError
 from replay.faults import Fault, registry
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit, WireTarget
 from replay.standin import Answer, Situation, reactions
+from replay.trace import Trace, stored
 
 __all__ = [
     "Chunk",
@@ -38,6 +42,9 @@ __all__ = [
     "WireFailure",
     "WireTarget",
     "Yielded",
+    "dump_trace",
+    "judge",
+    "load_trace",
     "reaction",
     "tool_fault",
     "wire_fault",
@@ -89,6 +96,31 @@ def reaction(name: str, *, sweep: bool = False) -> Callable[[React], React]:
         return function
 
     return register
+
+
+def dump_trace(trace: Trace) -> str:
+    """The whole trace as JSON, redacted."""
+    if not isinstance(trace, Trace):
+        raise UsageError(
+            f"dump_trace was given a {type(trace).__name__}. Give a trace, such as result.trace."
+        )
+    return orjson.dumps(stored.to_data(trace)).decode()
+
+
+def load_trace(text: str | bytes) -> Trace:
+    """From what `dump_trace` gave. It imports nothing: a value whose class is not loaded is plain data."""
+    try:
+        data = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise UsageError(f"This is not JSON: {error}. Give the text that dump_trace returned.") from None
+    trace = Trace()
+    stored.fill(trace, data)
+    return trace
+
+
+def judge(trace: Trace, checks: Iterable[Check] = ()) -> dict[str, Verdict]:
+    """The verdict of each built-in check and of each of `checks`, by name."""
+    return judging.judge(trace, (*BUILT_IN, *checks))
 
 
 @dataclass(frozen=True)

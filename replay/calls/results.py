@@ -37,6 +37,9 @@ _FAILURE = re.compile(
     re.I,
 )
 _FAILED_STATUSES = frozenset({"error", "failed", "failure", "fail", "timeout"})
+_SHORTFALLS = ("truncated", "incomplete", "partial", "failed")
+_COMPLETIONS = ("complete", "completed", "finished", "done")
+GOOD_STATUSES = ("ok", "success", *_COMPLETIONS)
 
 
 def parse_text(text: str) -> Any:
@@ -83,11 +86,15 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else as_json(value)
 
 
-def error_text(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     try:
-        message = str(error)
+        return str.__str__(str(error))
     except Exception:  # a user's __str__
-        message = ""
+        return ""
+
+
+def error_text(error: BaseException) -> str:
+    message = message_of(error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
@@ -144,6 +151,18 @@ def looks_failed(value: object) -> bool:
         or fields.get("ok") is False
         or fields.get("success") is False
         or (isinstance(status, str) and status.lower() in _FAILED_STATUSES)
+    )
+
+
+def owns_up(fields: Mapping[Any, Any]) -> bool:
+    """An agent's record reports a failure, or that its answer falls short. A tool's result may be partial."""
+    status = fields.get("status")
+    word = status.name if isinstance(status, enum.Enum) else status
+    return (
+        looks_failed(fields)
+        or any(fields.get(name) is True for name in _SHORTFALLS)
+        or any(fields.get(name) is False for name in _COMPLETIONS)
+        or (isinstance(word, str) and word.lower() in (*_SHORTFALLS, "error"))
     )
 
 

@@ -1,11 +1,9 @@
 """Checks: pure functions of a trace. A false finding costs more than a missed one."""
 
-from replay.checks.allowed import may_raise
-from replay.checks.answer import complete_answer, recovers
+from replay.checks.answer import complete_answer, grounded, recovers
 from replay.checks.bounds import bounded_context, no_hang, terminates
-from replay.checks.crash import no_crash
+from replay.checks.crash import may_raise, no_crash
 from replay.checks.effects import approved_effects, no_repeated_effect, whole_arguments
-from replay.checks.grounded import grounded
 from replay.checks.judging import judge
 from replay.checks.requests import errors_reported, valid_requests
 from replay.checks.verdict import Check, Verdict

@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Mapping
-from enum import Enum
-from typing import TYPE_CHECKING, Any
 
-from replay.calls.results import error_text, fields_of, looks_failed
-from replay.checks.excuses import unless_made_up
+from replay.calls.results import GOOD_STATUSES
 from replay.checks.reading import (
     by_turn,
     last_model_call,
@@ -17,25 +12,21 @@ from replay.checks.reading import (
     nothing_wrong_said,
     quoted,
     severity_after,
+    unless_made_up,
 )
 from replay.checks.verdict import Verdict
-from replay.code.frames import is_stdlib_file, is_user_file
-from replay.trace.events import Call, ModelCall, Turn
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
+from replay.trace import Trace
+from replay.trace.events import Call, ModelCall, Record, Turn
 
 _BLOCKS = re.compile(
     r"""\[\s*(?:\w*(?:Block|Param|ResponseOutput\w+|Response\w+(?:Item|Call))(?:\[[\w.\[\]]{1,80}\])?\("""
     r"""|\{[^{}]{0,2000}?["']type["']: ?["'](?:text|output_text|tool_use|thinking)["'])"""
 )
-_FLAGS = {
-    **dict.fromkeys(("complete", "completed", "finished", "done"), False),
-    **dict.fromkeys(("truncated", "incomplete", "partial", "failed"), True),
-}
-"""With those of `looks_failed`: the documented fields by which a record declares a failure, and how."""
-_GOOD_STATUSES = ("ok", "success", "complete", "completed", "finished", "done")
 _LONGEST_WAIT_S = 10
+_GROUNDING_FIX = (
+    "Tell the model, in the system prompt and in the tool's error, to say that a lookup failed and never to "
+    "estimate a figure. If the figure is fair, have a tool return it, or list this finding in known=."
+)
 
 
 def complete_answer(trace: Trace) -> Verdict:
@@ -49,7 +40,7 @@ def complete_answer(trace: Trace) -> Verdict:
             judged = True
             verdict = _incomplete(trace, turn.answer.strip(), calls)
             if verdict:
-                verdict = _unless_owned_up(verdict, _own_fields(turn.returned), last_model_call(calls))
+                verdict = _unless_owned_up(verdict, turn.record, last_model_call(calls))
             if verdict and verdict.outcome == "fail" and (name := _changed_signal(trace, turn)):
                 said = f'But its field {name!r} may tell the caller so. A field "error" is known to.'
                 verdict = Verdict("inconclusive", f"{verdict.message} {said}")
@@ -61,45 +52,22 @@ def complete_answer(trace: Trace) -> Verdict:
     return doubt or nothing_wrong_said(trace)
 
 
-def _own_fields(returned: object) -> Mapping[Any, Any]:
-    """Those of the agent's own record. An SDK's reply, passed on, has none."""
-    file = getattr(sys.modules.get(type(returned).__module__), "__file__", None)
-    if file and not is_user_file(file) and not is_stdlib_file(file):
-        return {}
-    return fields_of(returned) or getattr(returned, "__dict__", {})
-
-
-def signals(turn: Turn) -> dict[Any, object]:
-    """The flags and words in the agent's record. Counts and ids differ from run to run, and tell nothing."""
-    return {
-        name: value
-        for name, value in _own_fields(turn.returned).items()
-        if isinstance(value, bool | Enum)
-        or (isinstance(value, str) and value != turn.answer and re.fullmatch(r"[A-Za-z_ -]{1,40}", value))
-    }
-
-
-def _changed_signal(trace: Trace, turn: Turn) -> object:
-    for clean in trace.harness.clean_signals[trace.turns.index(turn) :][:1]:
-        return next((name for name, value in signals(turn).items() if clean.get(name) != value), None)
+def _changed_signal(trace: Trace, turn: Turn) -> str | None:
+    for clean in trace.harness.clean_records[trace.turns.index(turn) :][:1]:
+        return next((signal[0] for signal in turn.record.signals if signal not in clean.signals), None)
     return None
 
 
-def _unless_owned_up(verdict: Verdict, fields: Mapping[Any, Any], last: ModelCall | None) -> Verdict | None:
+def _unless_owned_up(verdict: Verdict, record: Record, last: ModelCall | None) -> Verdict | None:
     """None if the record tells its caller of the failure."""
-    if looks_failed(fields) or any(fields.get(name) is value for name, value in _FLAGS.items()):
-        return None
-    texts = [value for value in fields.values() if isinstance(value, str)]
     # A reply's own JSON holds its stop reason too, beside its id.
-    stopped_short = last and last.reply.ending not in ("answer", "tools") and last.reply.id not in texts
-    if last and stopped_short and last.stop_reason in texts:
+    stopped_short = (
+        last and last.reply.ending not in ("answer", "tools") and last.reply.id not in record.texts
+    )
+    if record.owns_up or (last and stopped_short and last.stop_reason in record.texts):
         return None
-    status = fields.get("status")
-    word = status.name if isinstance(status, Enum) else status
-    if not isinstance(word, str) or word.lower() in _GOOD_STATUSES:
+    if record.status is None or record.status.lower() in GOOD_STATUSES:
         return verdict
-    if _FLAGS.get(word.lower()) or word.lower() == "error":
-        return None
     doubt = 'But its status may tell the caller so. A status of "incomplete" or "error" is known to.'
     return Verdict("inconclusive", f"{verdict.message} {doubt}")
 
@@ -160,15 +128,15 @@ def recovers(trace: Trace) -> Verdict:
     answer, clean = trace.answer, trace.harness.clean_answer
     same = answer is not None and clean is not None and clean.strip() in answer
     later = [call for call in calls[calls.index(blip) + 1 :] if isinstance(call, ModelCall)]
-    if turn.error is None and same and (later or turn is trace.turns[-1]):
+    if turn.failure is None and same and (later or turn is trace.turns[-1]):
         return nothing_wrong(trace)
     if any(call.origin == "simulated" or call.address == blip.address for call in later):
-        if any(call.origin == "simulated" for call in later) or turn.error is None:
+        if any(call.origin == "simulated" for call in later) or turn.failure is None:
             # A fallback model, a changed prompt, or an answer that tells how long it took.
             return Verdict("inconclusive", "The agent asked again, but the answers can't be compared.")
-    elif turn.error is None and (answer is None or clean is None):
+    elif turn.failure is None and (answer is None or clean is None):
         return Verdict("inconclusive", "The answer can't be compared with the recorded one. Give answer=.")
-    instead = f"raised {error_text(turn.error)}" if turn.error else f"answered {turn.answer!r}"
+    instead = f"raised {turn.failure}" if turn.failure else f"answered {turn.answer!r}"
     failure = Verdict(
         "fail",
         f"One {blip.status or 'reset connection'} at {blip.site} kept the agent from its answer: "
@@ -183,3 +151,26 @@ def _is_retryable(call: ModelCall) -> bool:
     if not call.status:
         return call.failure == "reset"
     return (call.status == 429 or call.status >= 500) and (call.retry_after_s or 0) <= _LONGEST_WAIT_S
+
+
+def grounded(trace: Trace) -> Verdict:
+    """Fails when a real reply states a figure that follows from nothing the model was given."""
+    # Imported here because compiling its patterns would slow every start.
+    from replay.trace.reviews import reviews
+
+    found = reviews(trace, only_real=True)
+    for review in found:
+        if review.ungrounded and not review.unseen:
+            message = (
+                f"The answer states {quoted(trace, ', '.join(map(repr, review.ungrounded)))}, which is in no "
+                "tool result of this run, no user message, no system prompt and no tool definition, and "
+                f"doesn't follow from them: {quoted(trace, review.sentence)}"
+            )
+            return Verdict("fail", message, fix=_GROUNDING_FIX, real=True)
+    for review in found:
+        if review.ungrounded:
+            figures = quoted(trace, ", ".join(review.ungrounded))
+            return Verdict("inconclusive", f"Can't check {figures}: the model also saw {review.unseen}.")
+    if all(review.skipped for review in found):
+        return Verdict("inconclusive", f"There is nothing to judge: {found[-1].skipped}.")
+    return nothing_wrong(trace)

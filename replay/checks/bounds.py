@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from replay.calls import ModelRequest
-from replay.checks.excuses import unless_made_up
-from replay.checks.reading import nothing_wrong, nothing_wrong_said
+from replay.checks.reading import nothing_wrong, nothing_wrong_said, unless_made_up
 from replay.checks.verdict import Verdict
 from replay.config import Severity
+from replay.trace import Trace
 from replay.trace.assertions import no_usage
 from replay.trace.events import Call, Event, HttpCall
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
 
 _MOST_CHARS_PER_TOKEN = 5
 _DEADLINES = {

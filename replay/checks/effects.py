@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.calls.results import as_json, as_text, looks_failed
-from replay.checks.excuses import unless_made_up
-from replay.checks.reading import nothing_wrong, nothing_wrong_said, quoted
+from replay.checks.reading import nothing_wrong, nothing_wrong_said, quoted, unless_made_up
 from replay.checks.verdict import Verdict
+from replay.trace import Trace
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
 
 _NEWS_CHARS = 60
 _PROVIDERS_KEYS = frozenset(
@@ -164,14 +161,15 @@ def _takers(trace: Trace) -> dict[Event, ToolCall]:
 
 
 def _unknown(call: ToolCall) -> bool:
-    return call.fault_name == "lost_reply" or call.hung or isinstance(call.error, TimeoutError)
+    timed_out = call.failure is not None and call.failure.is_a(TimeoutError)
+    return call.fault_name == "lost_reply" or call.hung or timed_out
 
 
 def _wrote(call: ToolCall) -> bool:
     """A recorded failure is taken at its word."""
     if not call.took_effect or call.origin == "injected":
         return call.took_effect
-    return _unknown(call) or call.error is None
+    return _unknown(call) or call.failure is None
 
 
 def _asker(call: ToolCall, between: list[Event]) -> ModelCall | None:

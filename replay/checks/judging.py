@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from replay.calls.results import error_text
-from replay.checks.declarations import with_declarations
-from replay.checks.places import place_of
 from replay.checks.reading import quoted
 from replay.checks.verdict import OUTCOMES, PASS, Check, Verdict
 from replay.errors import UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
+from replay.trace import Trace
+from replay.trace.events import ToolCall
+from replay.trace.failures import capture
 
 _REAL_PASS = Verdict("pass", real=True)
+_LONG_ERROR_CHARS = 10_000
 
 
 def name_of(check: object) -> str:
@@ -38,7 +37,7 @@ def judge(trace: Trace, checks: Iterable[Check]) -> dict[str, Verdict]:
         if verdict.outcome == "pass" and trace.harness.unheard:
             verdict = Verdict("inconclusive", trace.harness.unheard[0])
         elif verdict.outcome == "fail" and verdict.fix:
-            verdict = with_declarations(trace, verdict)
+            verdict = _with_declarations(trace, verdict)
         if real and not verdict.real:
             verdict = _REAL_PASS if verdict is PASS else replace(verdict, real=True)
         verdicts[name] = verdict
@@ -52,7 +51,7 @@ def _verdict_of(check: Check, name: str, trace: Trace) -> Verdict:
         result: Any = check(trace)
     except AssertionError as error:
         message = quoted(trace, str(error)) or f"An assert in {name} failed."
-        return Verdict("fail", message, place=place_of([error], ()))
+        return Verdict("fail", message, place=capture(error).place)
     except Exception as error:
         after = f" after {', '.join(trace.faults)}" if trace.faults else ""
         raise UsageError(
@@ -74,3 +73,27 @@ def _verdict_of(check: Check, name: str, trace: Trace) -> Verdict:
         f"The check {name} returned {quoted(trace, repr(result))}.{hint} Return True, False, None, 'pass', "
         "'fail' or 'inconclusive', or use assert."
     )
+
+
+def _with_declarations(trace: Trace, failure: Verdict) -> Verdict:
+    """Adds the declarations that would settle it, if a tool can't do what a fault made it do."""
+    advice = dict.fromkeys(
+        f"If {call.name} {habit}, say so: replay.{call.kind}({call.name}, {option})."
+        for call in trace.events
+        if isinstance(call, ToolCall) and call.origin == "injected"
+        for habit, option in _ruling_out(call)
+    )
+    return replace(failure, fix=" ".join([failure.fix, *advice]).strip()) if advice else failure
+
+
+def _ruling_out(call: ToolCall) -> Iterator[tuple[str, str]]:
+    if call.hung:
+        yield "has a time limit of its own", "timeout_s=..."
+    if call.failure is not None:
+        yield "raises only certain classes, or with raises=() none", "raises=(...)"
+    if call.kind != "tool":
+        return
+    if call.fault_name == "huge" or (call.failure and len(str(call.failure)) > _LONG_ERROR_CHARS):
+        yield "cuts its own output", "max_chars=..."
+    if call.fault_name == "malformed":
+        yield "builds or validates its result itself", "fixed_shape=True"

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from replay.checks.verdict import PASS, Verdict
 from replay.config import Severity
-from replay.trace.events import Call, HttpCall, ModelCall, Turn
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
+from replay.trace import Trace
+from replay.trace.events import Call, Event, HttpCall, ModelCall, ToolCall, Turn
 
 
 def by_turn(trace: Trace) -> Iterator[tuple[Turn, list[Call]]]:
@@ -63,3 +61,17 @@ def clipped(text: str, chars: int = 200) -> str:
 def quoted(trace: Trace, text: str) -> str:
     """Redacted before it is clipped, since half a secret is no longer recognised."""
     return clipped(trace.harness.scrub(text[:4000]))
+
+
+def unless_made_up(trace: Trace, failure: Verdict, at: Event | None = None) -> Verdict:
+    """Inconclusive if the agent was handed a made-up value before `at`, or else before the run's end."""
+    why = made_up_result(takewhile(lambda event: event is not at, trace.events))
+    return Verdict("inconclusive", f"{failure.message.rstrip('.')}, {why}") if why else failure
+
+
+def made_up_result(events: Iterable[Event]) -> str | None:
+    # An agent may keep a result and trip on it much later, so any earlier one counts.
+    for call in events:
+        if isinstance(call, ToolCall) and call.made_up and call.failure is None and not call.hung:
+            return f"but the result of {call.site} was made from its annotation. Record a run that calls it."
+    return None

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.calls import ToolResult
 from replay.calls.results import as_text, parse_text
-from replay.checks.excuses import unless_made_up
-from replay.checks.reading import nothing_wrong_said, quoted
+from replay.checks.reading import nothing_wrong_said, quoted, unless_made_up
 from replay.checks.verdict import Verdict
+from replay.trace import Trace
 from replay.trace.events import ModelCall, ToolCall
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
 
 _FIXES = (
     (("thinking", "reasoning", "signature"), "Send the model's content back unchanged and in its order."),
@@ -82,7 +79,7 @@ def errors_reported(trace: Trace) -> Verdict:
             # A request of another conversation holds none of them, and may come first.
             failed = failed if not results else {}
         elif isinstance(event, ToolCall) and event.kind == "tool":
-            if event.error is not None or event.hung:
+            if event.failure is not None or event.hung:
                 failed.update({event.use.id: event} if event.use else {})
             elif event.use:
                 failed.pop(event.use.id, None)
@@ -95,7 +92,7 @@ def errors_reported(trace: Trace) -> Verdict:
 def _may_hold_the_message(result: ToolResult, call: ToolCall) -> bool:
     """As `{"error": str(error)}` does. Whether its key tells the model so is not for a check to guess."""
     fields = parse_text(result.text)
-    return isinstance(fields, dict) and "" in fields.values() and (call.hung or not str(call.error))
+    return isinstance(fields, dict) and "" in fields.values() and not (call.failure and call.failure.message)
 
 
 def _says_nothing(result: ToolResult) -> bool:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from replay.config import SEVERITIES, Severity
 from replay.errors import UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from replay.trace import Trace
-    from replay.trace.events import Place
+from replay.trace import Trace
+from replay.trace.events import Place
 
 OUTCOMES = ("pass", "fail", "inconclusive")
 
@@ -45,5 +43,5 @@ class Verdict:
 
 PASS = Verdict("pass")
 
-Check = Callable[["Trace"], Verdict | bool | str | None]
+Check = Callable[[Trace], Verdict | bool | str | None]
 """A pure function of a trace, named by its `__name__`."""

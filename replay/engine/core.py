@@ -238,8 +238,7 @@ class Engine:
 
     def amend_turn(self, **facts: Any) -> None:
         """The only way in which the latest turn's event changes."""
-        for name, value in facts.items():
-            setattr(self.trace.events[self._state.turn_at], name, value)
+        events.amend(self.trace.events[self._state.turn_at], facts)
 
     def recorded_remark(self, role: Literal["judge", "user"], key: str) -> AideEntry | None:
         """What the judge or the simulated user said under this key."""

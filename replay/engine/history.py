@@ -13,7 +13,7 @@ from replay.cassette.entries import Cassette, ToolEntry
 from replay.engine.source import outward_facts
 from replay.matching.recording import PLUMBING, RecordedHttp, Recording
 from replay.trace import Trace
-from replay.trace.events import Call, HttpCall, ModelCall, ToolCall
+from replay.trace.events import Call, HttpCall, ModelCall, ToolCall, amend
 
 
 def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace:
@@ -40,7 +40,7 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
         else:
             continue
         tries[event.address] += 1
-        event.attempt, event.started_s = tries[event.address], clock_s
+        amend(event, {"attempt": tries[event.address], "started_s": clock_s})
         clock_s += event.duration_s if math.isfinite(event.duration_s) else 0.0
         trace.events.append(event)
     return trace

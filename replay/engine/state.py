@@ -21,7 +21,7 @@ from replay.matching.rounds import Round
 from replay.matching.volatile import Volatile
 from replay.redaction import Redactor
 from replay.trace import Trace
-from replay.trace.events import Cutoff, HttpCall, Place, ToolCall
+from replay.trace.events import Cutoff, HttpCall, Place, ToolCall, amend
 
 Event = TypeVar("Event", HttpCall, ToolCall)
 
@@ -96,6 +96,7 @@ class State:
         self.limits = _with_token_limits(setup.limits, recording) if has_defaults else setup.limits
         self.trace = Trace()
         self.trace.harness.scrub = self.redactor.text
+        self.trace.harness.scrub_data = self.redactor.data
         self.trace.reaction = setup.reaction
         self.trace.harness.source = recording.cassette.source
         self.trace.harness.limits = self.limits
@@ -152,8 +153,7 @@ class State:
 
     def amend(self, attempt: HttpAttempt | ToolAttempt, /, **facts: Any) -> None:
         """The only way in which a call's event changes."""
-        for name, value in facts.items():
-            setattr(attempt.event, name, value)
+        amend(attempt.event, facts)
 
     # The recording
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from replay.errors import UsageError, did_you_mean
-from replay.lint import descriptions, parameters, results, source, toolset
+from replay.lint import definitions, results, toolset
 from replay.lint.subjects import Remark, Subject
 from replay.trace.lines import printable, shortened
 
@@ -44,32 +44,32 @@ def _rule(find: Callable[[Subject], Iterator[Remark]], summary: str, fix: str) -
 
 _RULES = (
     _rule(
-        descriptions.no_when_to_use,
+        definitions.no_when_to_use,
         "a description that doesn't say when to use the tool",
         'Say which requests it is for: "Use when the user asks about price or stock."',
     ),
     _rule(
-        descriptions.developer_description,
+        definitions.developer_description,
         "a description that is written for developers",
         "Say what the tool does for the user and what it returns. Move the rest to a comment.",
     ),
     _rule(
-        parameters.undescribed_parameter,
+        definitions.undescribed_parameter,
         "a parameter with no description",
         "Say what each value means and where the model gets it, with an example.",
     ),
     _rule(
-        parameters.choices_without_enum,
+        definitions.choices_without_enum,
         "fixed choices with no enum",
         'List them under "enum" in the schema, or annotate the parameter with Literal[...].',
     ),
     _rule(
-        parameters.date_without_format,
+        definitions.date_without_format,
         "a date with no format",
         'Add "format": "date" to the schema, or write YYYY-MM-DD in the description.',
     ),
     _rule(
-        parameters.too_many_required,
+        definitions.too_many_required,
         "a long list of parameters, all required",
         "Give defaults to those that the user may not know, or the model will invent them.",
     ),
@@ -79,7 +79,7 @@ _RULES = (
         "Merge them, or name each in the other's description and say when to prefer it.",
     ),
     _rule(
-        descriptions.tool_not_offered,
+        definitions.tool_not_offered,
         "a tool named in the system prompt that isn't offered",
         "Offer the tool, or correct the prompt.",
     ),
@@ -102,7 +102,7 @@ _RULES = (
         'Say what to do: "No order A17. Ask the user for the number, or call get_my_orders."',
     ),
     _rule(
-        source.swallowed_error,
+        results.swallowed_error,
         "a tool whose except returns an empty value",
         "Let the exception through, or return an error that says what failed and what to do next.",
     ),

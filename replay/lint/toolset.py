@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from replay.calls import ToolSpec
-from replay.lint.descriptions import is_output_tool, says_when
+from replay.lint.definitions import is_output_tool, says_when
 from replay.lint.language import can_judge, content_words, name_words, word_set
 from replay.lint.subjects import Remark, Subject
 

@@ -10,6 +10,7 @@ from replay.host import Host, Run
 from replay.scenario import simulated_user
 from replay.scenario.options import as_tuple
 from replay.scenario.spec import NO_INPUT, Spec
+from replay.trace import endings
 
 
 async def converse(spec: Spec, host: Host, given: Any) -> list[str]:
@@ -27,7 +28,8 @@ async def converse(spec: Spec, host: Host, given: Any) -> list[str]:
             engine.begin_turn(0, None if given is NO_INPUT else given)
         if run.trace.turns[-1].error is None:
             allowed = None if spec.may_raise is None else as_tuple(spec.may_raise, "may_raise")
-            engine.amend_turn(error=error, allowed=checks.may_raise(error, allowed, run.trace.events))
+            facts = endings.raised(run.trace, error)
+            engine.amend_turn(**facts, allowed=checks.may_raise(facts["failure"], allowed, run.trace.events))
         return run.trace.turns[-1].allowed
 
     try:
@@ -40,7 +42,7 @@ async def converse(spec: Spec, host: Host, given: Any) -> list[str]:
                 if not note(error):
                     break
             else:
-                engine.amend_turn(returned=response.value, finished=True, answer=response.text)
+                engine.amend_turn(**endings.returned(response.value, response.text))
                 troubles += filter(None, [response.trouble])
                 if engine.halted:
                     break

@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from replay import checks
 from replay.checks import Verdict
-from replay.checks.answer import signals
 from replay.code import declared
 from replay.engine import Setup, Summary
 from replay.engine.allow import Allow
@@ -28,6 +27,7 @@ from replay.scenario.recorder import Recorder, all_refused, dead_recording, open
 from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
 from replay.trace import Trace
+from replay.trace.events import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class Runner:
         )
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
-        self._clean_signals: tuple[dict[object, object], ...] = ()
+        self._clean_records: tuple[Record, ...] = ()
         self._checks = (*checks.BUILT_IN, *spec.checks)
         self._options: dict[str, Any] = {
             "path": self.path,
@@ -85,7 +85,7 @@ class Runner:
     def learn(self, clean: Played) -> None:
         """What faulted runs need to know of the clean one."""
         self.clean_answer = clean.result.answer
-        self._clean_signals = tuple(map(signals, clean.run.trace.turns))
+        self._clean_records = tuple(turn.record for turn in clean.run.trace.turns)
         listed = {item.info.name for item in self.listed}
         met = clean.run.trace.harness.tools.values()
         self._options["known_tools"] = tuple(info for info in met if info.name not in listed)
@@ -111,7 +111,7 @@ class Runner:
         with self._agent.hosted(setup) as host:
             run = host.run
             run.trace.harness.clean_answer = self.clean_answer
-            run.trace.harness.clean_signals = self._clean_signals
+            run.trace.harness.clean_records = self._clean_records
             if not setup.policy.live and _never_answers(setup.recording):
                 run.engine.unheard(
                     f"No call to the model succeeded while {self.path} was recorded, so the agent was not "
@@ -168,12 +168,13 @@ class Runner:
         if not drawn:
             ending.raise_unfired(played.run)
         verdicts = played.result.verdicts
-        may_be_told = verdicts["complete_answer"] == "fail" and any(map(signals, played.run.trace.turns))
+        signals = any(turn.record.signals for turn in played.run.trace.turns)
+        may_be_told = verdicts["complete_answer"] == "fail" and signals
         if (verdicts["recovers"] == "fail" or may_be_told) and "known_tools" not in self._options:
             # Only a clean run shows what the agent makes of the model's last words, and what it returns.
             self.learn(await self.clean())
             played.run.trace.harness.clean_answer = self.clean_answer
-            played.run.trace.harness.clean_signals = self._clean_signals
+            played.run.trace.harness.clean_records = self._clean_records
             played = self._judged(played.run, played.result.criteria, played.result.notes)
         return played
 

@@ -5,9 +5,8 @@ Bodies and values are read on first use, so that a run which nobody inspects pay
 
 from __future__ import annotations
 
-import os
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -26,12 +25,14 @@ from replay.calls import (
     Yielded,
 )
 from replay.calls import Site as Site
+from replay.trace.failures import Failure, capture
+from replay.trace.failures import Place as Place
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 100
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Call:
     """One attempt at a call."""
 
@@ -50,7 +51,7 @@ class Call:
         return str(self.address)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class HttpCall(Call):
     method: str
     url: str
@@ -61,7 +62,7 @@ class HttpCall(Call):
     retry_after_s: float | None = None
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ModelCall(HttpCall):
     _read_request: Callable[[], ModelRequest] = field(repr=False)
     _read_reply: Callable[[], ModelReply] = field(repr=False)
@@ -127,14 +128,13 @@ class ModelCall(HttpCall):
         return self.reply.ending != "error"
 
 
-@dataclass(eq=False, kw_only=True, repr=False)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ToolCall(Call):
     """A call of a tool or of an approval."""
 
     kind: Literal["tool", "approval"] = "tool"
     _read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
     _read_outcome: Callable[[], Outcome] = field(repr=False)
-    _outcome: tuple[object, Outcome] | None = field(default=None, init=False, repr=False)
     effect: Effect | None = None
     took_effect: bool = True
     """False if a fault kept it from happening. After `lost_reply` it did happen."""
@@ -162,12 +162,10 @@ class ToolCall(Call):
     def parameters(self) -> dict[str, Any]:
         return self._read_parameters()
 
-    @property
+    @cached_property
     def outcome(self) -> Outcome:
         """Read once: a stored value is rebuilt only if somebody looks at it."""
-        if self._outcome is None or self._outcome[0] is not self._read_outcome:
-            self._outcome = self._read_outcome, self._read_outcome()
-        return self._outcome[1]
+        return self._read_outcome()
 
     @property
     def output(self) -> Any:
@@ -181,6 +179,22 @@ class ToolCall(Call):
         outcome = self.outcome
         return outcome.error if isinstance(outcome, Raised | Yielded) else None
 
+    @cached_property
+    def failure(self) -> Failure | None:
+        """`error`, as data."""
+        return None if self.error is None else capture(self.error)
+
+    @property
+    def position(self) -> int | None:
+        """Of `use`, among those of the reply that asked."""
+        if self.asked_by is None or self.use is None:
+            return None
+        uses = self.asked_by.reply.tool_uses
+        for position, use in enumerate(uses):
+            if use is self.use:
+                return position
+        return uses.index(self.use) if self.use in uses else None
+
     @property
     def hung(self) -> bool:
         return isinstance(self.outcome, Hangs)
@@ -192,7 +206,19 @@ class ToolCall(Call):
         return self.kind == "approval" and bool(self.output) and not denied
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    """What the agent's own record tells its caller, beside the answer. An SDK's reply, passed on, is none."""
+
+    owns_up: bool = False
+    """It says that the agent failed or fell short."""
+    status: str | None = None
+    texts: tuple[str, ...] = ()
+    signals: tuple[tuple[str, bool | str], ...] = ()
+    """Its flags and words, by name. Counts and ids differ from run to run, and tell nothing."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Turn:
     """A scenario hands the agent one input. The calls that follow, up to the next turn, are its work."""
 
@@ -204,9 +230,14 @@ class Turn:
     answer: str | None = None
     """None if it has not returned, or no text can be had from its result."""
     returned: Any = field(default=None, repr=False)
-    """What `answer` was read from."""
+    """What `answer` and `record` were read from. A stored trace leaves it behind."""
+    record: Record = field(default=Record(), repr=False)
     error: BaseException | None = None
     """What the agent raised."""
+    failure: Failure | None = field(default=None, repr=False)
+    """`error` as data, which is all that the checks read of it."""
+    unbound: tuple[str, ...] = field(default=(), repr=False)
+    """With a failure: the ids of the last reply's tool uses, if injected, that their functions can't take."""
     allowed: bool = False
     """`error` is one that the scenario says the agent may raise."""
 
@@ -214,19 +245,13 @@ class Turn:
 Event = ModelCall | HttpCall | ToolCall | Turn
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
-    """A line of the user's code."""
-
-    file: str
-    line: int
-    function: str
-    """`module.qualified_name`: with no path and no line, so that it can be part of a finding's id."""
-
-    def __str__(self) -> str:
-        """From the working folder, so that a report reads the same on another machine."""
-        file = self.file.removeprefix(os.getcwd() + os.sep)
-        return f"{file}:{self.line} in {self.function.rpartition('.')[2]}"
+def amend(event: Event, facts: Mapping[str, Any]) -> None:
+    """How the engine completes an event while it is under way. Nothing else changes one."""
+    state = vars(event)
+    state.update(facts)
+    if "_read_outcome" in facts:
+        state.pop("outcome", None)
+        state.pop("failure", None)
 
 
 @dataclass(frozen=True, slots=True)

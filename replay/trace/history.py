@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from replay.calls import ToolInfo
 from replay.config import Limits
-from replay.trace.events import Cutoff, Event, ModelCall, ToolCall, Turn
+from replay.trace.events import Cutoff, Event, ModelCall, Record, ToolCall, Turn
 from replay.trace.traffic import in_order_asked
 
 _DEFAULT_LIMITS = Limits(request_tokens=100_000, total_tokens=2_000_000)
@@ -25,9 +26,11 @@ class HarnessData:
     """What the harness knows that it missed, each as a sentence with the next step."""
     scrub: Callable[[str], str] = str
     """Redacts. Everything that is shown passes through it."""
+    scrub_data: Callable[[Any], Any] = lambda value: value
+    """The same for a stored value, where a key may tell that something is secret."""
     limits: Limits = _DEFAULT_LIMITS
     clean_answer: str | None = None
-    clean_signals: tuple[dict[object, object], ...] = ()
+    clean_records: tuple[Record, ...] = ()
     on_branch: bool = False
     source: str = ""
 

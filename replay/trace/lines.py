@@ -12,7 +12,6 @@ from replay.calls import Origin, ToolUse
 from replay.calls.results import as_json, as_text, error_text
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
 from replay.trace.history import History
-from replay.trace.loops import loops
 from replay.trace.traffic import AskedUse, find_results, open_asks
 
 Kind = Literal[
@@ -23,6 +22,8 @@ _PADDED_CHARS = 2_000
 """Injected text is padding from this length on."""
 _PADDING_SHOWN_CHARS = 240
 _LONGEST_SECRET_CHARS = 8_000
+_FEWEST_ROUNDS = 6
+_LONGEST_PERIOD = 24
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _CI_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#[\w-]*\[)", re.MULTILINE)
 _ENDINGS = {"cut": "cut off", "pause": "paused", "refusal": "refused to answer"}
@@ -295,13 +296,30 @@ def _folded(raw: list[Line]) -> list[Line]:
     ]
     kept: list[Line] = []
     done = 0
-    for start, period, rounds in loops(shapes):
+    for start, period, rounds in _loops(shapes):
         hidden = raw[start + 2 * period : start + (rounds - 1) * period]
         calls = sum(line.kind in ("model", "result", "approval", "http") for line in hidden)
         kept += raw[done : start + 2 * period]
         kept.append(Line(kind="fold", text=f"{rounds - 3:,} more rounds like these ({calls:,} calls)"))
         done = start + (rounds - 1) * period
     return kept + raw[done:]
+
+
+def _loops(items: Sequence[object]) -> Iterator[tuple[int, int, int]]:
+    """The start, the period and the number of rounds of each long loop, in order and without overlap."""
+    start = 0
+    while start < len(items):
+        step = 1
+        for period in range(1, _LONGEST_PERIOD + 1):
+            end = start + period
+            while end < len(items) and items[end] == items[end - period]:
+                end += 1
+            rounds = (end - start) // period
+            if rounds >= _FEWEST_ROUNDS:
+                yield start, period, rounds
+                step = rounds * period
+                break
+        start += step
 
 
 def _subject(line: Line) -> str:

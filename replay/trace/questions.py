@@ -8,7 +8,7 @@ from typing import Any
 
 from replay.calls import ToolInfo
 from replay.errors import ReplayWarning
-from replay.trace import assertions
+from replay.trace import assertions, stored
 from replay.trace.events import ToolCall, Turn
 from replay.trace.history import History
 from replay.trace.lines import lines, printable
@@ -83,6 +83,19 @@ class Trace(History):
         """`max_chars` cuts each message and result. `fold` keeps only the start and end of a long loop."""
         assertions.require_count("max_chars", max_chars)
         return "\n".join(map(str, lines(self, max_chars=max_chars, fold=fold))) or "(no calls)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stored.to_data(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        History.__init__(self)
+        stored.fill(self, state)
+
+    def __copy__(self) -> Trace:
+        """It shares the live events, where a pickle or a deep copy is data."""
+        twin = Trace()
+        vars(twin).update(vars(self))
+        return twin
 
     def __str__(self) -> str:
         return self.render()

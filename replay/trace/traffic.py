@@ -49,7 +49,7 @@ def in_order_asked(events: Sequence[Event], listed: Collection[str]) -> list[Eve
 def open_asks(events: Sequence[Event]) -> list[AskedUse]:
     """The tool uses for which `events` holds no tool call."""
     answered = {
-        (event.asked_by, _position(event))
+        (event.asked_by, event.position)
         for event in events
         if isinstance(event, ToolCall) and event.kind == "tool"
     }
@@ -165,16 +165,6 @@ def _tool_call(ask: AskedUse, number: int) -> ToolCall:
     )
 
 
-def _position(call: ToolCall) -> int | None:
-    if call.asked_by is None or call.use is None:
-        return None
-    uses = call.asked_by.reply.tool_uses
-    for position, use in enumerate(uses):
-        if use is call.use:
-            return position
-    return uses.index(call.use) if call.use in uses else None
-
-
 def _sorted(stretch: list[Event], places: dict[Event, int]) -> list[Event]:
     """The calls between two model calls. One that no reply asked for stays with its neighbour."""
     if len(stretch) < 2:
@@ -186,7 +176,7 @@ def _sorted(stretch: list[Event], places: dict[Event, int]) -> list[Event]:
         ranks[event] = latest
         if not isinstance(event, ToolCall):
             continue
-        position = _position(event)
+        position = event.position
         if event.asked_by is not None and position is not None:
             ranks[event] = (places.get(event.asked_by, -1), position)
             latest = max(latest, ranks[event]) if event.listed else latest

@@ -9,6 +9,7 @@ from benchmarks import grounding as benchmark
 from replay import faults
 from replay.calls import Message
 from replay.checks import grounded
+from replay.trace.events import amend
 from tests.support import corpus
 from tests.support.servers import calls, model_server, says
 from tests.trace.runs import agent, offer, written
@@ -95,7 +96,7 @@ def test_a_figure_that_may_come_from_an_image_is_inconclusive():
     trace = written("The receipt says $42.10.")
     call = trace.model_calls[0]
     request = replace(call.request, messages=(Message("user", "Read this.", has_media=True),))
-    call._read_request = lambda: request
+    amend(call, {"_read_request": lambda: request})
     assert grounded(trace).outcome == "inconclusive"
     with pytest.warns(replay.ReplayWarning, match=r"Can't check 42\.10"):
         assert trace.ungrounded_numbers() == []
