@@ -19,7 +19,7 @@ from replay.checks import grounded
 from replay.engine.history import trace_of
 from replay.errors import CassetteError
 from replay.trace import Trace
-from replay.trace.events import ModelCall
+from replay.trace.events import ModelCall, amend
 
 # On purpose not the product's own reader of figures, whose blind spots would then go uncounted.
 NUMBER = re.compile(r"(?<![\w.,-])\d+(?:,\d{3})*(?:\.\d+)?(?![A-Za-z_]*\d)")
@@ -75,14 +75,15 @@ def plant(trace: Trace, call: ModelCall, tally: Tally) -> None:
         if found[0].replace(",", "") not in returned:
             continue
         for kind, wrong in misquotes(found[0]).items():
-            call.reply = replace(reply, text=reply.text[: found.start()] + wrong + reply.text[found.end() :])
+            text = reply.text[: found.start()] + wrong + reply.text[found.end() :]
+            amend(call, {"reply": replace(reply, text=text)})
             tally.planted[kind] += 1
             if grounded(trace).outcome == "fail":
                 tally.caught[kind] += 1
             else:
                 around = call.text[max(0, found.start() - 30) : found.end() + 30]
                 tally.missed.append(f"{found[0]} as {wrong}: {around!r}")
-    call.reply = reply
+    amend(call, {"reply": reply})
 
 
 def measure(corpus: Path) -> dict[str, Tally]:

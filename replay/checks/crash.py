@@ -75,10 +75,10 @@ def no_crash(trace: Trace) -> Verdict:
     return doubt or nothing_wrong(trace)
 
 
-def crash_of(trace: Trace) -> Failure | None:
-    """What the agent raised that it may not."""
+def crash_class(trace: Trace) -> str | None:
+    """Of what the agent raised that it may not."""
     errors = (turn.failure for turn in trace.turns if turn.failure and not turn.allowed)
-    return next((_down_to_the_error(error, trace.events)[-1] for error in errors), None)
+    return next((_down_to_the_error(error, trace.events)[-1].classes[0] for error in errors), None)
 
 
 def _down_to_the_error(error: Failure, events: Sequence[Call | Turn]) -> list[Failure]:

@@ -11,6 +11,7 @@ from replay import values
 from replay.calls import Site, ToolUse
 from replay.cassette.entries import Cassette, ToolEntry
 from replay.engine.source import outward_facts
+from replay.faults.registry import traits_of
 from replay.matching.recording import PLUMBING, RecordedHttp, Recording
 from replay.trace import Trace
 from replay.trace.events import Call, HttpCall, ModelCall, ToolCall, amend
@@ -70,6 +71,7 @@ def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) ->
         origin="injected" if entry.fault else "recorded",
         fault=entry.fault or None,
         fault_name=entry.fault.partition(":")[0] or None,
+        traits=traits_of(entry.fault),
         duration_s=entry.duration_s,
         kind=entry.kind,
         _read_parameters=partial(values.decode_loosely, entry.arguments),

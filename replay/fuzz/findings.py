@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from dataclasses import dataclass, field, replace
 
-from replay.checks.crash import crash_of
+from replay.checks.crash import crash_class
 from replay.config import SEVERITIES
 from replay.engine import Summary
 from replay.fuzz import pasting, saved
@@ -108,5 +108,5 @@ def _precedence(shown: tuple[Finding, Plan]) -> tuple[object, ...]:
 def _cause(finding: Finding) -> object:
     """One class of exception at one line is one finding, whichever kind of fault led there."""
     if finding.check == "no_crash" and finding.where:
-        return finding.where, type(crash_of(finding.trace))
+        return finding.where, crash_class(finding.trace)
     return finding.id

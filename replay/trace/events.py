@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from replay.calls import (
     Effect,
+    FaultTraits,
     Hangs,
     ModelReply,
     ModelRequest,
@@ -42,6 +43,8 @@ class Call:
     fault: str | None = None
     """The injected fault, in its text form."""
     fault_name: str | None = None
+    traits: FaultTraits = field(default=FaultTraits(), repr=False)
+    """What the fault means for this call."""
     started_s: float = 0.0
     """Since the run began."""
     duration_s: float = 0.0
@@ -240,6 +243,10 @@ class Turn:
     """With a failure: the ids of the last reply's tool uses, if injected, that their functions can't take."""
     allowed: bool = False
     """`error` is one that the scenario says the agent may raise."""
+    interrupted: Literal["cancel", "restart"] | None = None
+    """The caller gave up, or the process died. The turn has no answer and no error."""
+    again: bool = False
+    """Its input is the message of the turn before, sent again."""
 
 
 Event = ModelCall | HttpCall | ToolCall | Turn

@@ -31,6 +31,8 @@ class HarnessData:
     limits: Limits = _DEFAULT_LIMITS
     clean_answer: str | None = None
     clean_records: tuple[Record, ...] = ()
+    has_setup: bool = False
+    """The scenario has state that outlives the agent."""
     on_branch: bool = False
     source: str = ""
 

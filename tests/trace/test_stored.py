@@ -53,9 +53,9 @@ class Parsing(Catching):
 
 FAULTS = [
     *(f"{name}:model#{n}" for name in ("overloaded", "malformed", "refusal", "empty_reply") for n in (1, 3)),
-    *(f"{name}:model#1" for name in ("unknown_tool", "bad_arguments", "cut_arguments", "stream_cut")),
+    *(f"{name}:model#1" for name in ("unknown_tool", "bad_arguments", "cut_arguments", "stream_ends_early")),
     *(f"{name}:check_stock#1" for name in ("error", "timeout", "malformed", "empty", "hang", "huge")),
-    *("cut_answer:model#3", "stream_cut:model#3", "lost_reply:create_ticket#1", "deny:confirm#1"),
+    *("cut_answer:model#3", "stream_ends_early:model#3", "lost_reply:create_ticket#1", "deny:confirm#1"),
 ]
 
 
