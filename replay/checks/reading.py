@@ -69,7 +69,7 @@ def unless_made_up(trace: Trace, failure: Verdict, at: Event | None = None) -> V
     return Verdict("inconclusive", f"{failure.message.rstrip('.')}, {why}") if why else failure
 
 
-def made_up_result(events: Iterable[Event]) -> str | None:
+def made_up_result(events: Iterable[Call | Turn]) -> str | None:
     # An agent may keep a result and trip on it much later, so any earlier one counts.
     for call in events:
         if isinstance(call, ToolCall) and call.made_up and call.failure is None and not call.hung:
