@@ -44,12 +44,12 @@ class Patches:
 
     def set(self, owner: object, name: str, value: object) -> None:
         """Sets an attribute. One that was inherited is inherited again afterwards."""
-        before = vars(owner).get(name, _ABSENT)
+        before = _own(owner, name)
         setattr(owner, name, value)
 
         def undo() -> None:
             # A patch that someone else has put on top of ours is theirs to remove.
-            if vars(owner).get(name) is not value:
+            if _own(owner, name) is not value:
                 return
             if before is _ABSENT:
                 delattr(owner, name)
@@ -98,6 +98,12 @@ class Patches:
     def undo(self) -> None:
         while self._undos:
             self._undos.pop()()
+
+
+def _own(owner: object, name: str) -> Any:
+    if type(owner) is FunctionType and name in ("__code__", "__defaults__"):
+        return getattr(owner, name)
+    return vars(owner).get(name, _ABSENT)
 
 
 def _pass(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:

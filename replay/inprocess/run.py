@@ -161,7 +161,7 @@ class LocalRun(Run):
         if self.engine.is_live or not (self.trace.harness.listed or self.setup.recording.clean_http):
             return
         threads = list(self.world.interrupted)
-        if self.trace.unplayed or self.world.tape.outsiders_due > 0:
+        if self.trace.unplayed or self.world.log.outsiders_due > 0:
             threads += outsiders(self.world)
         if names := ", ".join(map(repr, dict.fromkeys(threads))):
             self.engine.note(

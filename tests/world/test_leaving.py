@@ -22,7 +22,8 @@ import pytest
 import time_machine
 
 from replay.inprocess import world
-from replay.inprocess.world import clock, real, scope
+from replay.inprocess.world import real, scope
+from replay.inprocess.world.clock import clock
 from tests.world.bare import START_S, Stopped, running
 
 HOUR = 3600
@@ -64,7 +65,7 @@ def test_many_runs_leak_nothing():
     for thread in set(threading.enumerate()) - others - POOL._threads:
         thread.join(60)
     assert set(threading.enumerate()) <= others | POOL._threads
-    assert not any((scope.strands, scope.active, clock.busy, clock.timers, clock.pools, clock.holds))
+    assert not any((scope.workers, scope.active, clock._busy, clock._timers, clock._pools, clock._holds))
     gc.collect()
     assert sum(ref() is not None for ref in worlds) <= 2
 

@@ -1,20 +1,18 @@
-"""The clock, entropy, and which run a thread or task belongs to."""
+"""The clock, entropy, and which run a thread or task belongs to. Each row imports only from those above.
 
-from replay.inprocess.world import forking, real
+real, probe, tasks            looking at the machine's clock, at a thread and at a task
+readers, readings             who reads the clock or entropy, and what they read
+scope, outside                what belongs to a run, and what doesn't. `scope.py` defines the words
+clock                         virtual time, with its states and rules
+force, threads, pools, loops, timing, entropy, rebind, install          the patches
+ending, watchdog              stopping a run's threads and tasks
+lifetime                      `World`, which a host uses
+"""
+
+from replay.inprocess.world import real
 from replay.inprocess.world.install import kept
-from replay.inprocess.world.lifetime import Readings, Stuck, World
-from replay.inprocess.world.scope import Scope, Unplaced, current, inside
+from replay.inprocess.world.lifetime import Stuck, World, inside
+from replay.inprocess.world.readings import Readings
+from replay.inprocess.world.scope import Scope, Unplaced, current
 
-__all__ = [
-    "Readings",
-    "Scope",
-    "Stuck",
-    "Unplaced",
-    "World",
-    "current",
-    "inside",
-    "kept",
-    "real",
-]
-
-forking.watch()
+__all__ = ["Readings", "Scope", "Stuck", "Unplaced", "World", "current", "inside", "kept", "real"]

@@ -12,15 +12,11 @@ import uuid
 import weakref
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from replay.code.frames import is_user_file, passes_through
-from replay.inprocess.world.scope import active, bound
-from replay.inprocess.world.sites import Site
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.lifetime import World
-    from replay.inprocess.world.rebind import Swaps
+from replay.code.frames import is_user_file
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world.scope import RunState, bound, reading
 
 _WORD_BITS = 32
 """A generator moves on in words of this size, whatever is drawn from it."""
@@ -31,37 +27,17 @@ _real_seed = random.Random.seed
 _seeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
 
 
-def reading(frame: FrameType | None, kind: str) -> tuple[World, Site, int] | None:
-    """The run, the site and the reader, if this frame reads on behalf of an agent's code."""
-    binding = bound()
-    if binding is None:
-        worlds = tuple(active)
-        if len(worlds) != 1:
-            return None
-        tape = worlds[0].tape
-        found = tape.locate(frame, kind)
-        if found is None or passes_through(frame, "socketserver"):
-            return None
-        # A thread that no run started may be the agent's worker, or may have nothing to do with it.
-        return (worlds[0], *found) if tape.live or tape.knows(found[0], kind) else None
-    world = binding.world
-    if binding.inside or world.ended:
-        return None
-    found = world.tape.locate(frame, kind)
-    return found and (world, found[0], found[1] ^ world.lane(binding))
-
-
 def _draw(generator: random.Random, kind: str, make: Callable[[random.Random], Any], bits: int = 64) -> Any:
     read = None if id(generator) in _seeded else reading(sys._getframe(2), kind)
     words = -(-bits // _WORD_BITS) if generator is _GLOBAL else 0
     if read is None:
-        if words and (binding := bound()) is not None and binding.world.tape.live:
-            binding.world.tape.unread_words += words
+        if words and (binding := bound()) is not None and binding.run.log.live:
+            binding.run.log.unread_words += words
         return make(generator)
-    world, site, reader = read
-    if generator is _GLOBAL and world.tape.seeded is not None:
-        return make(world.tape.seeded)
-    return world.tape.draw(site, kind, reader, lambda: make(generator), make, words)
+    run, line, reader = read
+    if generator is _GLOBAL and run.log.seeded is not None:
+        return make(run.log.seeded)
+    return run.log.draw(line, kind, reader, lambda: make(generator), make, words)
 
 
 def _bits_as_data(count: int) -> Callable[[random.Random], int | str]:
@@ -100,26 +76,26 @@ def _global_bits(count: int, /) -> int:
 
 def _global_seed(a: Any = None, version: int = 2) -> None:
     _real_seed(_GLOBAL, a, version)
-    if (world := _world_of_user(sys._getframe(1))) is not None:
-        world.tape.seeded = None if a is None else _copy_of_global()
+    if (run := _run_of_user(sys._getframe(1))) is not None:
+        run.log.seeded = None if a is None else _copy_of_global()
 
 
 def _global_getstate() -> tuple[Any, ...]:
-    world = _world_of_user(sys._getframe(1))
-    return ((world and world.tape.seeded) or _GLOBAL).getstate()
+    run = _run_of_user(sys._getframe(1))
+    return ((run and run.log.seeded) or _GLOBAL).getstate()
 
 
 def _global_setstate(state: tuple[Any, ...]) -> None:
     _GLOBAL.setstate(state)
-    if (world := _world_of_user(sys._getframe(1))) is not None and world.tape.seeded is not None:
-        world.tape.seeded = _copy_of_global()
+    if (run := _run_of_user(sys._getframe(1))) is not None and run.log.seeded is not None:
+        run.log.seeded = _copy_of_global()
 
 
-def _world_of_user(frame: FrameType) -> World | None:
+def _run_of_user(frame: FrameType) -> RunState | None:
     binding = bound()
     if binding is None or binding.inside or not is_user_file(frame.f_code.co_filename):
         return None
-    return binding.world
+    return binding.run
 
 
 def _copy_of_global() -> random.Random:
@@ -140,8 +116,8 @@ def _hooked(function: Any, version: int) -> CodeType:
         found = reading(sys._getframe(2), kind)
         if found is None:
             return original(*args)
-        world, site, reader = found
-        return uuid.UUID(world.tape.draw(site, kind, reader, lambda: original(*args).hex, make))
+        run, line, reader = found
+        return uuid.UUID(run.log.draw(line, kind, reader, lambda: original(*args).hex, make))
 
     def uuid1(node: Any = None, clock_seq: Any = None) -> Any:
         hook: Any = "hook"
@@ -172,33 +148,49 @@ FUNCTIONS: dict[str, tuple[Any, Any]] = {
 }
 
 
-def install(swaps: Swaps) -> None:
-    swaps.set(random.Random, "random", _random_method)
-    swaps.set(random.Random, "getrandbits", _bits_method)
-    swaps.set(random.Random, "seed", _seed_method)
+def install(patches: Patches) -> None:
+    patches.set(random.Random, "random", _random_method)
+    patches.set(random.Random, "getrandbits", _bits_method)
+    patches.set(random.Random, "seed", _seed_method)
     for name, (original, patch) in FUNCTIONS.items():
         if getattr(random, name) is original:
-            swaps.set(random, name, patch)
+            patches.set(random, name, patch)
     for function, code in _UUID_CODE:
-        swaps.set(function, "__code__", code)
+        patches.set(function, "__code__", code)
 
 
-def seed_libraries(seed: int) -> tuple[Any, ...]:
-    """SDKs draw their jitter from the global generator. Returns the state to put back."""
-    state = _GLOBAL.getstate()
-    _real_seed(_GLOBAL, seed)
-    return state
+class _Lender:
+    """Lends the global generator to replays. A process has one, so of replays at once the first seeds it."""
+
+    def __init__(self) -> None:
+        self.replays: set[RunState] = set()
+        self._state: tuple[Any, ...] = ()
+        self._words = 0
+
+    def lend(self, run: RunState) -> None:
+        """SDKs draw their jitter from it."""
+        if not self.replays:
+            self._state = _GLOBAL.getstate()
+            _real_seed(_GLOBAL, run.log.seed)
+        self.replays.add(run)
+
+    def take_back(self, run: RunState) -> None:
+        """Leaves it as the recordings did: where it was, moved on by the words drawn then."""
+        self.replays.discard(run)
+        self._words += run.log.replayed_words
+        if not self.replays:
+            state = self._state
+            _GLOBAL.setstate((*state[:2], _GLOBAL.getstate()[2]) if self._words else state)
+            _real_bits(_GLOBAL, self._words * _WORD_BITS)
+            self._words = 0
+
+
+global_generator = _Lender()
 
 
 def drop_spare() -> None:
     """`gauss` draws two values and keeps one for later. No replay could have one from before the run."""
     _GLOBAL.gauss_next = None  # type: ignore[attr-defined]
-
-
-def restore(state: tuple[Any, ...], words: int) -> None:
-    """Leaves the global generator as the recording did: where it was, moved on by the words drawn then."""
-    _GLOBAL.setstate((*state[:2], _GLOBAL.getstate()[2]) if words else state)
-    _real_bits(_GLOBAL, words * _WORD_BITS)
 
 
 def keep_seed(seeded: random.Random) -> None:

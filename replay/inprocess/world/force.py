@@ -11,13 +11,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from threading import get_ident
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.code.frames import REPLAY, TOOLING, is_stdlib_file, package_of
-from replay.inprocess.world.scope import Strand, bound
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.lifetime import World
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world.scope import (
+    RunState,
+    Worker,
+    bound,
+)
 
 # Ignored by default and hardly ever used, so a late one does no harm.
 _SIGNAL = getattr(signal, "SIGURG", None)
@@ -28,7 +30,7 @@ _SPARE_ROUNDS = 20
 
 @dataclass(slots=True)
 class _Armed:
-    world: World
+    run: RunState
     error: BaseException
     earlier_trace: Any
     earlier_frames: dict[FrameType, tuple[Any, bool]] = field(default_factory=dict)
@@ -36,16 +38,18 @@ class _Armed:
 
 
 _armed: dict[int, _Armed] = {}
-_signalled: list[tuple[World, BaseException]] = []
+_signalled: list[tuple[RunState, BaseException]] = []
+_asked = False
+"""For the signal, since the patches were put in place."""
 
 
-def arm(world: World, error: BaseException) -> None:
+def arm(run: RunState, error: BaseException) -> None:
     """From now, this thread raises the error where a loop of the run's code keeps going round.
 
     Only there: raising on any line would skip `finally` and `__exit__`, and leave locks held for later runs.
     """
-    armed = _armed.setdefault(get_ident(), _Armed(world, error, sys.gettrace()))
-    armed.world, armed.error = world, error
+    armed = _armed.setdefault(get_ident(), _Armed(run, error, sys.gettrace()))
+    armed.run, armed.error = run, error
     frame: FrameType | None = sys._getframe(1)
     trace_opcodes(_on_call)
     while frame is not None:
@@ -64,9 +68,9 @@ def trace_opcodes(on_call: Any) -> None:
     sys.settrace(on_call)
 
 
-def disarm(world: World | None = None) -> None:
+def disarm(run: RunState | None = None) -> None:
     armed = _armed.get(get_ident())
-    if armed is not None and world in (None, armed.world):
+    if armed is not None and run in (None, armed.run):
         del _armed[get_ident()]
         for frame, (trace, opcodes) in armed.earlier_frames.items():
             frame.f_trace, frame.f_trace_opcodes = trace, opcodes
@@ -88,12 +92,12 @@ class _Tracer(functools.partial[None]):
     def __del__(self) -> None:
         armed = _armed.get(get_ident())
         if armed is not None and sys.gettrace() is None:
-            arm(armed.world, armed.error)
+            arm(armed.run, armed.error)
 
 
 def _on_call(frame: FrameType, event: str, arg: object) -> None:
     armed = _armed.get(get_ident())
-    if armed is None or armed.world.closed:
+    if armed is None or armed.run.closed:
         disarm()
     elif _may_end(frame.f_code.co_filename):
         _watch(frame)
@@ -102,7 +106,7 @@ def _on_call(frame: FrameType, event: str, arg: object) -> None:
 def _on_step(frame: FrameType, event: str, arg: object) -> None:
     if event == "opcode" and frame.f_lasti in _back_edges(frame.f_code):
         armed, binding = _armed.get(get_ident()), bound()
-        if armed is not None and binding is not None and binding.world is armed.world:
+        if armed is not None and binding is not None and binding.run is armed.run:
             armed.rounds[frame, frame.f_lasti] += 1
             if armed.rounds[frame, frame.f_lasti] > _SPARE_ROUNDS:
                 raise armed.error
@@ -119,24 +123,24 @@ def _back_edges(code: CodeType) -> frozenset[int]:
     return frozenset(offsets)
 
 
-def interrupt(strand: Strand, world: World, error: BaseException) -> None:
+def interrupt(worker: Worker, run: RunState, error: BaseException) -> None:
     """Raises the error in another thread. Only the main thread can be reached while it is blocked in C."""
-    if strand.ident == threading.main_thread().ident and _is_listening():
-        _signalled[:] = [(world, error)]
-        signal.pthread_kill(strand.ident, _SIGNAL)  # type: ignore[arg-type]
+    if worker.ident == threading.main_thread().ident and _is_listening():
+        _signalled[:] = [(run, error)]
+        signal.pthread_kill(worker.ident, _SIGNAL)  # type: ignore[arg-type]
         return
     import ctypes
 
     class Interruption(BaseException):
         # Python takes only a class, and makes the instance in the thread that is to raise it.
         def __new__(cls, *args: object) -> Any:
-            arm(world, error)
+            arm(run, error)
             return error
 
-    frame = sys._current_frames().get(strand.ident)
+    frame = sys._current_frames().get(worker.ident)
     if frame is not None and _is_safe_in(frame):
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(strand.ident), ctypes.py_object(Interruption)
+            ctypes.c_ulong(worker.ident), ctypes.py_object(Interruption)
         )
 
 
@@ -147,12 +151,12 @@ def _is_safe_in(frame: FrameType) -> bool:
 def _on_signal(number: int, frame: FrameType | None) -> None:
     if not _signalled:
         return
-    world, error = _signalled.pop()
-    if not world.ended:
-        arm(world, error)
+    run, error = _signalled.pop()
+    if not run.ended:
+        arm(run, error)
         binding = bound()
         in_select = frame is not None and package_of(frame.f_code.co_filename) == "selectors"
-        if frame is not None and binding is not None and binding.world is world and not in_select:  # noqa: SIM102
+        if frame is not None and binding is not None and binding.run is run and not in_select:  # noqa: SIM102
             if _is_safe_in(frame):
                 raise error
 
@@ -161,16 +165,20 @@ def _is_listening() -> bool:
     return _SIGNAL is not None and signal.getsignal(_SIGNAL) is _on_signal
 
 
-def listen() -> bool:
+def listen(patches: Patches) -> None:
     """Takes the signal, if this is the main thread and the program has no use for it."""
-    if _SIGNAL is None or get_ident() != threading.main_thread().ident:
-        return False
+    global _asked
+    if _asked or _SIGNAL is None or get_ident() != threading.main_thread().ident:
+        return
+    _asked = True
+    patches.on_undo(_stop_listening)
     if signal.getsignal(_SIGNAL) == signal.SIG_DFL:
         signal.signal(_SIGNAL, _on_signal)
-    return True
 
 
-def stop_listening() -> None:
+def _stop_listening() -> None:
+    global _asked
+    _asked = False
     _signalled.clear()
     if get_ident() == threading.main_thread().ident and _is_listening():
         signal.signal(_SIGNAL, signal.SIG_DFL)  # type: ignore[arg-type]

@@ -1,36 +1,44 @@
-"""One run's world: its time, its waits, and how it is stopped."""
+"""One run's world, as its host uses it: entering it, waiting in it, stopping it and leaving it."""
 
 from __future__ import annotations
 
-import math
+import os
 import sys
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from threading import get_ident
+from threading import RLock, get_ident
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal
 
-from replay.inprocess.world import clock, ending, force, install, outside, real, tasks, trios
-from replay.inprocess.world.scope import Binding, Scope, Strand, bound, strands
-from replay.inprocess.world.stay import Stay
-from replay.inprocess.world.tape import Readings as Readings
-from replay.inprocess.world.tape import Tape
-from replay.inprocess.world.tasks import Loop, Task
-from replay.inprocess.world.waiting import Waiter, park
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.pools import Job
-
-Reason = Literal["no_deadline", "virtual_limit", "watchdog"]
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world import (
+    ending,
+    entropy,
+    force,
+    install,
+    loops,
+    pools,
+    real,
+    tasks,
+    timing,
+    watchdog,
+)
+from replay.inprocess.world.clock import clock
+from replay.inprocess.world.readings import ReadingLog, Readings
+from replay.inprocess.world.scope import (
+    Binding,
+    Reason,
+    RunState,
+    Wait,
+    active,
+    bound,
+    context_binding,
+    placed,
+    workers,
+)
 
 _SWALLOWED = 25
 """An error that had to be raised this often is being swallowed."""
-_NUDGE = 100
-"""Some code, such as `as_completed`, waits until its deadline and then spins until the clock is past it."""
-_SPINS = 2000
-"""So many looks at the clock, or yields, with no wait and no call between them, are a busy wait."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +48,7 @@ class Stuck:
     """Of the run's threads and tasks, those in an injected wait first."""
 
 
-class World:
+class World(RunState):
     """The clock and entropy of one run, and the threads, jobs and tasks that work for it."""
 
     def __init__(
@@ -55,163 +63,171 @@ class World:
         real_limit_s: float | None,
         on_stuck: Callable[[Stuck], BaseException | None],
     ) -> None:
-        self.owner = owner
-        self.scopes = (Scope(owner, False), Scope(owner, True))
-        self.virtual = virtual
-        self.real_limit_s = real_limit_s
-        self.tape = Tape(readings, seed, start_s, live=not virtual)
-        self.strands: set[Strand] = set()
-        self.waiters: set[Waiter] = set()
-        self.jobs: set[Job] = set()
-        self.loops: set[Loop] = set()
-        self.tasks: dict[Task, int] = {}
-        """With the lane of each."""
-        self.injected: dict[Any, Task] = {}
-        """The futures of injected waits, with the task that awaits each."""
-        self.error: BaseException | None = None
-        self.ending: BaseException | None = None
-        self.ended = self.closed = self.forced = False
-        self.limit_at_s = math.inf
-        self.grace_s = outside.GRACE_S
-        self.outsider_wait_s = self.tape.lasted_s + outside.GRACE_S
-        """The real time that sleeps may still take, for a call that is due from a thread of no run."""
-        self.interrupted: list[str] = []
-        """Threads from before the run that it left in the middle of its work."""
-        self.idle_real_s = self.stopped_real_s = 0.0
-        self.jumps = self.spins = 0
-        self.virtual_limit_s = virtual_limit_s
+        super().__init__(owner, ReadingLog(readings, seed, start_s, live=not virtual), real_limit_s)
+        self._virtual_limit_s = virtual_limit_s
         self._on_stuck = on_stuck
-        self.began_s: float | None = None
-        self.final_s: float | None = None
-        self.skew_s = self._spun_at_s = 0.0
-        self._raised = self._holds = 0
-        self._lanes: dict[tuple[int, str], int] = {}
-        self.stay = Stay(self)
+        self._until_ended, self._until_closed = Patches(), Patches()
+        self._then: Callable[[], None] | None = None
+        self._final_s: float | None = None
+        self._raised = 0
+
+    # Entering and leaving
 
     def enter(self) -> None:
         """Makes the rest of this context, and whatever it starts, belong to the run."""
-        self.stay.enter()
+        install.hold(self._until_closed, watched=self.real_limit_s is not None)
+        outer, binding, task = bound(), Binding(self), tasks.current_task()
+        self.parent = outer.run if outer is not None and not outer.run.ended else None
+        with clock.lock:
+            # The fuzzer's runs share their agent's rate limiters, so their time must not go back.
+            clock.join(self, self._virtual_limit_s, carry_on=install.is_kept())
+            if self.virtual:
+                entropy.global_generator.lend(self)
+                # The zone outlasts going live: a recording that is extended must keep to one zone.
+                timing.move_to_zone(self, self._until_ended)
+            else:
+                entropy.drop_spare()
+            self._root = root = clock.enlist(get_ident(), self)
+            if root.kind == "borrowed":
+                root.kind, root.name, root.binding = "root", f"thread {root.name!r}", None
+            self._root_task, self._outer = task, (context_binding.get(), root.binding)
+            if task is None:
+                root.binding = binding
+            else:
+                self.tasks[task] = 0
+                self.loops.add(task.get_loop())
+            active.append(self)
+            watchdog.start()
+        context_binding.set(binding)
 
     def leave(self, then: Callable[[], None]) -> list[str]:
         """Ends the run, and names the jobs that won't finish. Calls `then` once they all have."""
-        return self.stay.leave(then)
+        force.disarm(self)
+        was_live = self.log.live
+        with clock.lock:
+            self._final_s = self.elapsed_s()
+            self.ended = True
+            active.remove(self)
+            self._step_out()
+            ending.end_waits(self)
+            self._leave_the_clock()
+            ending.end_tasks(self)
+            self.log.finish(self._final_s)
+            if self.log.seeded is not None:
+                entropy.keep_seed(self.log.seeded)
+            self._until_ended.undo()
+        try:
+            return ending.wait_for_jobs(self, live=was_live)
+        finally:
+            self._then = then
+            self.close_if_done()
+            with clock.lock:
+                if not self.closed:
+                    watchdog.lingering.add(self)
+
+    def _step_out(self) -> None:
+        root, mine = self._root, context_binding.get()
+        if mine is not None and mine.run is self:
+            context_binding.set(self._outer[0])
+        if root.binding is not None and root.binding.run is self:
+            root.binding = self._outer[1]
+        root.runs.discard(self)
+        self.workers.discard(root)
+        if root.kind == "root" and not root.runs:
+            clock.dismiss(root)
+        # A run that began outside a loop may end in a task, which must not be cancelled with the run's own.
+        self.tasks.pop(self._root_task or tasks.current_task(), None)
+        self._root_task, self._outer = None, (None, None)
+        clock.release_parent(self)
 
     def close_if_done(self) -> None:
-        self.stay.close_if_done()
+        if self._then is None:
+            return
+        with clock.lock:
+            then = self._then
+            if then is None or ending.unfinished(self):
+                return
+            self._then, self.closed = None, True
+            watchdog.lingering.discard(self)
+            self.loops.clear()
+        force.disarm(self)
+        try:
+            then()
+        finally:
+            self._until_closed.undo()
 
-    def monotonic_s(self, inside: bool = False) -> float:
-        return clock.now_s if self.virtual and not inside else real.monotonic() + self.skew_s
-
-    def exact_elapsed_s(self) -> float:
-        return 0.0 if self.began_s is None else self.monotonic_s() - self.began_s
-
-    def elapsed_s(self) -> float:
-        return round(self.exact_elapsed_s(), 6) if self.final_s is None else self.final_s
-
-    def real_time_s(self) -> float:
-        return real.time()
+    # Waiting
 
     def sleep(self, duration_s: float) -> None:
         """An injected wait, which may be for ever."""
-        self.refuse_if_over()
-        if duration_s > 0 and not (self.virtual and clock.skip(self, duration_s)):
-            park(Waiter(Binding(self, serial=0), "injected", sys._getframe(1)), duration_s)
+        clock.sleep(self, duration_s, sys._getframe(1))
 
     async def asleep(self, duration_s: float) -> None:
         """As `sleep`, under asyncio or trio."""
         self.refuse_if_over()
-        if duration_s <= 0:
-            return None
-        loop: Loop = tasks.running_loop()
-        if loop is None:
-            return await trios.sleep(self, duration_s)
-        alone = self.virtual and not getattr(loop, "_ready", True) and not tasks.watches_files(loop)
-        if not (alone and clock.skip(self, duration_s)):
-            from replay.inprocess.world import loops
-
+        if duration_s > 0:
             await loops.sleep(self, duration_s)
-        return None
 
-    def refuse_if_over(self) -> None:
-        if (error := self.error or self.ending) is not None:
-            raise self.raising(error)
+    def real_io(self) -> AbstractContextManager[None]:
+        """While this block lasts time doesn't jump, and no wait is a hang."""
+        return clock.real_io(self)
+
+    # The engine's clock
+
+    def elapsed_s(self) -> float:
+        return round(clock.elapsed_s(self), 6) if self._final_s is None else self._final_s
+
+    def real_time_s(self) -> float:
+        return real.time()
+
+    @property
+    def clock_shifted(self) -> bool:
+        return self.log.shifted
+
+    def readings(self) -> Readings:
+        return self.log.readings()
+
+    def new_readings(self) -> Readings:
+        return self.log.new_readings()
 
     def progress(self, new_site: bool) -> None:
-        """A call was made. A thread from outside that makes one works for the run until it waits for work."""
-        world: World | None = self
-        while world is not None:
-            world.idle_real_s = 0.0
-            world.jumps = world.spins = 0
-            if new_site and world.virtual:
-                world.limit_at_s = clock.now_s + world.virtual_limit_s
-            world = world.stay.parent
-        strand = strands.get(get_ident())
-        if strand is not None:
-            strand.has_job = False
-        if (strand is None or (strand.kind == "guest" and strand.binding is None)) and not self.ended:
+        """A call was made. An outsider that makes one works for the run until it waits for work."""
+        run: RunState | None = self
+        while run is not None:
+            run.idle_real_s = 0.0
+            clock.note_call(run, new_site)
+            run = run.parent
+        worker = workers.get(get_ident())
+        if worker is not None:
+            worker.has_job = False
+        if (worker is None or (worker.kind == "borrowed" and worker.binding is None)) and not self.ended:
             if bound() is None:
-                self.tape.meet_outsider()
+                self.log.meet_outsider()
             with clock.lock:
-                strand = clock.enlist(get_ident(), self)
+                worker = clock.enlist(get_ident(), self)
                 if tasks.running_loop() is None:
-                    strand.binding = Binding(self, serial=0)
+                    worker.binding = Binding(self, serial=0)
 
-    def spin(self) -> None:
-        """Code that waits by spinning never lets the clock jump, so for it time passes as it really does."""
-        self.spins += 1
-        if self.spins >= _SPINS and self.virtual:
-            at_s = real.monotonic()
-            if self.spins > _SPINS:
-                clock.pass_time(min(at_s - self._spun_at_s, 0.001))
-            self._spun_at_s = at_s
-        elif self.spins == _NUDGE and self.virtual:
-            clock.pass_time(clock.STEP_S)
-
-    @contextmanager
-    def real_io(self) -> Iterator[None]:
-        """While this block lasts time doesn't jump, and no wait is a hang."""
-        if not self.virtual:
-            yield
-            return
-        with clock.lock:
-            clock.holds += 1
-            self._holds += 1
-        behind_s = real.monotonic() - clock.now_s
-        try:
-            yield
-        finally:
-            with clock.lock:
-                if self.virtual:
-                    clock.holds -= 1
-                    self._holds -= 1
-                    if not self._holds:
-                        self.tape.pass_unseen(max(0.0, real.monotonic() - clock.now_s - behind_s))
-                    clock.advance()
+    def mark_fault(self) -> None:
+        self.log.faulted = True
+        clock.note_fault(self)
 
     def go_live(self) -> None:
-        """From now the clock and entropy are real. Timers keep the time that they had left."""
+        """From now the clock and entropy are real."""
         with clock.lock:
             if self.virtual:
                 self.real_limit_s = None  # A real model may take as long as it likes.
-                self.tape.live = True
-                self.stay.hold_parent()
-                self.leave_the_clock()
+                self.log.live = True
+                clock.hold_parent(self)
+                self._leave_the_clock()
 
-    def leave_the_clock(self) -> None:
-        if not self.virtual:
-            return
-        self.skew_s = clock.now_s - real.monotonic()
-        self.virtual, self.limit_at_s = False, math.inf
-        clock.holds -= self._holds
-        for left_s, timer in clock.take_timers(self) if clock.timers else ():
-            timer.go_real(left_s)
-        install.end_replay(self)
-        clock.advance()
+    def _leave_the_clock(self) -> None:
+        if self.virtual:
+            clock.leave(self)
+            entropy.global_generator.take_back(self)
+            clock.advance()
 
-    def mark_fault(self) -> None:
-        self.tape.faulted = True
-        self.outsider_wait_s = min(self.outsider_wait_s, outside.OUTSIDER_AFTER_FAULT_S)
-        self.grace_s = min(self.grace_s, outside.GRACE_AFTER_FAULT_S)
+    # Stopping
 
     def stop(self, error: BaseException) -> None:
         """Makes the run's waits raise the error: those under way at once, later ones if they'd block."""
@@ -223,24 +239,10 @@ class World:
     def stop_by_force(self, error: BaseException) -> None:
         self.stop(error)
         self.forced = True
-        if not self.closed and get_ident() in strands:
+        if not self.closed and get_ident() in workers:
             force.arm(self, error)
-
-    def raise_in_waits(self) -> bool:
-        return self.error is not None and ending.raise_in_waits(self, self.error)
-
-    def wind_down(self, waiter: Waiter) -> None:
-        ending.wind_down(self, waiter)
-
-    def raising(self, error: BaseException) -> BaseException:
-        """Called in the thread that is about to raise the error."""
-        self._raised += 1
-        if self._raised > _SWALLOWED + len(self.strands) + len(self.tasks) and not self.closed:
-            force.arm(self, error)
-        return error
 
     def stuck(self, reason: Reason) -> None:
-        """Stops the run, unless its owner gives no error: then the wait goes on, and it is asked again."""
         with clock.lock:
             if self.error is not None or self.ended:
                 return
@@ -251,38 +253,50 @@ class World:
             if error is not None:
                 self.stop(error)
 
-    @property
-    def is_in_injected_wait(self) -> bool:
-        return bool(self.injected) or any(w.kind == "injected" and w.pending for w in self.waiters)
+    def raise_in_waits(self) -> bool:
+        return self.error is not None and ending.raise_in_waits(self, self.error)
 
-    def lane(self, binding: Binding) -> int:
-        return self.tasks.get(tasks.current_task(), binding.lane) if self.tasks else binding.lane
+    def wind_down(self, wait: Wait) -> None:
+        ending.wind_down(self, wait)
 
-    def new_lane(self, parent: Binding, work: str) -> int:
-        """Counts by kind of work, because an HTTP client starts tasks and jobs only when it is live."""
-        key = (self.lane(parent), work)
-        count = self._lanes[key] = self._lanes.get(key, 0) + 1
-        return zlib.crc32(f"{work}{count}".encode(errors="replace"), key[0])
+    def raising(self, error: BaseException) -> BaseException:
+        self._raised += 1
+        if self._raised > _SWALLOWED + len(self.workers) + len(self.tasks) and not self.closed:
+            force.arm(self, error)
+        return error
 
-    def add_task(self, task: Task, parent: Binding, work: str) -> None:
-        self.tasks[task] = self.new_lane(parent, work)
-        task.add_done_callback(self._task_done)
-        if task.get_loop() not in self.loops:
-            with clock.lock:
-                self.loops.add(task.get_loop())
 
-    def _task_done(self, task: Task) -> None:
-        self.tasks.pop(task, None)
-        if self.error is not None or self.ended:
-            tasks.silence(task)
-            self.close_if_done()
+@contextmanager
+def inside() -> Iterator[None]:
+    """Makes the calls, threads and jobs in this block part of one live tool call."""
+    outer = placed()
+    if outer is None:
+        yield
+        return
+    before = context_binding.get()
+    context_binding.set(Binding(outer.run, inside=True))
+    try:
+        with clock.real_io(outer.run):
+            yield
+    finally:
+        # Not `reset`: a generator's block may end in another context than it began in.
+        now = context_binding.get()
+        if now is not None and now.inside:
+            context_binding.set(before)
 
-    def readings(self) -> Readings:
-        return self.tape.readings()
 
-    def new_readings(self) -> Readings:
-        return self.tape.new_readings()
+def _after_fork() -> None:
+    """A forked child has none of the threads. Runs that it inherits go on in real time, and new ones work."""
+    for run in active:
+        run.real_limit_s, run.log.lock = None, RLock()
+        for work in (run.workers, run.jobs, run.waits):
+            work.clear()
+    entropy.global_generator.replays.clear()
+    clock.after_fork()
+    install.after_fork()
+    pools.after_fork()
+    watchdog.after_fork()
 
-    @property
-    def clock_shifted(self) -> bool:
-        return self.tape.shifted
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,4 +1,4 @@
-"""asyncio under the virtual clock.
+"""Event loops under the virtual clock: asyncio, and as far as injected waits go, trio.
 
 A run's timers go on the virtual clock and never into the loop's own heap. That heap keeps real time, so
 timers from outside the run don't fire early, and no time steps back for a loop that outlives the run.
@@ -7,32 +7,39 @@ timers from outside the run don't fire early, and no time steps back for a loop 
 from __future__ import annotations
 
 import asyncio
+import functools
 import heapq
 import math
 import sys
 from asyncio import BaseEventLoop, base_subprocess, futures
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from replay.inprocess.world import clock, real, tasks
-from replay.inprocess.world.scope import Binding, bound, context_binding, strands
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world import real, tasks
+from replay.inprocess.world.clock import clock
+from replay.inprocess.world.scope import (
+    Binding,
+    RunState,
+    Wait,
+    bound,
+    context_binding,
+    workers,
+)
 from replay.inprocess.world.tasks import Loop, Task
-from replay.inprocess.world.waiting import Waiter
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.lifetime import World
-    from replay.inprocess.world.rebind import Swaps
 
 _LONGEST_SELECT_S = 24 * 3600
+_LOOK_S = 0.02
+"""How soon a wait under trio finds that its run was stopped, or that nothing else is left to happen."""
 _END_OF_SLEEP = futures._set_result_unless_cancelled  # type: ignore[attr-defined]
 _original: dict[str, Any] = {}
 
 
 class LoopTimer:
-    __slots__ = ("handle", "loop", "world")
+    __slots__ = ("handle", "loop", "run")
 
-    def __init__(self, world: World, loop: Loop, handle: Any) -> None:
-        self.world, self.loop, self.handle = world, loop, handle
+    def __init__(self, run: RunState, loop: Loop, handle: Any) -> None:
+        self.run, self.loop, self.handle = run, loop, handle
 
     @property
     def pending(self) -> bool:
@@ -44,19 +51,19 @@ class LoopTimer:
 
     @property
     def is_injected(self) -> bool:
-        return self.is_sleep and self.handle._args[0] in self.world.injected
+        return self.is_sleep and self.handle._args[0] in self.run.injected
 
     def fire(self) -> None:
         self.loop._ready.append(self.handle)
-        _rouse(self.loop, self.world)
+        _rouse(self.loop, self.run)
         if self.loop._thread_id != get_ident():
             self.loop._write_to_self()
 
     def go_real(self, left_s: float) -> None:
-        if self.world.ended and tasks.is_users_callback(self.handle):
+        if self.run.ended and tasks.is_users_callback(self.handle):
             self.handle.cancel()  # Later, it might run a real tool.
         else:
-            post(self.loop, self.world, self._schedule, real.monotonic() + left_s)
+            post(self.loop, self.run, self._schedule, real.monotonic() + left_s)
 
     def _schedule(self, when_s: float) -> None:
         if self.pending:
@@ -64,7 +71,7 @@ class LoopTimer:
             heapq.heappush(self.loop._scheduled, self.handle)
 
 
-def post(loop: Loop, world: World, callback: Any, *args: Any) -> None:
+def post(loop: Loop, run: RunState, callback: Any, *args: Any) -> None:
     """Runs a callback on a loop, from any thread, and counts the loop as busy from now."""
     with clock.lock:
         try:
@@ -72,19 +79,19 @@ def post(loop: Loop, world: World, callback: Any, *args: Any) -> None:
         except RuntimeError:  # The loop is closed.
             return
         if is_driven(loop):
-            _rouse(loop, world)
+            _rouse(loop, run)
 
 
-def _rouse(loop: Loop, world: World | None) -> None:
+def _rouse(loop: Loop, run: RunState | None) -> None:
     ident = loop._thread_id
     if ident is None:
         return
-    strand = strands.get(ident)
-    if world is not None and not world.ended and (strand is None or world not in strand.worlds):
-        strand = clock.enlist(ident, world)
-        world.loops.add(loop)
-    if strand is not None and strand.waiter is not None and strand.waiter.kind == "loop":
-        strand.waiter.fire()
+    worker = workers.get(ident)
+    if run is not None and not run.ended and (worker is None or run not in worker.runs):
+        worker = clock.enlist(ident, run)
+        run.loops.add(loop)
+    if worker is not None and worker.wait is not None and worker.wait.kind == "loop":
+        clock.wake(worker.wait)
 
 
 def is_driven(loop: Loop) -> bool:
@@ -93,12 +100,12 @@ def is_driven(loop: Loop) -> bool:
 
 
 def _run_once(loop: Loop) -> None:
-    strand = strands.get(get_ident())
-    if strand is not None and strand.worlds:
-        strand.carrier = True
+    worker = workers.get(get_ident())
+    if worker is not None and worker.runs:
+        worker.carrier = True
         if loop._ready or loop._stopping:
-            for world in tuple(strand.worlds):
-                world.spin()
+            for run in tuple(worker.runs):
+                clock.spin(run)
         elif not (tasks.watches_files(loop) and loop._selector.select(0)):
             _wait_for_work(loop)
             if not loop._ready:
@@ -107,59 +114,55 @@ def _run_once(loop: Loop) -> None:
 
 
 def _wait_for_work(loop: Loop) -> None:
-    with clock.lock:
-        strand = strands.get(get_ident())
-        if loop._ready or strand is None or not strand.worlds:
-            return
-        binding = strand.binding or Binding(next(iter(strand.worlds)), serial=0)
-        waiter = strand.waiter = Waiter(binding, "loop", None)
-        waiter.strand = strand
-        for world in strand.worlds:
-            world.loops.add(loop)
+    worker = workers.get(get_ident())
+    if worker is None or not (runs := tuple(worker.runs)):
+        return
+    wait = Wait(worker.binding or Binding(runs[0], serial=0), "loop", None)
     try:
         with clock.lock:
-            if waiter.pending:
-                strand.stalled = False
-                clock.busy.discard(strand)
-                clock.advance()
-        if binding.world.ended:
-            binding.world.close_if_done()
-        if waiter.pending:
+            if loop._ready or not worker.runs:
+                return
+            for run in worker.runs:
+                run.loops.add(loop)
+            clock.rest(worker, wait)
+        if wait.run.ended:
+            wait.run.close_if_done()
+        if wait.pending:
             left_s = loop._scheduled[0].when() - real.monotonic() if loop._scheduled else math.inf
             loop._selector.select(min(max(0.0, left_s), _LONGEST_SELECT_S))
     finally:
         with clock.lock:
-            waiter.fire()
-    if waiter.error is not None:
-        raise binding.world.raising(waiter.error)
+            clock.wake(wait)
+    if wait.error is not None:
+        raise wait.run.raising(wait.error)
 
 
 def _time(loop: Loop) -> float:
     binding = bound()
     if binding is None or sys._getframe(1).f_code.co_name == "_run_once":
         return real.monotonic()
-    return binding.world.monotonic_s(binding.inside)
+    return clock.monotonic_s(binding.run, binding.inside)
 
 
 def _call_at(loop: Loop, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
     binding = bound()
     if binding is not None and when is not None:
-        world = binding.world
-        if world.ending is not None and callback is _END_OF_SLEEP and tasks.current_task() in world.tasks:
-            raise world.raising(world.ending)
+        run = binding.run
+        if run.ending is not None and callback is _END_OF_SLEEP and tasks.current_task() in run.tasks:
+            raise run.raising(run.ending)
         with clock.lock:
-            if world.virtual and not binding.inside and is_driven(loop):
-                return _virtual_timer(world, loop, asyncio.TimerHandle(when, callback, args, loop, context))
-        when += real.monotonic() - world.monotonic_s(binding.inside)
+            if run.virtual and not binding.inside and is_driven(loop):
+                return _virtual_timer(run, loop, asyncio.TimerHandle(when, callback, args, loop, context))
+        when += real.monotonic() - clock.monotonic_s(run, binding.inside)
     return _original["call_at"](loop, when, callback, *args, context=context)
 
 
-def _virtual_timer(world: World, loop: Loop, handle: asyncio.TimerHandle) -> asyncio.TimerHandle:
+def _virtual_timer(run: RunState, loop: Loop, handle: asyncio.TimerHandle) -> asyncio.TimerHandle:
     loop._check_closed()
     if handle.when() <= clock.now_s:
         loop._ready.append(handle)
     elif handle.when() != math.inf:
-        clock.schedule(handle.when(), LoopTimer(world, loop, handle))
+        clock.schedule(handle.when(), LoopTimer(run, loop, handle))
     return handle
 
 
@@ -170,7 +173,7 @@ def _call_soon_threadsafe(loop: Loop, callback: Any, *args: Any, context: Any = 
     with clock.lock:
         handle = _original["call_soon_threadsafe"](loop, callback, *args, context=context)
         if is_driven(loop):
-            _rouse(loop, None if binding is None or binding.inside else binding.world)
+            _rouse(loop, None if binding is None or binding.inside else binding.run)
     return handle
 
 
@@ -182,47 +185,86 @@ def _context_with(binding: Binding) -> Any:
 
 def _create_task(loop: Loop, coro: Any, **options: Any) -> Task:
     binding = bound()
-    if binding is None or binding.world.closed:
+    if binding is None or binding.run.closed:
         return _original["create_task"](loop, coro, **options)
     if options.get("context") is None and binding is not context_binding.get():
         options["context"] = _context_with(binding)
     task = _original["create_task"](loop, coro, **options)
     if not binding.inside:
-        binding.world.add_task(task, binding, getattr(coro, "__qualname__", ""))
+        run = binding.run
+        run.tasks[task] = run.new_lineage(binding, getattr(coro, "__qualname__", ""))
+        task.add_done_callback(functools.partial(_task_done, run))
+        if loop not in run.loops:
+            with clock.lock:
+                run.loops.add(loop)
     return task
+
+
+def _task_done(run: RunState, task: Task) -> None:
+    run.tasks.pop(task, None)
+    if run.error is not None or run.ended:
+        tasks.silence(task)
+        run.close_if_done()
 
 
 async def _wait_for_process(transport: Any) -> Any:
     binding = bound()
     if binding is None:
         return await _original["_wait"](transport)
-    with binding.world.real_io():
+    with clock.real_io(binding.run):
         return await _original["_wait"](transport)
 
 
-async def sleep(world: World, duration_s: float) -> None:
+async def sleep(run: RunState, duration_s: float) -> None:
     """An injected wait, on the run's clock even in a task that the run didn't start."""
-    loop: Loop = asyncio.get_running_loop()
+    loop: Loop = tasks.running_loop()
+    if loop is None:
+        return await _sleep_under_trio(run, duration_s)
+    alone = run.virtual and not getattr(loop, "_ready", True) and not tasks.watches_files(loop)
+    if alone and clock.skip(run, duration_s):
+        return None
     future, handle = loop.create_future(), None
     with clock.lock:
-        if world.virtual and is_driven(loop):
-            _rouse(loop, world)
+        if run.virtual and is_driven(loop):
+            _rouse(loop, run)
             end_s = clock.now_s + duration_s
             handle = _virtual_timer(
-                world, loop, asyncio.TimerHandle(end_s, _END_OF_SLEEP, (future, None), loop)
+                run, loop, asyncio.TimerHandle(end_s, _END_OF_SLEEP, (future, None), loop)
             )
         elif duration_s != math.inf:
             handle = loop.call_later(duration_s, _END_OF_SLEEP, future, None)
-        world.injected[future] = asyncio.current_task()
+        run.injected[future] = asyncio.current_task()
     try:
         await future
     finally:
-        del world.injected[future]
+        del run.injected[future]
         if handle is not None:
             handle.cancel()
+    return None
 
 
-def install(swaps: Swaps) -> None:
+async def _sleep_under_trio(run: RunState, duration_s: float) -> None:
+    """Trio's own sleeps and deadlines are real. So this takes real time while anything else might happen."""
+    trio = sys.modules["trio"]
+    end_s = real.monotonic() + duration_s
+    await trio.lowlevel.checkpoint()
+    while (left_s := end_s - real.monotonic()) > 0:
+        if run.virtual and len(run.workers) == 1 and _is_still(trio.lowlevel.current_statistics()):
+            return clock.sleep(run, left_s, sys._getframe())
+        with clock.real_io(run):
+            await trio.sleep(min(left_s, _LOOK_S))
+        run.refuse_if_over()
+    return None
+
+
+def _is_still(loop: Any) -> bool:
+    # Trio itself always reads one socket, by which other threads wake it.
+    reads = getattr(loop.io_statistics, "tasks_waiting_read", math.inf)
+    has_io = reads > 1 or loop.io_statistics.tasks_waiting_write
+    return not (has_io or loop.tasks_runnable) and loop.seconds_to_next_deadline == math.inf
+
+
+def install(patches: Patches) -> None:
     for owner, name, patch in (
         (BaseEventLoop, "_run_once", _run_once),
         (BaseEventLoop, "time", _time),
@@ -231,4 +273,4 @@ def install(swaps: Swaps) -> None:
         (BaseEventLoop, "create_task", _create_task),
         (base_subprocess.BaseSubprocessTransport, "_wait", _wait_for_process),
     ):
-        _original[name] = swaps.wrap(owner, name, patch)
+        _original[name] = patches.wrap(owner, name, patch)

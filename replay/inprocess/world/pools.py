@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import math
 import sys
-from _thread import get_ident, get_native_id
+from _thread import get_ident
 from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures import thread as executors
 from dataclasses import dataclass, field
 from threading import Semaphore, local
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from replay.inprocess.world import clock, force
-from replay.inprocess.world.scope import Binding, Strand, bound, strands
-from replay.inprocess.world.waiting import Waiter, park
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.rebind import Swaps
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world import force
+from replay.inprocess.world.clock import clock
+from replay.inprocess.world.scope import (
+    Binding,
+    Wait,
+    Worker,
+    bound,
+    workers,
+)
 
 _original: dict[str, Any] = {}
+_pools: dict[int, Pool] = {}
 _submitting = local()
 _forked = False
 
@@ -30,14 +35,14 @@ class Pool:
     executor: ThreadPoolExecutor
     queued: set[Job] = field(default_factory=set)
     running: int = 0
-    closers: list[Waiter] = field(default_factory=list)
+    closers: list[Wait] = field(default_factory=list)
 
     @property
     def about_to_work(self) -> bool:
         """A free worker takes a queued job unseen. Behind busy workers, the job waits as they do."""
         if not self.queued or self.running >= max(1, len(self.executor._threads)):
             return False
-        return any(job.binding.world.virtual for job in self.queued)
+        return any(job.binding.run.virtual for job in self.queued)
 
 
 @dataclass(slots=True, eq=False)
@@ -53,14 +58,15 @@ class Job:
                 return
             self.pool.queued.remove(self)
             self.retire()
-        self.binding.world.close_if_done()
+        self.binding.run.close_if_done()
 
     def retire(self) -> None:
-        self.binding.world.jobs.discard(self)
+        self.binding.run.jobs.pop(self, None)
         if not self.pool.queued and not self.pool.running:
-            del clock.pools[id(self.pool.executor)]
+            del _pools[id(self.pool.executor)]
+            clock.forget_pool(self.pool)
             for closer in self.pool.closers:
-                closer.fire()
+                clock.wake(closer)
         clock.advance()
 
 
@@ -76,16 +82,18 @@ def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs
     if _forked and not all(thread.is_alive() for thread in tuple(executor._threads)):
         _revive(executor)
     parent = bound()
-    if parent is None or parent.world.closed:
+    if parent is None or parent.run.closed:
         return _original["submit"](executor, function, *args, **kwargs)  # type: ignore[no-any-return]
-    world, name = parent.world, _name_of(function)
-    binding = Binding(world, parent.inside, world.new_lane(parent, name))
+    run, name = parent.run, _name_of(function)
+    binding = Binding(run, parent.inside, run.new_lineage(parent, name))
     with clock.lock:
-        pool = clock.pools.get(id(executor)) or clock.pools.setdefault(id(executor), Pool(executor))
+        if (pool := _pools.get(id(executor))) is None:
+            pool = _pools[id(executor)] = Pool(executor)
+            clock.watch_pool(pool)
         job = Job(f"job {name}", binding, pool)
         pool.queued.add(job)
         if not parent.inside:
-            world.jobs.add(job)
+            run.jobs[job] = job.name
     _submitting.job = job
     try:
         future: Future[Any] = _original["submit"](executor, function, *args, **kwargs)
@@ -114,6 +122,7 @@ def _revive(executor: Any) -> None:
 def after_fork() -> None:
     global _forked
     _forked = True
+    _pools.clear()
 
 
 def _make_item(item: Any, *args: Any, **kwargs: Any) -> None:
@@ -125,50 +134,50 @@ def _make_item(item: Any, *args: Any, **kwargs: Any) -> None:
 def _run(item: Any, *args: Any) -> None:
     """Wraps the whole work item, so that time stands still until the future's waiters have been told."""
     job: Job | None = getattr(item, "_replay_job", None)
-    strand = None if job is None else _begin(job)
+    worker = None if job is None else _begin(job)
     try:
         _original["run"](item, *args)
     finally:
-        if strand is not None and job is not None:
+        if worker is not None and job is not None:
             force.disarm()
             with clock.lock:
-                clock.dismiss(strand)
+                clock.dismiss(worker)
                 job.pool.running -= 1
                 job.retire()
-            job.binding.world.close_if_done()
+            job.binding.run.close_if_done()
 
 
-def _begin(job: Job) -> Strand | None:
+def _begin(job: Job) -> Worker | None:
     with clock.lock:
         if job not in job.pool.queued:
             return None
         job.pool.queued.remove(job)
         job.pool.running += 1
-        if (guest := strands.get(get_ident())) is not None:
-            clock.dismiss(guest)
-        strand = strands[get_ident()] = Strand("job", job.name, job.binding, get_ident(), get_native_id())
-        job.binding.world.jobs.discard(job)
+        if (borrowed := workers.get(get_ident())) is not None:
+            clock.dismiss(borrowed)
+        worker = Worker("job", job.name, job.binding)
+        worker.take_this_thread()
+        job.binding.run.jobs.pop(job, None)
         if not job.binding.inside:
-            clock.enlist(strand.ident, job.binding.world)
-            clock.busy.add(strand)
-        return strand
+            clock.employ(worker, job.binding.run)
+        return worker
 
 
 def _shutdown(executor: ThreadPoolExecutor, wait: bool = True, *, cancel_futures: bool = False) -> None:
     binding = bound()
-    if wait and binding is not None and not binding.world.closed:
+    if wait and binding is not None and not binding.run.closed:
         _original["shutdown"](executor, False, cancel_futures=cancel_futures)
-        waiter = Waiter(binding, "wait", sys._getframe(1))
+        closer = Wait(binding, "wait", sys._getframe(1))
         with clock.lock:
-            if (pool := clock.pools.get(id(executor))) is not None:
-                pool.closers.append(waiter)
+            if (pool := _pools.get(id(executor))) is not None:
+                pool.closers.append(closer)
         if pool is not None:
-            park(waiter, math.inf)
+            clock.park(closer, math.inf)
     _original["shutdown"](executor, wait, cancel_futures=cancel_futures)
 
 
-def install(swaps: Swaps) -> None:
-    _original["submit"] = swaps.wrap(ThreadPoolExecutor, "submit", _submit)
-    _original["shutdown"] = swaps.wrap(ThreadPoolExecutor, "shutdown", _shutdown)
-    _original["run"] = swaps.wrap(executors._WorkItem, "run", _run)
-    _original["__init__"] = swaps.wrap(executors._WorkItem, "__init__", _make_item)
+def install(patches: Patches) -> None:
+    _original["submit"] = patches.wrap(ThreadPoolExecutor, "submit", _submit)
+    _original["shutdown"] = patches.wrap(ThreadPoolExecutor, "shutdown", _shutdown)
+    _original["run"] = patches.wrap(executors._WorkItem, "run", _run)
+    _original["__init__"] = patches.wrap(executors._WorkItem, "__init__", _make_item)

@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 
 from replay.code.frames import package_of
 from replay.inprocess.world import real
-from replay.inprocess.world.scope import Strand
 
 _LINUX = sys.platform == "linux"
 # Longer than the interval at which a thread that only wants the GIL wakes up to ask for it.
@@ -24,7 +23,7 @@ _LOCK_CALLS = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class _Sample:
     code: CodeType
     offset: int
     cpu_ns: int | None
@@ -36,16 +35,6 @@ def takes_from_queue(frame: FrameType | None) -> bool:
     return frame is not None and frame.f_code is queue.Queue.get.__code__
 
 
-def _cpu_ns(strand: Strand) -> int | None:
-    if not (_LINUX and strand.native_id):
-        return None
-    try:
-        # The kernel's id for a thread's CPU clock. `pthread_getcpuclockid` can crash if the thread is gone.
-        return time.clock_gettime_ns((~strand.native_id << 3) | 6)
-    except OSError:
-        return None
-
-
 def is_runnable(native_id: int) -> bool:
     """Whether the kernel has the thread ready to run: on a loaded machine it may get no CPU for long."""
     try:
@@ -55,40 +44,58 @@ def is_runnable(native_id: int) -> bool:
         return False
 
 
-def _unmoved(strand: Strand, sample: Sample) -> bool:
-    # In this order: a thread that was woken is either still runnable, or has used some CPU since.
-    if sample.cpu_ns is not None and (is_runnable(strand.native_id) or _cpu_ns(strand) != sample.cpu_ns):
-        return False
-    frame = sys._current_frames().get(strand.ident)
-    return frame is not None and frame.f_code is sample.code and frame.f_lasti == sample.offset
+@dataclass(slots=True)
+class Probe:
+    """Watches one thread."""
 
+    ident: int = 0
+    native_id: int = 0
+    stalled: bool = False
+    """Blocked on a lock or the like, which no patch can see."""
+    _sample: _Sample | None = None
 
-def still_stalled(strand: Strand) -> bool:
-    sample = strand.sample
-    if sample is not None and _unmoved(strand, sample):
+    def observe(self, frame: FrameType, *, in_wait: bool) -> Literal["working", "io", "lock"]:
+        """What the thread has done since it was last observed. `in_wait`: it is in a wait of ours."""
+        sample, at_s = self._sample, real.monotonic()
+        if sample is None or not self._unmoved(sample):
+            self._sample = _Sample(frame.f_code, frame.f_lasti, self._cpu_ns(), time.process_time(), at_s)
+            return "working"
+        if at_s - sample.at_s < _GRACE_S:
+            return "working"
+        if sample.cpu_ns is None and time.process_time() - sample.process_cpu_s > (at_s - sample.at_s) / 4:
+            self._sample = None
+            return "working"
+        if package_of(frame.f_code.co_filename) == "replay":
+            return "io" if in_wait else "working"
+        return "lock" if callee(frame) in _LOCK_CALLS else "io"
+
+    def still_stalled(self) -> bool:
+        sample = self._sample
+        unmoved = sample is not None and self._unmoved(sample)
         # Without a CPU clock there is no telling that it wasn't just woken, so each jump needs a new grace.
-        strand.stalled = sample.cpu_ns is not None
-        if not strand.stalled:
-            strand.sample = None
-        return True
-    strand.stalled, strand.sample = False, None
-    return False
+        if not (unmoved and sample is not None and sample.cpu_ns is not None):
+            self.stalled, self._sample = False, None
+        return unmoved
 
+    def may_time_out(self) -> bool:
+        """Whether a stalled thread gave its lock or `SimpleQueue` arguments, and so perhaps a timeout."""
+        return self._sample is None or _call_at(self._sample.code, self._sample.offset).has_arguments
 
-def observe(strand: Strand, frame: FrameType) -> Literal["working", "io", "lock"]:
-    """What a thread has done since it was last observed."""
-    sample, at_s = strand.sample, real.monotonic()
-    if sample is None or not _unmoved(strand, sample):
-        strand.sample = Sample(frame.f_code, frame.f_lasti, _cpu_ns(strand), time.process_time(), at_s)
-        return "working"
-    if at_s - sample.at_s < _GRACE_S:
-        return "working"
-    if sample.cpu_ns is None and time.process_time() - sample.process_cpu_s > (at_s - sample.at_s) / 4:
-        strand.sample = None
-        return "working"
-    if package_of(frame.f_code.co_filename) == "replay":
-        return "io" if strand.waiter is not None else "working"
-    return "lock" if callee(frame) in _LOCK_CALLS else "io"
+    def _unmoved(self, sample: _Sample) -> bool:
+        # In this order: a thread that was woken is either still runnable, or has used some CPU since.
+        if sample.cpu_ns is not None and (is_runnable(self.native_id) or self._cpu_ns() != sample.cpu_ns):
+            return False
+        frame = sys._current_frames().get(self.ident)
+        return frame is not None and frame.f_code is sample.code and frame.f_lasti == sample.offset
+
+    def _cpu_ns(self) -> int | None:
+        if not (_LINUX and self.native_id):
+            return None
+        try:
+            # The kernel's id for a thread's CPU clock. `pthread_getcpuclockid` can crash once it is gone.
+            return time.clock_gettime_ns((~self.native_id << 3) | 6)
+        except OSError:
+            return None
 
 
 def callee(frame: FrameType) -> str:
@@ -99,11 +106,6 @@ def callee(frame: FrameType) -> str:
         if isinstance(value, BuiltinMethodType):
             return value.__name__
     return call.name
-
-
-def may_time_out(strand: Strand) -> bool:
-    """Whether a stalled thread gave its lock or `SimpleQueue` arguments, and so perhaps a real timeout."""
-    return strand.sample is None or _call_at(strand.sample.code, strand.sample.offset).has_arguments
 
 
 class _Call(NamedTuple):

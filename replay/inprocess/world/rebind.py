@@ -1,73 +1,15 @@
-"""Reaches references to `time.sleep` and its like that were taken before the patch, and undoes patches."""
+"""Finds the references to `time.sleep` and its like that were taken before the patch, and patches them."""
 
 from __future__ import annotations
 
-import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
 from replay.code.frames import REPLAY, TOOLING, USER, is_stdlib_file, package_of, users_packages
-
-_ABSENT = object()
-
-
-class Swaps:
-    """Attributes that were replaced, and how to put them back."""
-
-    def __init__(self) -> None:
-        self._undo: list[Callable[[], None]] = []
-
-    def set(self, owner: Any, name: str, patch: Any) -> None:
-        original = getattr(owner, name)
-        inherited = isinstance(owner, type) and name not in vars(owner)
-        setattr(owner, name, patch)
-
-        def undo() -> None:
-            if getattr(owner, name) is not patch:
-                return  # Somebody patched over it, and will put it back. Outside a run it does nothing.
-            if inherited:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
-
-        self._undo.append(undo)
-
-    def wrap(self, owner: Any, name: str, patch: Any) -> Any:
-        """As `set`, for a function that calls what was there, which is returned.
-
-        A library may wrap the patch in turn and keep it for good, as OpenTelemetry does. The next run's patch
-        would then reach itself. So each run has its own copy, which from then on only passes calls along.
-        """
-        original = getattr(owner, name)
-        copy = FunctionType(patch.__code__, patch.__globals__, None, patch.__defaults__)
-        copy.__kwdefaults__ = patch.__kwdefaults__
-
-        def retire() -> None:
-            if getattr(owner, name) is not copy:
-                copy.__kwdefaults__ = {**(patch.__kwdefaults__ or {}), "_replay_next": original}
-                copy.__code__ = (_pass_async if inspect.iscoroutinefunction(patch) else _pass).__code__
-
-        self.set(owner, name, copy)
-        self.on_undo(retire)
-        return original
-
-    def on_undo(self, action: Callable[[], None]) -> None:
-        self._undo.append(action)
-
-    def undo(self) -> None:
-        while self._undo:
-            self._undo.pop()()
-
-
-def _pass(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
-    return _replay_next(*args, **kwargs)
-
-
-async def _pass_async(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
-    return await _replay_next(*args, **kwargs)
+from replay.inprocess.patcher import Patches
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,16 +19,19 @@ class _Slot:
     holder: Any
     name: str
 
-    def swap(self, by_id: dict[int, Any]) -> None:
-        if isinstance(self.holder, FunctionType):
-            self.holder.__defaults__ = tuple(by_id.get(id(v), v) for v in self.holder.__defaults__ or ())
-        elif isinstance(self.holder, type):
-            value = vars(self.holder).get(self.name)
+    def swap(self, by_id: dict[int, Any], patches: Patches) -> None:
+        holder, name = self.holder, self.name
+        if isinstance(holder, FunctionType):
+            defaults = holder.__defaults__ or ()
+            if not by_id.keys().isdisjoint(map(id, defaults)):
+                patches.set(holder, "__defaults__", tuple(by_id.get(id(value), value) for value in defaults))
+        elif isinstance(holder, type):
+            value = vars(holder).get(name)
             new = by_id.get(id(value.__func__ if isinstance(value, staticmethod) else value))
             if new is not None:
-                setattr(self.holder, self.name, staticmethod(new) if isinstance(new, FunctionType) else new)
-        elif (new := by_id.get(id(self.holder.get(self.name, _ABSENT)))) is not None:
-            self.holder[self.name] = new
+                patches.set(holder, name, staticmethod(new) if isinstance(new, FunctionType) else new)
+        elif (new := by_id.get(id(holder.get(name)))) is not None:
+            patches.set_item(holder, name, new)
 
 
 @dataclass(slots=True)
@@ -111,7 +56,7 @@ class Rebinder:
         self._holders: list[_Scanned] = []
         self._declared = 0
 
-    def apply(self, *, only_if_new: bool) -> None:
+    def apply(self, patches: Patches, *, only_if_new: bool) -> None:
         if self._declared != len(users_packages):  # What was searched as a library may be the user's.
             self._declared, self._modules, self._scanned = len(users_packages), [], {}
         if only_if_new and len(sys.modules) == len(self._modules):
@@ -119,14 +64,15 @@ class Rebinder:
         self._refresh()
         for scanned in self._holders:
             for slot in scanned.slots:
-                slot.swap(self._patches if scanned.is_users else self._library_patches)
+                slot.swap(self._patches if scanned.is_users else self._library_patches, patches)
 
-    def restore(self) -> None:
-        """Also in modules that were imported meanwhile, and so took the patched functions."""
+    def give_back(self) -> None:
+        """Modules that were imported meanwhile took the patched functions. They get the real ones."""
         self._refresh()
+        for_good = Patches()
         for scanned in self._holders:
             for slot in scanned.slots:
-                slot.swap(self._originals)
+                slot.swap(self._originals, for_good)
 
     def _imported_since(self) -> bool:
         """An import adds at the end, so this needs no look at thousands of modules."""

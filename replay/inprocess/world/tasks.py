@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterable
+from contextvars import Context
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.code.frames import REPLAY, is_user_file, package_of
-from replay.inprocess.world.scope import context_binding
 
-if TYPE_CHECKING:
-    from replay.inprocess.world.lifetime import World
-
-# Both are used through private attributes, which have been stable from Python 3.7 to 3.14.
+# Both are used through private attributes, which have been stable from Python 3.7 to 3.15.
 Loop = Any
 Task = Any
 
@@ -79,13 +77,13 @@ def next_real_timer_s(loop: Loop) -> float:
     return min((timer.when() for timer in timers if not timer.cancelled()), default=math.inf)
 
 
-def await_io(world: World, *, background_too: bool) -> bool:
+def await_io(loops: Iterable[Loop], tasks: Iterable[Task], *, background_too: bool) -> bool:
     """Whether a task waits for a socket or a pipe. A library's reader task does so all its life."""
-    if not any(map(watches_files, world.loops)):
+    if not any(map(watches_files, loops)):
         return False
     if background_too:
         return True
-    for task in tuple(world.tasks):
+    for task in tuple(tasks):
         frames = frames_of(task)
         if any(frame.f_code.co_qualname in _IO_WAITS for frame in frames) and (
             _users(frames) or frames[0].f_globals.get("__name__") in _SUBPROCESS
@@ -100,7 +98,7 @@ def keeps_a_connection(task: Task) -> bool:
     return not packages.isdisjoint(_MCP) and packages <= {*_MCP, "anyio", "asyncio", "contextlib"}
 
 
-def _wakeup(task: Task) -> tuple[Any, Any] | None:
+def _wakeup(task: Task) -> tuple[Any, Context] | None:
     """The callback by which the awaited future resumes this task, and the task's context."""
     for callback, context in getattr(task._fut_waiter, "_callbacks", None) or ():
         if getattr(callback, "__self__", None) is task:
@@ -129,22 +127,18 @@ def silence(future: Any) -> None:
         future.exception()
 
 
-def release_if_idle(task: Task) -> bool:
-    """Lets a worker that waits for work, or a library's own task, outlive the run and serve the next."""
+def context_if_idle(task: Task) -> Context | None:
+    """The context of a task that waits for work, or of a library's own reader. None for any other task."""
     frames, wakeup = frames_of(task), _wakeup(task)
     if wakeup is None:
-        return False
+        return None
     names = {frame.f_code.co_qualname for frame in frames}
     is_reader = not _users(frames) and not names.isdisjoint(_IO_WAITS)
     if not is_reader and names.isdisjoint(_IDLE_WAITS):
-        return False
-    if any(package_of(frame.f_code.co_filename) == "replay" for frame in frames):
-        return False
-    try:
-        wakeup[1].run(context_binding.set, None)
-    except RuntimeError:  # It shares the context that is running now.
-        return False
-    return True
+        return None
+    if any(package_of(frame.f_code.co_filename) == REPLAY for frame in frames):
+        return None
+    return wakeup[1]
 
 
 def is_users_callback(handle: Any) -> bool:

@@ -6,20 +6,24 @@ import math
 import subprocess
 import sys
 import threading
-from _thread import LockType, get_ident, get_native_id
+from _thread import LockType, get_ident
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.code.frames import package_of, user_frame
 from replay.errors import Halt
-from replay.inprocess.world import clock, force, probe
-from replay.inprocess.world.scope import Binding, Strand, bound, strands
-from replay.inprocess.world.waiting import Waiter, hand_work, park
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.rebind import Swaps
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world import force, probe
+from replay.inprocess.world.clock import clock
+from replay.inprocess.world.scope import (
+    Binding,
+    Wait,
+    Worker,
+    bound,
+    workers,
+)
 
 _SERVICES = frozenset(
     {
@@ -34,23 +38,23 @@ _SERVICES = frozenset(
 )
 _original: dict[str, Any] = {}
 _starting: set[object] = set()
-_started: dict[threading.Thread, Strand] = {}
+_started: dict[threading.Thread, Worker] = {}
 
 
 def step_aside() -> None:
-    """A guest is about to wait for its own reasons, so the work that it was handed is done."""
-    strand = strands.get(get_ident())
-    if strand is not None and strand.kind == "guest":
-        finish(strand)
+    """A borrowed thread is about to wait for its own reasons, so the work that it was handed is done."""
+    worker = workers.get(get_ident())
+    if worker is not None and worker.kind == "borrowed":
+        finish(worker)
 
 
-def finish(strand: Strand) -> None:
+def finish(worker: Worker) -> None:
     with clock.lock:
-        worlds = tuple(strand.worlds)
-        clock.dismiss(strand)
+        runs = tuple(worker.runs)
+        clock.dismiss(worker)
         clock.advance()
-    for world in worlds:
-        world.close_if_done()
+    for run in runs:
+        run.close_if_done()
 
 
 def waits_for_work(frame: FrameType | None) -> bool:
@@ -69,31 +73,59 @@ def _wait(condition: Any, timeout: float | None = None) -> bool:
     if (timeout is not None and timeout <= 0) or condition in _starting:
         return _original["wait"](condition, timeout)  # type: ignore[no-any-return]
     binding, caller = bound(), sys._getframe(1)
-    strand = strands.get(get_ident())
-    if strand is not None and probe.takes_from_queue(caller) and _is_on_loan(strand):
-        finish(strand)
+    worker = workers.get(get_ident())
+    if worker is not None and probe.takes_from_queue(caller) and _is_on_loan(worker):
+        finish(worker)
         binding = None
-    if binding is None or binding.world.closed:
+    if binding is None or binding.run.closed:
         step_aside()
         return _original["wait"](condition, timeout)  # type: ignore[no-any-return]
     if not condition._is_owned():
         raise RuntimeError("cannot wait on un-acquired lock")
-    waiter = Waiter(binding, "wait", caller)
-    condition._waiters.append(waiter)
+    wait = Wait(binding, "wait", caller)
+    gate = _Gate(wait)
+    condition._waiters.append(gate)
     saved = condition._release_save()
     try:
-        return park(waiter, math.inf if timeout is None else timeout)
+        return clock.park(wait, math.inf if timeout is None else timeout)
     finally:
         condition._acquire_restore(saved)
-        if waiter in condition._waiters:
-            condition._waiters.remove(waiter)
+        if gate in condition._waiters:
+            condition._waiters.remove(gate)
 
 
-def _is_on_loan(strand: Strand) -> bool:
+class _Gate:
+    """`threading.Condition` takes it for a lock, and releases it to notify."""
+
+    def __init__(self, wait: Wait) -> None:
+        self._wait = wait
+
+    def release(self) -> None:
+        wait = self._wait
+        with clock.lock:
+            if not wait.pending:
+                raise RuntimeError("this wait is over")  # `notify` then tries the next waiter.
+            if wait.ident not in workers:
+                _borrow(wait.ident, wait.frame)
+            clock.wake(wait, woken=True)
+
+
+def _borrow(ident: int, waiting_in: FrameType | None) -> None:
+    """A thread from outside is being woken. If a run does it, time stands still until it waits again."""
+    waker = bound()
+    if waker is None or waker.run.ended:
+        return
+    worker = clock.enlist(ident, waker.run)
+    if probe.takes_from_queue(waiting_in):
+        worker.binding = Binding(waker.run, waker.inside, serial=0)
+        worker.has_job = True
+
+
+def _is_on_loan(worker: Worker) -> bool:
     """Whether a worker's next job may come from another run, or from outside the live call that it served."""
-    if strand.binding is None or strand.kind in ("root", "job"):
+    if worker.binding is None or worker.kind in ("root", "job"):
         return False
-    return strand.binding.inside or (strand.kind == "guest" and not strand.carrier)
+    return worker.binding.inside or (worker.kind == "borrowed" and not worker.carrier)
 
 
 def _notify(condition: Any, n: int = 1) -> None:
@@ -114,8 +146,8 @@ def _hand_work(gates: list[LockType]) -> None:
             if caller is not None and caller.f_code is _wait.__code__:
                 caller = caller.f_back
             with clock.lock:
-                if ident not in strands:
-                    hand_work(ident, caller)
+                if ident not in workers:
+                    _borrow(ident, caller)
 
 
 def _start(thread: Any) -> None:
@@ -123,7 +155,7 @@ def _start(thread: Any) -> None:
     if binding is None or not hasattr(thread, "_started") or thread._started.is_set():
         _original["start"](thread)
         return
-    undo = None if binding.world.closed or _is_service(thread) else _own(thread, binding)
+    undo = None if binding.run.closed or _is_service(thread) else _own(thread, binding)
     _starting.add(thread._started._cond)
     try:
         _original["start"](thread)
@@ -143,35 +175,32 @@ def _is_service(thread: Any) -> bool:
 
 
 def _own(thread: Any, parent: Binding) -> Callable[[], None]:
-    world, run, shadowed = parent.world, thread.run, "run" in vars(thread)
+    run, body, shadowed = parent.run, thread.run, "run" in vars(thread)
     work = getattr(thread, "_target", None) or type(thread)
-    lane = world.new_lane(parent, getattr(work, "__qualname__", ""))
-    strand = Strand("thread", f"thread {thread.name!r}", Binding(world, parent.inside, lane))
-    strand.carrier = type(thread).__module__.startswith("anyio.")
+    lineage = run.new_lineage(parent, getattr(work, "__qualname__", ""))
+    worker = Worker("thread", f"thread {thread.name!r}", Binding(run, parent.inside, lineage))
+    worker.carrier = type(thread).__module__.startswith("anyio.")
     with clock.lock:
-        _started[thread] = strand
+        _started[thread] = worker
         if not parent.inside:
-            strand.worlds.add(world)
-            world.strands.add(strand)
-            clock.busy.add(strand)
+            clock.employ(worker, run)
 
     def undo() -> None:
         if shadowed:
-            thread.run = run
+            thread.run = body
         else:
             del thread.run
         with clock.lock:
             del _started[thread]
-        finish(strand)
+        finish(worker)
 
     def run_owned() -> None:
         with clock.lock:
-            strand.ident, strand.native_id = get_ident(), get_native_id()
-            strands[strand.ident] = strand
+            worker.take_this_thread()
         try:
-            run()
+            body()
         except BaseException as error:
-            if not isinstance(error, Halt) and error is not world.error:
+            if not isinstance(error, Halt) and error is not run.error:
                 raise
         finally:
             force.disarm()
@@ -184,29 +213,29 @@ def _own(thread: Any, parent: Binding) -> Callable[[], None]:
 
 def _join(thread: threading.Thread, timeout: float | None = None) -> None:
     binding = bound()
-    if binding is None or binding.world.closed:
+    if binding is None or binding.run.closed:
         step_aside()
     elif thread.ident != get_ident() and (timeout is None or timeout > 0):
-        waiter = Waiter(binding, "wait", sys._getframe(1))
+        wait = Wait(binding, "wait", sys._getframe(1))
         with clock.lock:
-            strand = _started.get(thread)
-            owned = strand is not None and strand.binding is not None
-            if strand is not None and owned:
-                strand.joiners.append(waiter)
-        if strand is not None and owned:
+            worker = _started.get(thread)
+            owned = worker is not None and worker.binding is not None
+            if worker is not None and owned:
+                worker.joiners.append(wait)
+        if worker is not None and owned:
             try:
-                if not park(waiter, math.inf if timeout is None else timeout):
+                if not clock.park(wait, math.inf if timeout is None else timeout):
                     return
             finally:
                 with clock.lock:
-                    if waiter in strand.joiners:
-                        strand.joiners.remove(waiter)
+                    if wait in worker.joiners:
+                        worker.joiners.remove(wait)
     _original["join"](thread, timeout)
 
 
 def _real_io() -> AbstractContextManager[None]:
     binding = bound()
-    return nullcontext() if binding is None else binding.world.real_io()
+    return nullcontext() if binding is None else clock.real_io(binding.run)
 
 
 def _wait_for_process(process: Any, *args: Any, **kwargs: Any) -> Any:
@@ -221,8 +250,8 @@ def _communicate(process: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _poll(process: Any) -> Any:
     status = _original["Popen.poll"](process)
-    if (strand := strands.get(get_ident())) is not None:
-        strand.polled_process = status is None
+    if (worker := workers.get(get_ident())) is not None:
+        worker.polled_process = status is None
     return status
 
 
@@ -230,10 +259,10 @@ _POPEN = subprocess.Popen
 _POPEN_PATCHES = {"wait": _wait_for_process, "communicate": _communicate, "poll": _poll}
 
 
-def install(swaps: Swaps) -> None:
-    _original["wait"] = swaps.wrap(threading.Condition, "wait", _wait)
-    _original["notify"] = swaps.wrap(threading.Condition, "notify", _notify)
-    _original["start"] = swaps.wrap(threading.Thread, "start", _start)
-    _original["join"] = swaps.wrap(threading.Thread, "join", _join)
+def install(patches: Patches) -> None:
+    _original["wait"] = patches.wrap(threading.Condition, "wait", _wait)
+    _original["notify"] = patches.wrap(threading.Condition, "notify", _notify)
+    _original["start"] = patches.wrap(threading.Thread, "start", _start)
+    _original["join"] = patches.wrap(threading.Thread, "join", _join)
     for name, patch in _POPEN_PATCHES.items():
-        _original[f"Popen.{name}"] = swaps.wrap(_POPEN, name, patch)
+        _original[f"Popen.{name}"] = patches.wrap(_POPEN, name, patch)

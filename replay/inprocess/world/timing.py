@@ -11,63 +11,61 @@ import threading
 import time
 from threading import get_ident
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from replay.code.frames import TOOLING, USER, package_of
-from replay.inprocess.world import clock, real, threads, uses
-from replay.inprocess.world.entropy import reading
-from replay.inprocess.world.scope import bound, strands
-from replay.inprocess.world.waiting import Waiter, park
-
-if TYPE_CHECKING:
-    from replay.inprocess.world.rebind import Swaps
+from replay.inprocess.patcher import Patches
+from replay.inprocess.world import readers, real, threads
+from replay.inprocess.world.clock import clock
+from replay.inprocess.world.scope import RunState, Wait, bound, reading, workers
 
 _COUNTER_AHEAD_S = round((real.perf_counter() - real.monotonic()) * 512) / 512
 _TICKS_PER_S = 2**20
+_zone_is_moved = threading.Lock()
 
 
 def _sleep(seconds: float, /) -> None:
     binding, caller = bound(), sys._getframe(1)
-    if binding is None or binding.world.closed:
+    if binding is None or binding.run.closed:
         threads.step_aside()
         return real.sleep(seconds)
     if binding.inside or package_of(caller.f_code.co_filename) in TOOLING:
         return real.sleep(seconds)
     if not isinstance(seconds, int | float) or not seconds >= 0:
         return real.sleep(seconds)  # To raise what it raises.
-    world, strand = binding.world, strands.get(get_ident())
-    error = world.error or world.ending
-    if error is not None and strand is not None and strand.kind != "guest":
-        raise world.raising(error)
+    run, worker = binding.run, workers.get(get_ident())
+    error = run.error or run.ending
+    if error is not None and worker is not None and worker.kind != "borrowed":
+        raise run.raising(error)
     if seconds == 0:
-        world.spin()
+        clock.spin(run)
         return real.sleep(0)
-    if strand is not None and strand.polled_process:
-        strand.polled_process = False
-        with world.real_io():
-            park(Waiter(binding, "sleep", caller), seconds)
-    elif not (world.virtual and clock.skip(world, seconds)):
-        park(Waiter(binding, "sleep", caller), seconds)
+    if worker is not None and worker.polled_process:
+        worker.polled_process = False
+        with clock.real_io(run):
+            clock.park(Wait(binding, "sleep", caller), seconds)
+    elif not clock.skip(run, seconds):
+        clock.park(Wait(binding, "sleep", caller), seconds)
     return None
 
 
 def _steady_s(caller: FrameType, *, for_libraries: bool) -> float | None:
     """The run's monotonic time, or None where the real one is due."""
     binding = bound()
-    if binding is None or binding.world.closed:
+    if binding is None or binding.run.closed:
         return None
-    world, package = binding.world, package_of(caller.f_code.co_filename)
+    run, package = binding.run, package_of(caller.f_code.co_filename)
     if package != USER and (not for_libraries or package in TOOLING):
         return None
     if binding.inside:
-        return world.monotonic_s(True)
-    world.spin()
+        return clock.monotonic_s(run, True)
+    clock.spin(run)
     if package != USER:
-        return world.monotonic_s()
+        return clock.monotonic_s(run)
     read = reading(caller, "elapsed")
-    elapsed_ns = world.tape.elapsed_ns(read and read[1:], world.exact_elapsed_s())
+    elapsed_ns = run.log.elapsed_ns(read and read[1:], clock.elapsed_s(run))
     # In whole ticks, so that a duration in a prompt comes out as it was recorded, to the last digit.
-    return (round((world.began_s or 0.0) * _TICKS_PER_S) + elapsed_ns * _TICKS_PER_S // 10**9) / _TICKS_PER_S
+    return (round((run.began_s or 0.0) * _TICKS_PER_S) + elapsed_ns * _TICKS_PER_S // 10**9) / _TICKS_PER_S
 
 
 def _monotonic() -> float:
@@ -103,18 +101,18 @@ class _Traveller:
         caller = sys._getframe().f_back
         read = reading(caller, "time")
         if read is not None:
-            world, site, reader = read
-            if world.tape.live:
-                return world.tape.keep_wall(site, reader, real.time_ns())
-            world.spin()
-            is_text = world.tape.faulted and uses.only_becomes_text(caller)
-            return world.tape.replay_wall(site, reader, world.exact_elapsed_s(), is_text=is_text)
+            run, line, reader = read
+            if run.log.live:
+                return run.log.keep_wall(line, reader, real.time_ns())
+            clock.spin(run)
+            is_text = run.log.faulted and readers.only_becomes_text(caller)
+            return run.log.replay_wall(line, reader, clock.elapsed_s(run), is_text=is_text)
         binding = bound()
-        if binding is None or binding.inside or not binding.world.virtual:
+        if binding is None or binding.inside or not binding.run.virtual:
             return real.time_ns()
         if caller is not None and package_of(caller.f_code.co_filename) in TOOLING:
             return real.time_ns()
-        return binding.world.tape.virtual_wall_ns(binding.world.exact_elapsed_s())
+        return binding.run.log.virtual_wall_ns(clock.elapsed_s(binding.run))
 
     def _stop(self) -> None:
         """time-machine calls this on the traveller that it takes off its stack."""
@@ -129,17 +127,17 @@ FUNCTIONS: dict[str, tuple[Any, Any]] = {
 }
 
 
-def install(swaps: Swaps) -> None:
+def install(patches: Patches) -> None:
     for name, (original, patch) in FUNCTIONS.items():
         # A test that has put its own `sleep` there means it.
         if getattr(time, name) is original:
-            swaps.set(time, name, patch)
-    swaps.set(threading, "_time", _monotonic)
-    swaps.set(queue, "time", _monotonic)
-    _install_wall_clock(swaps)
+            patches.set(time, name, patch)
+    patches.set(threading, "_time", _monotonic)
+    patches.set(queue, "time", _monotonic)
+    _install_wall_clock(patches)
 
 
-def _install_wall_clock(swaps: Swaps) -> None:
+def _install_wall_clock(patches: Patches) -> None:
     import time_machine
 
     stack: list[Any] = time_machine.traveller_stack
@@ -161,28 +159,22 @@ def _install_wall_clock(swaps: Swaps) -> None:
         real.wall_source = time.time_ns
         trip.stop()
 
-    swaps.on_undo(stop)
+    patches.on_undo(stop)
 
 
-def move_to_zone(offset_s: int, name: str, at_s: float) -> tuple[str | None] | None:
-    """Makes local time the recording's, for the whole process. Returns what `leave_zone` needs, if it did."""
-    local = time.localtime(at_s)
-    if not hasattr(time, "tzset") or (local.tm_gmtoff, local.tm_zone) == (offset_s, name):
-        return None
-    before = os.environ.get("TZ")
+def move_to_zone(run: RunState, patches: Patches) -> None:
+    """Makes local time the recording's. A process has one zone, so of replays at once the first sets it."""
+    if _zone_is_moved.locked() or run.log.zone is None or not hasattr(time, "tzset"):
+        return
+    offset_s, name = run.log.zone
+    local = time.localtime(run.log.virtual_wall_ns(0) / 1e9)
+    if (local.tm_gmtoff, local.tm_zone) == (offset_s, name):
+        return
     minutes, seconds = divmod(abs(offset_s), 60)
     label = name if re.fullmatch(r"[A-Za-z0-9+-]{3,8}", name) else "LOCAL"
-    # POSIX counts westwards.
-    os.environ["TZ"] = (
-        f"<{label}>{'-' if offset_s > 0 else '+'}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    )
-    time.tzset()
-    return (before,)
-
-
-def leave_zone(before: str | None) -> None:
-    if before is None:
-        os.environ.pop("TZ", None)
-    else:
-        os.environ["TZ"] = before
+    sign = "-" if offset_s > 0 else "+"  # POSIX counts westwards.
+    _zone_is_moved.acquire()
+    patches.on_undo(_zone_is_moved.release)
+    patches.on_undo(time.tzset)
+    patches.set_item(os.environ, "TZ", f"<{label}>{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}")
     time.tzset()

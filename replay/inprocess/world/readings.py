@@ -1,7 +1,7 @@
-"""A run's readings of the clock and of entropy: kept in order for each site, and given back in replay.
+"""A run's readings of the clock and of entropy: kept in order for each line, and given back in replay.
 
-A stored reading is `[reader, value]`. The reader is a hash of the calling line and of the thread or task,
-so that callers of one helper, and parallel jobs, each get their own values whatever their order.
+A stored reading is `[reader, value]`. The reader is a hash of the calling line and of the lineage of the
+thread or task, so that callers of one helper, and parallel jobs, each get their own values in any order.
 """
 
 from __future__ import annotations
@@ -11,12 +11,12 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from threading import RLock
 from types import FrameType
 from typing import Any
 
-from replay.inprocess.world.dial import Dial
-from replay.inprocess.world.sites import Site, former_keys, locate
+from replay.inprocess.world.readers import CodeLine, former_keys, locate
 
 Readings = dict[str, list[Any]]
 
@@ -25,7 +25,7 @@ _WORDS = "words"
 _OUTSIDERS = "outsiders"
 _LASTED = "lasted_ms"
 _MOST_WORDS = 10**7
-MOST_PER_SITE = 2000
+_MOST_PER_LINE = 2000
 _HEX = re.compile(r"0x[0-9a-f]+")
 _UUID = re.compile(r"[0-9a-f]{32}")
 
@@ -40,7 +40,7 @@ def _fits(kind: str, value: Any) -> bool:
 
 
 class _Track:
-    """The stored readings of one site."""
+    """The stored readings of one line."""
 
     def __init__(self, stored: list[Any], kind: str) -> None:
         pairs = (pair for pair in stored if isinstance(pair, list | tuple) and len(pair) == 2)
@@ -71,7 +71,44 @@ class _Track:
         return self._pairs[self._next - 1][1] if self._next <= len(self._pairs) else None
 
 
-class Tape:
+_SLACK_NS = 50_000_000
+"""By how much rounding in the recorded durations may put virtual time ahead of a stored reading."""
+_LEAD_NS = 500_000_000
+"""After a fault, a reading that is further ahead than this was meant for a later turn."""
+_SHIFT_NS = 10**9 // 512
+"""Adding a multiple of this to two floats of seconds leaves their difference exact."""
+_TICK_NS = 1000
+"""Each look at the clock finds it later, or code that divides by a duration would divide by zero."""
+
+
+@dataclass(slots=True)
+class _Dial:
+    """A clock as the user's code sees it in replay: the stored readings, kept in step with virtual time."""
+
+    drift_ns: int = 0
+    """How far it is ahead of virtual time, in which computing takes none."""
+    shift_ns: int = 0
+    """How far faults have moved it from the recording. A duration that holds no fault stays as recorded."""
+    last_ns: int = 0
+
+    def read(self, stored_ns: int | None, virtual_ns: int, *, faulted: bool) -> int:
+        due_ns = virtual_ns + self.drift_ns
+        if stored_ns is None:
+            return self.show(max(due_ns, self.last_ns + _TICK_NS), virtual_ns)
+        ahead_ns = stored_ns + self.shift_ns - due_ns
+        if ahead_ns < -_SLACK_NS or (faulted and ahead_ns > _LEAD_NS):
+            self.shift_ns -= ahead_ns // _SHIFT_NS * _SHIFT_NS
+        return self.show(stored_ns + self.shift_ns, virtual_ns)
+
+    def show(self, at_ns: int, virtual_ns: int) -> int:
+        self.drift_ns = max(self.drift_ns, at_ns - virtual_ns)
+        self.last_ns = max(self.last_ns, at_ns)
+        return at_ns
+
+
+class ReadingLog:
+    """Gives one run the stored readings, and keeps those that the run makes."""
+
     def __init__(self, stored: Readings, seed: int, start_s: float, *, live: bool) -> None:
         self.live = live
         self.seed = seed
@@ -89,7 +126,7 @@ class Tape:
         self.lasted_s = self._count(_LASTED) / 1000
         """How long the recording took, if it met such a thread."""
         self._start_ns = round(start_s * 1e6) * 1000
-        self._wall, self._steady = Dial(), Dial()
+        self._wall, self._steady = _Dial(), _Dial()
         self._tracks: dict[str, _Track | None] = {}
         self._claimed: set[str] = set()
         self._generators: dict[str, random.Random] = {}
@@ -130,34 +167,34 @@ class Tape:
             self._reported = {key: len(values) for key, values in self._read.items()}
         return {key: values for key, values in new.items() if values}
 
-    def locate(self, frame: FrameType | None, kind: str) -> tuple[Site, int] | None:
+    def locate(self, frame: FrameType | None, kind: str) -> tuple[CodeLine, int] | None:
         return locate(frame, kind, self._stored, has_helpers=self._has_helpers)
 
-    def knows(self, site: Site, kind: str) -> bool:
-        return site.key(kind) in self._stored
+    def knows(self, line: CodeLine, kind: str) -> bool:
+        return line.key(kind) in self._stored
 
-    def _take(self, site: Site, kind: str, reader: int) -> Any | None:
-        key = site.key(kind)
+    def _take(self, line: CodeLine, kind: str, reader: int) -> Any | None:
+        key = line.key(kind)
         if key not in self._tracks:
-            self._tracks[key] = self._find_track(site, kind, key)
+            self._tracks[key] = self._find_track(line, kind, key)
         track = self._tracks[key]
         return None if track is None else track.take(reader, faulted=self.faulted)
 
-    def _find_track(self, site: Site, kind: str, key: str) -> _Track | None:
+    def _find_track(self, line: CodeLine, kind: str, key: str) -> _Track | None:
         if key not in self._stored:
-            former = former_keys(site, kind, tuple(self._stored)) if self._stored else ()
+            former = former_keys(line, kind, tuple(self._stored)) if self._stored else ()
             key = next((old for old in former if old not in self._claimed), "")
         self._claimed.add(key)
         return _Track(self._stored[key], kind) if key in self._stored else None
 
     def _keep(self, key: str, reader: int, value: Any) -> None:
         values = self._read.setdefault(key, [])
-        if len(values) < MOST_PER_SITE:
+        if len(values) < _MOST_PER_LINE:
             values.append([reader, value])
 
     def draw(
         self,
-        site: Site,
+        line: CodeLine,
         kind: str,
         reader: int,
         real: Callable[[], Any],
@@ -165,13 +202,13 @@ class Tape:
         words: int = 0,
     ) -> Any:
         """A value from entropy, as plain data. `make` makes one of the same sort from a generator."""
-        key = site.key(kind)
+        key = line.key(kind)
         with self.lock:
             values = self._read.get(key, ())
-            if len(values) >= MOST_PER_SITE:
+            if len(values) >= _MOST_PER_LINE:
                 # The rest follows from what is stored, in the recording as in its replays.
                 return make(self._generator(key, lambda: str([value for _, value in values[-64:]])))
-            value = real() if self.live else self._take(site, kind, reader)
+            value = real() if self.live else self._take(line, kind, reader)
             if value is None:
                 value = make(self._generator(f"{key}|{reader}", lambda: f"{self.seed}|{key}|{reader}"))
             elif not self.live:
@@ -187,28 +224,28 @@ class Tape:
     def virtual_wall_ns(self, elapsed_s: float) -> int:
         return self._start_ns + round(elapsed_s * 1e6) * 1000 + self._wall.drift_ns
 
-    def keep_wall(self, site: Site, reader: int, wall_ns: int) -> int:
+    def keep_wall(self, line: CodeLine, reader: int, wall_ns: int) -> int:
         with self.lock:
             if ZONE not in self._read:
                 local = time.localtime(wall_ns // 10**9)
                 self._read[ZONE] = [[local.tm_gmtoff, local.tm_zone]]
-            self._keep(site.key("time"), reader, wall_ns)
+            self._keep(line.key("time"), reader, wall_ns)
         return wall_ns
 
-    def replay_wall(self, site: Site, reader: int, elapsed_s: float, *, is_text: bool) -> int:
+    def replay_wall(self, line: CodeLine, reader: int, elapsed_s: float, *, is_text: bool) -> int:
         """After a fault the time moves on by the delay. One that only becomes text stays as recorded."""
         with self.lock:
-            stored = self._take(site, "time", reader)
+            stored = self._take(line, "time", reader)
             virtual_ns = self.virtual_wall_ns(elapsed_s) - self._wall.drift_ns
             self.shifted = self.shifted or self.faulted
             if stored is None or (self.faulted and not is_text):
                 wall_ns = self._wall.read(stored, virtual_ns, faulted=self.faulted)
             else:
                 wall_ns = stored if self.faulted else self._wall.show(stored, virtual_ns)
-            return self.keep_wall(site, reader, wall_ns)
+            return self.keep_wall(line, reader, wall_ns)
 
-    def elapsed_ns(self, read: tuple[Site, int] | None, elapsed_s: float) -> int:
-        """The time since the run began, as the user's code finds it at this site, if any."""
+    def elapsed_ns(self, read: tuple[CodeLine, int] | None, elapsed_s: float) -> int:
+        """The time since the run began, as the user's code finds it at this line, if any."""
         with self.lock:
             at_ns = round(elapsed_s * 1e9)
             if self.live or read is None:
