@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import ssl
 from typing import NamedTuple
 
 import pytest
@@ -10,6 +11,7 @@ import replay
 
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 PARAMETERS = {"check_stock": "sku", "create_ticket": "summary"}
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 DONE = []
 """The tools that really ran."""
 
@@ -51,6 +53,8 @@ class Gemini(contextlib.AbstractContextManager):
     def __init__(self, url, stream, **client):
         self.genai = pytest.importorskip("google.genai")
         options = {"base_url": url, "timeout": 30_000, "retry_options": {"attempts": 3}}
+        # Each client would load the system's certificates, which takes longer than a run.
+        options |= {"client_args": {"verify": _TLS}, "async_client_args": {"verify": _TLS, "ssl": _TLS}}
         self.client = self.genai.Client(**({"api_key": "test"} | client), http_options=options)
         self.stream = stream
 
