@@ -75,14 +75,14 @@ def show(paths: tuple[Path, ...], full: bool, html: str | None, json: str | None
         if file == "-":
             write_out(report.render(entries, name))
         elif file:
-            _refuse_overwrite(Path(file), paths)
+            refuse_overwrite(Path(file), paths)
             report.check_writable(file)
             report.write(entries, **{name: Path(file)})
             click.echo(f"Wrote {file}", err="-" in (html, json))
     return None
 
 
-def _refuse_overwrite(target: Path, sources: tuple[Path, ...]) -> None:
+def refuse_overwrite(target: Path, sources: tuple[Path, ...]) -> None:
     if any(os.path.realpath(target) == os.path.realpath(source) for source in sources):
         raise UsageError(f"{target} is the file that is being read. Name another one to write.")
 
@@ -157,7 +157,7 @@ def _target(source: Path, target: str | None, suffix: str) -> Path:
 
 
 def _check_target(source: Path, target: Path, force: bool) -> None:
-    _refuse_overwrite(target, (source,))
+    refuse_overwrite(target, (source,))
     if os.path.isfile(target) and target.stat().st_size and not force:
         raise UsageError(f"{target} exists already. Name another file, or add --force to replace it.")
 

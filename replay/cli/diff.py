@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import sys
@@ -12,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay.cli.cassettes import open_redacted
-from replay.cli.shared import FAILED, Command
+from replay.cli.cassettes import open_redacted, refuse_overwrite
+from replay.cli.shared import FAILED, Command, write_out
 from replay.errors import CassetteError, UsageError
 
 if TYPE_CHECKING:
@@ -31,18 +30,22 @@ _GIT_MODE = re.compile(r"\d{6}|\.")
     short_help="Compare two cassettes as conversations.",
     epilog="""
         replay diff old.cassette cassettes/lamp.cassette
+        replay diff old.cassette cassettes/lamp.cassette --html changes.html
         git config diff.replay.command 'replay diff'
     """,
 )
 @click.argument("files", metavar="A B", nargs=-1, required=True)
 @click.option("--full", is_flag=True, help="Cut no line.")
-def diff(files: tuple[str, ...], full: bool) -> None:
+@click.option("--html", metavar="FILE", help="Write one HTML page instead. - is standard output.")
+def diff(files: tuple[str, ...], full: bool, html: str | None) -> None:
     """Compare prompts, tools, messages, results and branches, but no ids, times or headers.
 
     Exits with 1 if they differ. It also takes the arguments that git gives an external diff driver, and
     then always exits with 0, as git needs.
     """
-    if len(files) in (7, 9) and _GIT_MODE.fullmatch(files[3]):
+    if html and len(files) == 2:
+        _write_page(files[0], files[1], html)
+    elif not html and len(files) in (7, 9) and _GIT_MODE.fullmatch(files[3]):
         old, new = f"a/{files[0]}", f"b/{files[7] if files[7:] else files[0]}"
         try:
             _show(old, Path(files[1]), new, Path(files[4]), full)
@@ -85,13 +88,31 @@ def _show(old_name: str, old_path: Path, new_name: str, new_path: Path, full: bo
     return bool(lines)
 
 
+def _write_page(old_name: str, new_name: str, target: str) -> None:
+    from replay.report import diff_page, files
+    from replay.trace.lines import printable
+
+    old, new = _sections(Path(old_name)), _sections(Path(new_name))
+    page = diff_page.render(printable(old_name), old, printable(new_name), new)
+    if target == "-":
+        write_out(page)
+    else:
+        refuse_overwrite(Path(target), (Path(old_name), Path(new_name)))
+        files.check_writable(target)
+        files.replace(Path(target), page.encode())
+        _echo(f"Wrote {target}")
+    if any(_texts(old.get(name, [])) != _texts(new.get(name, [])) for name in {**old, **new}):
+        raise click.exceptions.Exit(FAILED)
+
+
 def _hunks(name: str, old: Section | None, new: Section | None, full: bool) -> Iterator[str]:
+    from replay.report.diff_page import matcher
+
     state = " (added)" if old is None else " (removed)" if new is None else ""
     before, after = _texts(old or []), _texts(new or [])
     if before == after:
         return
-    matcher = difflib.SequenceMatcher(None, before, after, autojunk=len(before) > 2000)
-    for group in matcher.get_grouped_opcodes(_CONTEXT_LINES):
+    for group in matcher(old or [], new or []).get_grouped_opcodes(_CONTEXT_LINES):
         _, i, i_end, j, _ = next(change for change in group if change[0] != "equal")
         site = (old or [])[i][0] if i < i_end else (new or [])[j][0]
         yield f"@@ {name}{state}, {site} @@"

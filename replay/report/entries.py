@@ -17,9 +17,10 @@ from replay.fuzz import results
 from replay.fuzz.plans import finding_id
 from replay.matching.recording import Recording
 from replay.redaction import Redactor
+from replay.report.background import Background
 from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
-from replay.report.traces import LineTable, label, lines_of, shown, usage_of, without_usage
+from replay.report.traces import LineTable, all_lines_of, label, lines_of, shown, usage_of, without_usage
 from replay.report.words import count, new_in
 from replay.scenario.result import Result, details_of, doubts_of
 from replay.trace import Trace
@@ -141,14 +142,15 @@ def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
     clean = trace_of(recording)
     entry = _entry(cassette.scenario or Path(path).name, "show", "passed", Trace(), path)
     entry["source"] = label(cassette.source)
-    entry["trace"] = lines_of(clean, None, fold=False)
+    background = Background()
+    entry["trace"] = all_lines_of(clean, background)
     entry["usage"], entry["calls_without_usage"] = usage_of(clean), without_usage(clean)
     if cassette.recorded_at_s:
         with suppress(OverflowError, OSError, ValueError):
             entry["recorded_at"] = f"{datetime.fromtimestamp(cassette.recorded_at_s, UTC):%Y-%m-%dT%H:%M:%SZ}"
     for number, branch in enumerate(cassette.branches):
         trace, faults = trace_of(recording, number), [label(fault) for fault in branch.faults]
-        entry["branches"].append(Branch(faults=faults, trace=lines_of(trace, None, fold=False)))
+        entry["branches"].append(Branch(faults=faults, trace=all_lines_of(trace, background)))
     return entry
 
 
@@ -213,6 +215,7 @@ def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
         fail_on=report.harness.fail_on,
         coverage=report.harness.coverage,
         findings=findings,
+        command=None,
         fixed=[one_line(id) for id in report.fixed],
         grid=cells(runs, skipped, [finding["id"] for finding in findings], untried),
         runs=runs,

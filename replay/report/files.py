@@ -41,7 +41,7 @@ def write(
     for format, path in wanted.items():
         if path is not None:
             try:
-                _replace(Path(path), render(entries, format).encode())
+                replace(Path(path), render(entries, format).encode())
             except UsageError as error:
                 failures.append(str(error))
     if failures:
@@ -84,7 +84,7 @@ def _without_snapshots(entry: Entry) -> dict[str, Any]:
     return {**entry, "fuzz": {**{key: value for key, value in fuzz.items() if key != "lines"}, "runs": runs}}
 
 
-def _replace(path: Path, data: bytes) -> None:
+def replace(path: Path, data: bytes) -> None:
     with _explained(path):
         if path.is_symlink() or (path.exists() and not path.is_file()):
             # Such as /dev/stdout or a pipe, which a rename would destroy.

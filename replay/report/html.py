@@ -14,7 +14,19 @@ from typing import Any
 from replay.report import grid, summary, terminal, words
 from replay.report.shape import Entry, Fuzz, Line
 
-_SCRIPTS = ("base.js", "plot.js", "timeline.js", "run.js", "grid.js", "entry.js", "search.js", "main.js")
+_SCRIPTS = (
+    "base",
+    "text",
+    "address",
+    "plot",
+    "timeline",
+    "run",
+    "grid",
+    "entry",
+    "overview",
+    "search",
+    "main",
+)
 
 
 def render(entries: Sequence[Entry]) -> str:
@@ -23,14 +35,15 @@ def render(entries: Sequence[Entry]) -> str:
     data = {
         "summary": "" if showing else summary.sentence(entries),
         "entries": [packer.entry(entry) for entry in entries],
+        "worst_first": sorted(range(len(entries)), key=lambda at: words.rank(entries[at])),
         "texts": list(packer.texts),
         "lines": packer.lines,
     }
-    style = _asset("style.css")
-    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    style = asset("style.css")
+    script = "\n".join(['"use strict";', *(asset(f"{name}.js") for name in _SCRIPTS)])
     title = entries[0]["name"] if len(entries) == 1 else "cassettes" if showing else summary.sentence(entries)
-    return Template(_asset("page.html")).substitute(
-        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
+    return Template(asset("page.html")).substitute(
+        policy=policy(style=style, script=script),
         title=escape(title),
         style=style,
         plain=escape("\n\n".join(map(terminal.text, words.worst_first(entries)))),
@@ -45,7 +58,7 @@ class _Packer:
 
     def __init__(self) -> None:
         self.texts: dict[str, int] = {"": 0}
-        self.lines: list[list[float]] = []
+        self.lines: list[list[object]] = []
 
     def entry(self, entry: Entry) -> dict[str, Any]:
         return {
@@ -88,16 +101,17 @@ class _Packer:
         }
 
     def _trace(self, trace: list[Line]) -> list[int]:
-        start = len(self.lines)
-        self.lines += map(self._line, trace)
-        return [start, len(trace)]
+        packed = [self._line(line) for line in trace]
+        self.lines += packed
+        return [len(self.lines) - len(packed), len(packed)]
 
-    def _line(self, line: Line) -> list[float]:
+    def _line(self, line: Line) -> list[object]:
         """`lineAt` in base.js reads this."""
         texts = (line["kind"], line["text"], line["site"], line["origin"], line["fault"])
         out = line["tokens"][1] if line["tokens"] else 0
-        packed = [*map(self._text, texts), line["request_tokens"] or 0, out, line["seconds"] or 0]
-        packed += [line["attempt"] - 1, line["more"]]
+        packed: list[object] = [*map(self._text, texts), line["request_tokens"] or 0, out]
+        packed += [line["seconds"] or 0, line["attempt"] - 1, line["more"]]
+        packed.append(self._trace(line["inside"]) if "inside" in line else 0)
         while not packed[-1]:
             packed.pop()
         return packed
@@ -106,8 +120,14 @@ class _Packer:
         return self.texts.setdefault(text or "", len(self.texts))
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def policy(**texts: str) -> str:
+    """A content security policy that lets a page use its own style or script, and nothing else."""
+    own = [f"{kind}-src {_hash(text)}" for kind, text in texts.items()]
+    return "; ".join(["default-src 'none'", "img-src data:", *own])
 
 
 def _hash(text: str) -> str:

@@ -5,7 +5,7 @@ All text in it is redacted, and holds no control character but newline and tab.
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from replay.calls import Origin
 from replay.config import Severity
@@ -17,10 +17,12 @@ VERSION = 1
 Action = Literal["run", "record", "fuzz", "show"]
 Status = Literal["passed", "failed", "unjudged", "error", "skipped"]
 Outcome = Literal["held", "failed", "unjudged", "skipped"]
+Inner = Literal["prompt", "definition"]
+"""The kinds of line, prose and data, that are found only inside a model call."""
 
 
 class Line(TypedDict):
-    kind: Kind
+    kind: Kind | Inner
     text: str
     more: int
     """Characters that were cut from the end of `text`."""
@@ -33,6 +35,24 @@ class Line(TypedDict):
     request_tokens: int | None
     """Also for a request that got no reply, where it is an estimate."""
     seconds: float | None
+    inside: NotRequired[list[Line]]
+    """Of a `fold`, the lines that it stands for. Of a cassette's model call, what no other line shows."""
+
+
+def bare_line(kind: Kind | Inner, text: str, site: str = "") -> Line:
+    return Line(
+        kind=kind,
+        text=text,
+        more=0,
+        site=site,
+        origin=None,
+        fault=None,
+        attempt=1,
+        tokens=None,
+        growth=None,
+        request_tokens=None,
+        seconds=None,
+    )
 
 
 class Check(TypedDict):
@@ -97,6 +117,8 @@ class Fuzz(TypedDict):
     fail_on: Severity
     coverage: dict[str, int]
     findings: list[Finding]
+    command: str | None
+    """What replays the scenario, if it is in a scenario file."""
     fixed: list[str]
     grid: list[Cell]
     runs: list[Run]

@@ -10,9 +10,11 @@ from typing import cast
 
 import orjson
 
-from replay.report.shape import Line, Usage
+from replay.report.background import Background
+from replay.report.shape import Line, Usage, bare_line
 from replay.trace import Trace
 from replay.trace.events import ModelCall, ToolCall, Turn
+from replay.trace.lines import Line as TraceLine
 from replay.trace.lines import lines, printable
 
 KEPT_CHARS = 20_000
@@ -30,27 +32,40 @@ def label(text: object, scrub: Callable[[str], str] = str) -> str:
     return shown(text, scrub).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def lines_of(trace: Trace, max_chars: int | None = KEPT_CHARS, *, fold: bool = True) -> list[Line]:
-    found: list[Line] = []
-    for line in lines(trace, fold=fold):
-        text, seconds, call = line.text[:max_chars], line.seconds, line.event
-        size = call.context_tokens if line.kind == "model" and isinstance(call, ModelCall) else 0
-        found.append(
-            Line(
-                kind=line.kind,
-                text=shown(text),
-                more=len(line.text) - len(text),
-                site=label(line.site, trace.harness.scrub),
-                origin=line.origin,
-                fault=line.fault and label(line.fault),
-                attempt=line.attempt,
-                tokens=[_count(count) for count in line.tokens] if line.tokens else None,
-                growth=line.growth and _count(line.growth),
-                request_tokens=_count(size) or None,
-                seconds=round(seconds, 2) if seconds is not None and math.isfinite(seconds) else None,
-            )
-        )
+def lines_of(trace: Trace, max_chars: int = KEPT_CHARS) -> list[Line]:
+    return [_plain(line, trace, max_chars) for line in lines(trace, fold=True)]
+
+
+def all_lines_of(trace: Trace, background: Background) -> list[Line]:
+    """Nothing is cut or folded, and each model call holds what else it was given, or thought."""
+    whole = lines(trace)
+    background.leave_out(line.text for line in whole)
+    found = [_plain(line, trace, None) for line in whole]
+    for line, plain in zip(whole, found, strict=True):
+        if line.kind == "model" and isinstance(line.event, ModelCall):
+            parts = background.of(line.event)
+            inside = [bare_line(kind, shown(text), label(title)) for kind, title, text in parts]
+            if inside:
+                plain["inside"] = inside
     return found
+
+
+def _plain(line: TraceLine, trace: Trace, max_chars: int | None) -> Line:
+    text, seconds, call = line.text[:max_chars], line.seconds, line.event
+    size = call.context_tokens if line.kind == "model" and isinstance(call, ModelCall) else 0
+    return Line(
+        kind=line.kind,
+        text=shown(text),
+        more=len(line.text) - len(text),
+        site=label(line.site, trace.harness.scrub),
+        origin=line.origin,
+        fault=line.fault and label(line.fault),
+        attempt=line.attempt,
+        tokens=[_count(count) for count in line.tokens] if line.tokens else None,
+        growth=line.growth and _count(line.growth),
+        request_tokens=_count(size) or None,
+        seconds=round(seconds, 2) if seconds is not None and math.isfinite(seconds) else None,
+    )
 
 
 def _count(number: int) -> int:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import cast
 
 from replay.config import SEVERITIES
-from replay.report.shape import Entry, Finding, Fuzz, Line
+from replay.report.shape import Entry, Finding, Fuzz, Line, bare_line
 from replay.trace import lines
 
 _PADDING = re.compile(r"… \((\d[\d,]{0,15}) characters of injected padding\) …")
@@ -93,17 +94,22 @@ def tolerated(entry: Entry) -> list[str]:
 
 
 def worst_first(entries: Iterable[Entry]) -> list[Entry]:
-    def rank(entry: Entry) -> tuple[int, int]:
-        found = [check["severity"] for check in entry["checks"] if check["severity"]]
-        if fuzz := entry["fuzz"]:
-            found = [finding["severity"] for finding in fuzz["findings"] if not finding["known"]]
-        # A failure with no severity, such as a divergence, is no milder than a defect.
-        worst = min(
-            map(SEVERITIES.index, found), default=0 if entry["status"] == "failed" else len(SEVERITIES)
-        )
-        return _WORST_FIRST.index(entry["status"]), worst
-
     return sorted(entries, key=rank)
+
+
+def rank(entry: Entry) -> tuple[int, int, int]:
+    """By status, then by the worst new finding, then by the worst known one."""
+    findings = entry["fuzz"]["findings"] if entry["fuzz"] else []
+    new = [check["severity"] for check in entry["checks"] if check["severity"]]
+    new += [finding["severity"] for finding in findings if not finding["known"]]
+    known = [finding["severity"] for finding in findings if finding["known"]]
+    none = len(SEVERITIES)
+    return (
+        _WORST_FIRST.index(entry["status"]),
+        # A failure with no severity, such as a divergence, is no milder than a defect.
+        min(map(SEVERITIES.index, new), default=0 if entry["status"] == "failed" else none),
+        min(map(SEVERITIES.index, known), default=none),
+    )
 
 
 def is_error(entry: Entry) -> bool:
@@ -148,7 +154,7 @@ def line_text(line: Line, max_chars: int | None) -> str:
         text += f"… ({more:,} more characters)"
     used = line["tokens"]
     spelled = lines.Line(
-        kind=line["kind"],
+        kind=cast(lines.Kind, line["kind"]),
         text=text.replace("\n", "\n      ") if line["kind"] == "answer" else text,
         site=line["site"],
         origin=line["origin"],
@@ -184,16 +190,4 @@ def abridged(trace: list[Line], most: int) -> list[Line]:
 def _gap(left_out: list[Line]) -> Line:
     folded = any(line["kind"] == "fold" for line in left_out)
     text = "a long stretch left out" if folded else f"{count(len(left_out), 'line')} left out"
-    return Line(
-        kind="fold",
-        text=text,
-        more=0,
-        site="",
-        origin=None,
-        fault=None,
-        attempt=1,
-        tokens=None,
-        growth=None,
-        request_tokens=None,
-        seconds=None,
-    )
+    return bare_line("fold", text)

@@ -1,10 +1,12 @@
 """The page, in real Chromium."""
 
+import shlex
 import shutil
 
 import pytest
 
 from replay import report
+from replay.cassette import store
 from tests.report import samples
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
@@ -58,8 +60,10 @@ def test_a_cell_opens_its_run_beside_the_clean_one(visit, lamp_report):
 
 def test_by_keyboard_alone(visit, lamp_report):
     page = visit(report.of_fuzz(lamp_report))
-    for key in ("Tab", "Tab", "Tab"):
-        page.keyboard.press(key)
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.locator(".grid :focus").count():
+            break
     assert focused(page).startswith("timeout at search_products#1")
     for key in ("ArrowRight", "ArrowDown", "Enter", "ArrowRight"):
         page.keyboard.press(key)
@@ -77,10 +81,11 @@ def test_by_keyboard_alone(visit, lamp_report):
 
 def test_users_text_stays_text(visit, nasty_entries):
     page = visit(*nasty_entries)
+    page.click("nav a:has-text('fuzz')")
     page.locator("button.cell").click()
     assert "</script><img src=x" in page.inner_text("dialog .timeline")
     page.keyboard.press("Escape")
-    for link in page.locator("nav a").all():
+    for link in page.locator("nav a").all()[1:]:
         link.click()
         sync_api.expect(link).to_have_attribute("aria-current", "page")
         assert page.inner_text("h1").startswith("</script><img src=x")
@@ -98,11 +103,135 @@ def test_branches_are_a_tree(visit):
     assert "Sorry." in page.inner_text("dialog .timeline")
 
 
-def test_it_opens_on_what_failed_and_links_each_entry(visit):
-    page = visit(*samples.runs())
-    assert "Catch it." in page.inner_text("main")
-    page.click("nav a[href='#3']")
-    sync_api.expect(page.locator("main")).to_contain_text("orders.cassette is missing")
+def test_it_opens_on_each_agents_findings_the_worst_first(visit):
+    known = samples.finding("no_hang-0a0a0a", "hang:재고_확인#1", known=True)
+    clean, tolerated = samples.fuzzed("clean", [samples.run()]), samples.fuzzed("tolerated", [], [known])
+    page = visit(clean, tolerated, *samples.runs(), {**samples.short_fuzz(), "name": "new"})
+    names = ["orders", "new", "무드등", "tolerated", "clean", "lamp", "refund"]
+    assert page.locator(".agent h2").all_inner_texts() == names
+    ids = ["no_crash-1a2b3c", "terminates-4d5e6f", "no_crash", "no_hang-0a0a0a"]
+    assert page.locator(".agent .id").all_inner_texts() == ids
+    assert [link.get_attribute("class") for link in page.locator("nav a").all()[4:6]] == ["known", "passed"]
+    page.click("text=no_hang-0a0a0a")
+    assert "Catch exceptions" in page.inner_text("dialog")
+    page.keyboard.press("Escape")
+    page.click("nav >> text=orders")
+    assert "orders.cassette is missing" in page.inner_text("main")
+
+
+def test_every_line_of_the_clean_run_stands_beside_a_crash(visit):
+    finding = samples.finding("no_crash-1a2b3c", "timeout:재고_확인#1")
+    page = visit(samples.fuzzed("lamp", [], [finding], rounds=3))
+    page.click("text=Open beside the clean run")
+    beside = page.locator("dialog .pair > .step:last-child:not(.absent)")
+    assert beside.count() == len(samples.conversation(3))
+    assert "39,000원입니다." in beside.last.inner_text()
+
+
+@pytest.mark.parametrize(
+    ("opener", "address", "title"),
+    [
+        (".finding .primary", "finding=no_crash-1a2b3c", "F1 no_crash-1a2b3c"),
+        ("[aria-label^='overloaded at model#2']", "cell=overloaded:model%232", "overloaded at model#2"),
+        ("a.row:has-text('overloaded:model#1')", "run=overloaded:model%231%20give_up", "Run 7"),
+    ],
+)
+def test_what_is_open_has_an_address_by_name(visit, opener, address, title):
+    page = visit(samples.long_fuzz(), samples.short_fuzz())
+    page.click("nav >> text=lamp")
+    page.locator(opener).first.click()
+    assert page.url.endswith(f"#scenario=lamp&{address}")
+    page.reload()
+    assert title in page.inner_text("#run-title")
+    page.go_back()
+    sync_api.expect(page.locator("dialog")).to_be_hidden()
+    assert page.inner_text("h1").startswith("lamp")
+    page.goto(f"{page.url}&finding=gone")
+    sync_api.expect(page.locator("main")).to_contain_text("This report has no finding “gone”.")
+
+
+def test_a_cell_gives_the_fix_and_a_command_for_each_of_its_runs(visit):
+    fault = "returns:재고_확인#1,value=it's%20%7Bodd%7D"
+    runs = [samples.run("returns:재고_확인#1"), samples.run(fault, findings=["no_crash-1a2b3c"])]
+    entry = samples.fuzzed("lamp", runs, [samples.finding("no_crash-1a2b3c", fault)])
+    entry["fuzz"]["command"] = "replay run shop.py"
+    page = visit(entry)
+    page.click("button.cell")
+    tabs = [tab.split() for tab in page.locator("[role=tab]").all_inner_texts()]
+    assert tabs == [["F1", "value=it's", "{odd}", "·", "give_up"], ["✓", "give_up"]]
+    assert "Catch exceptions around the tool call" in page.inner_text("dialog")
+    command = shlex.split(page.inner_text("dialog .copyable pre"))
+    assert command == ["replay", "run", "shop.py", "--fault", fault, "--reaction", "give_up"]
+
+
+def test_what_was_not_tried_is_marked(visit, lamp):
+    entry = report.of_fuzz(lamp.fuzz(seconds=0.001, examples=0))
+    page = visit(entry)
+    untried = page.locator("button.cell.skipped")
+    assert untried.count() == sum(not cell["runs"] for cell in entry["fuzz"]["grid"]) > 20
+    assert "check_stock" in page.inner_text(".grids")
+    assert "not tried" in page.inner_text(".legend")
+
+
+def test_all_of_a_cassette_can_be_read_and_found(visit, lamp):
+    page = visit(report.of_cassette(store.load(lamp.cassette), lamp.cassette))
+    titles = page.locator(".background summary").all_inner_texts()
+    assert [title for title in titles if title.startswith("tool ")] == [
+        "tool search_products",
+        "tool check_stock",
+    ]
+    page.fill("#search", '"sku": {')
+    page.locator("main .row").first.click()
+    assert page.locator("dialog details[open] summary").all_inner_texts() == ["tool check_stock"]
+
+
+def left_to_right(page, selector, words):
+    """The words, in the order in which they stand on the screen."""
+    place = """(box, word) => {
+        const walker = document.createTreeWalker(box, NodeFilter.SHOW_TEXT), range = new Range();
+        while (walker.nextNode() && !walker.currentNode.data.includes(word));
+        range.setStart(walker.currentNode, walker.currentNode.data.indexOf(word));
+        range.setEnd(walker.currentNode, range.startOffset + word.length);
+        return range.getBoundingClientRect().x;
+    }"""
+    return sorted(words, key=lambda word: page.locator(selector).evaluate(place, word))
+
+
+def test_arabic_with_a_latin_word_reads_from_the_right(visit):
+    trace = [
+        samples.line("user", "هاتف iPhone متوفر"),
+        samples.line("result", '{"name": "هاتف iPhone متوفر", "count": 4}', "search#1"),
+        samples.line("answer", "iPhone هاتف متوفر"),
+    ]
+    page, words = visit(samples.entry("lamp", trace=trace)), ["هاتف", "iPhone", "متوفر"]
+    assert left_to_right(page, ".kind-user .text", words) == words[::-1]
+    assert left_to_right(page, ".kind-result .text", ["count", *words, "name"]) == [
+        "name",
+        *words[::-1],
+        "count",
+    ]
+    assert left_to_right(page, ".kind-answer .text", words) == ["متوفر", "هاتف", "iPhone"]
+
+
+def test_on_a_phone_there_are_totals_and_one_column(visit, lamp_report):
+    page = visit(report.of_fuzz(lamp_report), samples.long_fuzz())
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator("#summary").evaluate(
+        "box => box.scrollWidth <= box.clientWidth && box.clientWidth > 300"
+    )
+    page.click("nav >> text=lamp")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.locator('[aria-label^="huge at check_stock#1"]').click()
+    assert min(step.bounding_box()["width"] for step in page.locator("dialog .step:visible").all()) > 300
+
+
+def test_a_search_starts_at_the_top_and_gives_the_page_back(visit):
+    page = visit(samples.long_fuzz())
+    page.evaluate("scrollTo(0, 900)")
+    page.keyboard.type("/model")
+    assert page.evaluate("scrollY") == 0
+    page.fill("#search", "")
+    assert page.evaluate("scrollY") == 900
 
 
 def test_light_and_dark(visit):
@@ -115,6 +244,8 @@ def test_light_and_dark(visit):
     page.emulate_media(color_scheme="dark")
     assert brightness() < 50
     page.click("#theme")
+    assert brightness() > 200
+    page.reload()
     assert brightness() > 200
 
 

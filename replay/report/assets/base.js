@@ -35,15 +35,13 @@ const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : nou
 const pill = (kind, text) => el(`span.pill.${kind}`, null, text);
 const section = (title, hint, ...children) =>
   el("section", null, el("h2", null, title), hint && el("p.hint", null, hint), children);
-const faultChips = (faults) =>
-  faults.length ? faults.map((fault) => el("code.fault", null, marked(fault))) : el("span.hint", null, "no fault");
 
 function lineAt(index) {
-  const [kind, text, site, origin, fault, size, out, seconds, retries, more] = DATA.lines[index];
+  const [kind, text, site, origin, fault, size, out, seconds, retries, more, inside] = DATA.lines[index];
   const at = (id) => DATA.texts[id || 0];
   return {
     kind: at(kind), text: at(text), site: at(site), origin: at(origin), fault: at(fault),
-    size, out, seconds, attempt: (retries || 0) + 1, more,
+    size, out, seconds, attempt: (retries || 0) + 1, more, inside,
   };
 }
 
@@ -53,49 +51,6 @@ function linesOf(spans) {
     for (let step = 0; step < spans[at + 1]; step++) lines.push(lineAt(spans[at] + step));
   }
   return lines;
-}
-
-function queryPattern(flags = "") {
-  return state.query ? new RegExp(state.query.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), `i${flags}`) : null;
-}
-
-function marked(text) {
-  const pattern = queryPattern("g");
-  if (!pattern) return text;
-  const parts = [];
-  let done = 0;
-  for (const hit of text.matchAll(pattern)) {
-    if (parts.length > 200) break;
-    parts.push(text.slice(done, hit.index), el("mark", null, hit[0]));
-    done = hit.index + hit[0].length;
-  }
-  return [...parts, text.slice(done)];
-}
-
-// Laying out megabytes at once would freeze the page, so a long text grows a piece at a time.
-function longText(text, cut = 0) {
-  const box = el("div.text");
-  const first = 400;
-  const hit = state.query ? text.search(queryPattern()) : -1;
-  let start = hit > first ? hit - 100 : 0;
-  let end = start;
-  const whole = (at) => (/[\udc00-\udfff]/.test(text[at] || "") ? at + 1 : at);
-  const more = el("button.link", { onclick: () => grow(20000) });
-  function grow(by) {
-    const next = text.length - end < by * 1.25 ? text.length : whole(end + by);
-    more.before(el("span", null, marked(text.slice(whole(end), next))));
-    end = next;
-    more.textContent = `… ${count(text.length - end, "more character")}`;
-    if (end < text.length) return;
-    more.replaceWith(cut ? el("span.hint", null, ` … ${count(cut, "more character")}, not kept in this page`) : "");
-  }
-  if (start) {
-    const onclick = () => { start = end = 0; put(box, more); grow(20000); };
-    box.append(el("button.link", { onclick }, `${count(start, "character")} before …`), " ");
-  }
-  box.append(more);
-  grow(first);
-  return box;
 }
 
 // Draws a page of items at a time, so that thousands cost nothing until they are asked for.

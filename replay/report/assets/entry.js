@@ -7,23 +7,19 @@ function tiles(...pairs) {
 
 const severityPill = (severity) => severity && pill(severity === "defect" ? "failed" : "hardening", severity);
 
+const findingPills = (finding) => [severityPill(finding.severity), finding.known && pill("known", "known")];
+
 function findingCard(entry, finding, index) {
-  const view = findingView(finding, index);
-  return el(`details.card.finding.${view.badge[0]}`, { open: !finding.known },
+  return el(`details.card.finding.${toneOf(finding)}`, { open: index === 0 && !finding.known },
     el("summary", null,
-      el(`span.cell.${view.badge[0]}`, null, `F${index + 1}`),
+      el(`span.cell.${toneOf(finding)}`, null, `F${index + 1}`),
       el("span.what", null,
-        el("span", null, el("code.id", null, finding.id), severityPill(finding.severity), finding.known && pill("known", "known")),
-        el("span.message", null, finding.message.slice(0, 2000)))),
+        el("span.line", null, el("code.id", null, finding.id), findingPills(finding)),
+        el("span.message", null, marked(finding.message.slice(0, 2000))))),
     facts(
-      ["At", finding.where && el("code", null, finding.where)],
       ["Fewest faults", faultChips(finding.faults)],
-      ["Input", finding.input && longText(finding.input)],
-      ["Replies", finding.replies],
-      ["Usual fix", finding.fix],
-      ["Trace", el("button.primary", { onclick: () => openRuns(entry, [view]) }, "Open beside the clean run")],
-      ["Show it again", finding.command && copyable(finding.command)],
-      ["As a test", finding.test && el("details", null, el("summary", null, "pytest"), copyable(finding.test))]));
+      ["Trace", link("primary", dialogAddress(entry, { finding: finding.id }), "Open beside the clean run")],
+      ...findingFacts(finding)));
 }
 
 // The clean run is the root, then each site, then each fault there. A second fault hangs under the first.
@@ -44,7 +40,7 @@ function branchTree(entry, views) {
     el("li", null,
       child.views.length
         ? child.views.map((view) => runRow(entry, view))
-        : el("code.fork", null, name),
+        : el("code.fork", null, readable(name)),
       list(child))));
   return section("Branches", "What the model did after each fault, as recorded.",
     el("div.card.tree", null, el("strong", null, "Clean run"), root.views.map((view) => runRow(entry, view)), list(root)));
@@ -87,9 +83,9 @@ function fuzzSections(entry) {
       [number(coverage.runs), coverage.unjudged_runs ? `runs, ${number(coverage.unjudged_runs)} not judged` : "runs"],
       [of(coverage.faults_fired, coverage.faults_planned), "planned faults fired"],
       [of(coverage.real_verdicts, coverage.verdicts), "verdicts on real replies"]),
-    gridSection(entry),
     section("Findings", findings.length ? "Worst first, each with the fewest faults that cause it." : `None in what was tried: ${covered}`,
       findings.map((finding, at) => findingCard(entry, finding, at))),
+    gridSection(entry),
     branchTree(entry, runs.flatMap((run, at) => (run.stage === "branch" ? [runView(entry, at)] : []))),
     runList(entry),
     traceSection(entry, "Clean run"),

@@ -6,12 +6,7 @@ function cellButton(entry, cell) {
   const found = cell.findings.length ? findingTag(entry, cell.findings[0]) : null;
   const name = `${cell.fault} at ${cell.site}`;
   const label = `${name}: ${OUTCOMES[cell.outcome]}${found ? `, ${cell.findings.join(", ")}` : ""} (${count(cell.runs.length, "run")}${cell.untried ? `, ${number(cell.untried)} not tried` : ""})`;
-  function onclick() {
-    const runs = entry.fuzz.runs;
-    const rank = (at) => (runs[at].findings.includes(cell.findings[0]) ? -1 : ["failed", "unjudged", "held"].indexOf(runs[at].outcome));
-    const worstFirst = [...cell.runs].sort((a, b) => rank(a) - rank(b));
-    if (worstFirst.length) openRuns(entry, worstFirst.map((at) => runView(entry, at)), name);
-  }
+  const onclick = () => cell.runs.length && go(dialogAddress(entry, { cell: cell.key }));
   return el(`button.cell.${found?.tone || cell.outcome}`,
     { onclick, title: label, "aria-label": label, "aria-disabled": !cell.runs.length && "true", tabindex: -1 },
     found ? found.tag : MARKS[cell.outcome]);
@@ -61,6 +56,6 @@ function gridSection(entry) {
   return section("Sites against faults", "A cell shows the worst of its runs, and opens them. Arrow keys move.",
     el("div.legend", null,
       key("held", "✓", "held"), key("failed", "F1", "defect"), key("hardening", "F1", "hardening"), key("known", "F1", "known"),
-      key("unjudged", "?", "not judged"), key("skipped", "–", "not tried")),
+      key("unjudged", "?", "not judged"), key("skipped", "–", "not tried"), key("none", "\u00a0", "can't happen here")),
     el("div.grids", null, tables.map((table) => gridTable(entry, cells, table))));
 }

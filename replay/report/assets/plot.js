@@ -15,7 +15,7 @@ function tokenPlot(lines, cleanLines, limit) {
   const own = turnsOf(lines);
   const clean = turnsOf(cleanLines || []);
   if (!own.length) return null;
-  const [width, height, left, right, top, bottom] = [880, 170, 48, 24, 16, 26];
+  const [width, height, left, right, top, bottom] = [Math.min(880, innerWidth - 56), 170, 48, 24, 16, 26];
   const all = [...own, ...clean];
   const extreme = (pick, values) => values.reduce((a, b) => pick(a, b));
   const low = Math.floor(Math.log10(extreme(Math.min, [...all.map((point) => point.size), limit || Infinity])));
@@ -30,7 +30,7 @@ function tokenPlot(lines, cleanLines, limit) {
   for (let power = low; power <= high; power++) {
     parts.push(rule(10 ** power, "rule"), svg("text", { x: left - 8, y: y(10 ** power) + 4, class: "end" }, short(10 ** power)));
   }
-  for (let turn = 1; turn <= last; turn += Math.ceil(last / 12)) {
+  for (let turn = 1; turn <= last; turn += Math.ceil((last * 70) / width)) {
     parts.push(svg("text", { x: x(turn), y: height - 7, class: "middle" }, `#${turn}`));
   }
   if (limit) {

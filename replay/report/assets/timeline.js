@@ -2,9 +2,25 @@
 
 const TITLES = { user: "user", text: "says", decision: "calls", answer: "answer", crash: "crash", stop: "stopped" };
 
+const PROSE = ["user", "text", "answer", "prompt"];
+
+// Its lines are drawn when it is opened, which a search does if they match.
+function folded(title, line, draw) {
+  const box = el("details", { open: isHit(line) }, el("summary", null, title));
+  const fillOnce = () => box.open && box.children.length === 1 && box.append(draw());
+  box.addEventListener("toggle", fillOnce);
+  fillOnce();
+  return box;
+}
+
+// What the model was given or thought, beside what it said: the system prompt, a tool's definition, thinking.
+const background = (line) => folded(marked(line.site), line, () => longText(line.text, line.more, line.kind === "prompt"));
+
 function step(line) {
   if (!line) return el("div.step.absent");
-  if (line.kind === "fold") return el("div.step.fold", null, `… ${line.text}`);
+  if (line.kind === "fold") {
+    return el("div.step.fold", null, line.inside ? folded(line.text, line, () => timeline(linesOf(line.inside))) : `… ${line.text}`);
+  }
   const inner = line.kind === "text" || line.kind === "decision";
   const details = [
     line.attempt > 1 && `attempt ${line.attempt}`,
@@ -15,9 +31,10 @@ function step(line) {
     el("div.head", null,
       el("span.title", null, TITLES[line.kind] || marked(line.site)),
       !inner && line.origin && line.kind !== "user" && pill(line.origin, line.origin),
-      line.fault && el("code.fault", null, marked(line.fault)),
+      line.fault && el("code.fault", null, marked(readable(line.fault))),
       el("span.hint", null, details.filter(Boolean).join(" · "))),
-    line.text && longText(line.text, line.more));
+    line.text && longText(line.text, line.more, PROSE.includes(line.kind)),
+    line.inside && el("div.background", null, linesOf(line.inside).map(background)));
 }
 
 function timeline(lines) {
@@ -26,7 +43,8 @@ function timeline(lines) {
 }
 
 function isHit(line, pattern = queryPattern()) {
-  return Boolean(pattern && line && [line.text, line.site, line.fault].some((text) => pattern.test(text)));
+  if (!pattern || !line) return false;
+  return [line.text, line.site, line.fault].some((text) => pattern.test(text)) || linesOf(line.inside || []).some((own) => isHit(own, pattern));
 }
 
 function firstHit(lines) {
@@ -53,8 +71,8 @@ function aligned(lines, clean) {
   let free = rows.length;
   while (free && !rows[free - 1][1]) free--;
   for (const line of clean.slice(done)) {
-    if (free < rows.length) rows[free++][1] = line;
-    else rows.push([null, line]);
+    rows[free] = [rows[free]?.[0], line];
+    free++;
   }
   return rows;
 }
