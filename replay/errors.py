@@ -34,6 +34,14 @@ class LimitError(ReplayError, AssertionError):
     """Under `use`, the agent was stopped because it would have looped or waited for ever."""
 
 
+class CommandFailed(Exception):
+    """An agent that is a process met a failure, said so, and ended. That is a clear way to fail."""
+
+
+class CommandCrashed(Exception):
+    """It failed in any other way: by a signal, with no message, or with nothing to make it fail."""
+
+
 class ReplayWarning(UserWarning):
     """Something that fails no run but should be seen, such as recorded calls left unplayed."""
 

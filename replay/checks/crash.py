@@ -23,7 +23,7 @@ from replay.checks.reading import (
     severity_after,
 )
 from replay.checks.verdict import Verdict
-from replay.errors import Halt
+from replay.errors import CommandCrashed, CommandFailed, Halt
 from replay.trace import Trace
 from replay.trace.events import Call, Event, HttpCall, ModelCall, ToolCall, Turn
 from replay.trace.failures import Failure, Place
@@ -115,7 +115,7 @@ def _is_api_error(error: Failure) -> bool:
 
 
 def _is_clear(error: Failure, events: Sequence[Call | Turn]) -> bool:
-    if _is_api_error(error):
+    if _is_api_error(error) or error.is_a(CommandFailed):
         return True
     if error.library is None and not _reports_the_models_failure(error, events):
         return False
@@ -266,6 +266,9 @@ def _crash(
         # Which class the tool raised was the fault's choice: the defect is the one missing `try`.
         kind = "tool_error"
         fix = f"Catch exceptions around the {from_tool.kind} call, and send the model an error result."
+    elif error.is_a(CommandCrashed, CommandFailed):
+        message = f"The command failed. {quoted(trace, error.message)}"
+        fix = "Have it exit with 0 once it has answered. Where it can't, have it say why and then exit."
     else:
         fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
     # The model's unreadable reply fails in the SDK, or wherever it is first used.

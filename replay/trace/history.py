@@ -24,6 +24,8 @@ class HarnessData:
     stragglers: tuple[str, ...] = ()
     unheard: list[str] = field(default_factory=list)
     """What the harness knows that it missed, each as a sentence with the next step."""
+    remarks: tuple[str, ...] = ()
+    """Those of the run's notes that only say how it was hosted, and so are no warnings."""
     scrub: Callable[[str], str] = str
     """Redacts. Everything that is shown passes through it."""
     scrub_data: Callable[[Any], Any] = lambda value: value
@@ -48,6 +50,8 @@ class History:
         """Those that fired, as text."""
         self.reaction = "give_up"
         self.unplayed: tuple[str, ...] = ()
+        self.changed_files: tuple[str, ...] | None = None
+        """What a command made, wrote to or removed in its throw-away folder. None if it had none."""
         self.harness = HarnessData()
         self._ordered: tuple[list[object], list[Event]] | None = None
 
