@@ -21,6 +21,8 @@ from replay.wire import Dialect
 
 _COUNTED_DIFFERENCES = 50
 _NEAR_CANDIDATES = 40
+_SETS = frozenset({"required", "enum", "type", "tools", "functionDeclarations", "stop", "stop_sequences"})
+"""Lists whose order means nothing, and which differs from process to process if they were made from a set."""
 
 
 def same_bytes(recording: Recording, probe: Probe) -> list[RecordedHttp]:
@@ -61,10 +63,37 @@ def same_meaning(
         if theirs == dialect and _equal(dialect, recorded, body):
             equal.append(item)
         elif _same_ending(dialect, recorded, body, comparison()) and comparison().same(
-            theirs.normalise(recorded), dialect.normalise(body)
+            *_meanings(item.round, round_)
         ):
             similar.append(item)
     return equal + similar
+
+
+def _meanings(recorded: Round, live: Round) -> tuple[Any, Any]:
+    then, now = (round_.dialect.normalise(round_.body()) for round_ in (recorded, live))
+    history = live.dialect.history_key
+    return then, {key: v if key == history else _in_order(then.get(key), v, key) for key, v in now.items()}
+
+
+def _in_order(recorded: Any, live: Any, key: str) -> Any:
+    """A request's settings, with each list that stands for a set in the order in which it was recorded."""
+    if type(recorded) is not type(live) or recorded == live:
+        return live
+    if isinstance(live, dict):
+        return {name: _in_order(recorded.get(name), value, name) for name, value in live.items()}
+    if not isinstance(live, list) or len(live) != len(recorded):
+        return live
+    if key in _SETS:
+        places = {_name_of(item): place for place, item in enumerate(recorded)}
+        if len(places) == len(live) and places.keys() == set(map(_name_of, live)):
+            live = sorted(live, key=lambda item: places[_name_of(item)])
+    return [_in_order(then, now, "") for then, now in zip(recorded, live, strict=True)]
+
+
+def _name_of(item: Any) -> str:
+    """A tool's name, which some APIs put one level down. Any other item is its own name."""
+    parts = (item, *item.values()) if isinstance(item, dict) else ()
+    return repr(next((part["name"] for part in parts if isinstance(part, dict) and "name" in part), item))
 
 
 def _equal(dialect: Dialect, recorded: dict[str, Any], live: dict[str, Any]) -> bool:
@@ -95,8 +124,7 @@ def http_differences(
     item: RecordedHttp, probe: Probe, round_: Round | None, by: Comparison
 ) -> Iterator[Difference]:
     if item.round and round_:
-        recorded = item.round.dialect.normalise(item.round.body())
-        yield from by.differences(recorded, round_.dialect.normalise(round_.body()))
+        yield from by.differences(*_meanings(item.round, round_))
         return
     stored, request = item.entry.request, probe.request
     for name, then, now in differing_marks(stored.url, request.url):

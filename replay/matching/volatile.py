@@ -1,4 +1,4 @@
-"""Text that differs from its recording only where it can't be the same: secrets, uuids, the time.
+"""Text that differs from its recording only where it must: secrets, uuids, the time, a set's order.
 
 The world replays what the agent's code reads during a run. This covers the rest: values read at
 import, another recorder's cassettes, and a clock that a fault has moved.
@@ -9,28 +9,32 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache
 
+from replay.matching import dates
 from replay.redaction import PLACEHOLDER, placeholder
 
-_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?"
-_ZONE = r"(?:Z|[+-]\d\d:?\d\d)?"
 _SHAPES = {
     "uuid": r"(?i:[0-9a-f]{8}-[0-9a-f]{4}-[147][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
     r"|[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15})",
-    "stamp": rf"\d{{4}}[-/.]\d\d[-/.]\d\d(?:[T ]{_TIME}{_ZONE})?|\d{{8}}[T_-]?\d{{6}}",
+    "stamp": r"\d{8}[T_-]?\d{6}",
+    "date": dates.DATE,
+    "weekday": dates.WEEKDAY,
     "epoch": r"[12]\d{9}(?:\.\d+|\d{3}|\d{9})?",
-    "time": _TIME,
+    "time": dates.TIME,
+    "required": r"""["']required["']: ?\[[^\[\]]*\]""",
 }
 _TOKEN = re.compile(
-    rf"(?P<secret>{PLACEHOLDER.pattern})|(?<![0-9A-Fa-f])(?:"
+    rf"(?P<secret>{PLACEHOLDER.pattern})|(?<![0-9A-Fa-f])(?=\d|\b[A-Za-z]|[A-Fa-f\"'])(?:"
     + "|".join(f"(?P<{kind}>{shape})" for kind, shape in _SHAPES.items())
     + r")(?![0-9])"
 )
 _SHAPE = {kind: re.compile(shape) for kind, shape in _SHAPES.items()}
 _UNKNOWN_SECRET = re.compile(r"""(?:(?![&;][\w.-]{1,40}=)[^\s"'])*""")
 """One word, and no more than one field of a URL or a form."""
+_NAME = re.compile(r"""["']([^"']*)["']""")
+_THEN, _NOW = 0, 1
 _DAY_S = 86_400
 _KEPT_CHARS = 20_000
 
@@ -59,17 +63,16 @@ class Volatile:
     redact: Callable[[str], str]
 
     def same(self, recorded: str, live: str) -> bool:
-        tokens = _tokens_kept(recorded) if len(recorded) <= _KEPT_CHARS else _tokens(recorded)
-        if not any(token["secret"] for token in tokens):
-            return self._fits(recorded, tokens, live)
+        if not PLACEHOLDER.search(recorded):
+            return self._fits(recorded, live)
         if recorded == placeholder("token"):
             return True  # A field that was a password, which may hold spaces and quotes.
         # Unredacted too: whatever wrote the cassette may have taken less for a secret.
-        return self._fits(recorded, tokens, self.redact(live)) or self._fits(recorded, tokens, live)
+        return self._fits(recorded, self.redact(live)) or self._fits(recorded, live)
 
-    def _fits(self, recorded: str, tokens: tuple[re.Match[str], ...], live: str) -> bool:
+    def _fits(self, recorded: str, live: str) -> bool:
         at = done = 0
-        for token in tokens:
+        for token in _tokens_kept(recorded) if len(recorded) <= _KEPT_CHARS else _TOKEN.finditer(recorded):
             if not live.startswith(recorded[done : token.start()], at):
                 return False
             at += token.start() - done
@@ -92,9 +95,12 @@ class Volatile:
         found = _SHAPE[kind].match(live, at)
         if found is None:
             return None
-        return found.end() if found[0] == token[0] or self._may_vary(kind, token[0], found[0]) else None
+        return found.end() if found[0] == token[0] or self._may_vary(kind, token, found[0]) else None
 
-    def _may_vary(self, kind: str, recorded: str, live: str) -> bool:
+    def _may_vary(self, kind: str, token: re.Match[str], live: str) -> bool:
+        recorded = token[0]
+        if kind == "required":  # Of a schema that a prompt quotes.
+            return sorted(_NAME.findall(recorded)) == sorted(_NAME.findall(live))
         if self.is_data(recorded) or self.is_data(live):
             return False
         if kind == "uuid":
@@ -106,11 +112,22 @@ class Volatile:
             return abs(then - self.recorded_at_s) < _DAY_S and (
                 self.clock_shifted or abs(now - self.now_s) < _DAY_S
             )
-        then_day, now_day = (re.sub(r"\D", "", text)[:8] for text in (recorded, live))
-        return then_day in self._days[0] and (self.clock_shifted or now_day in self._days[1])
+        if kind == "stamp":
+            recorded, live = recorded[:8], live[:8]
+        elif kind == "weekday" and not any(
+            self._formats(day[0], _THEN) for day in _SHAPE["date"].finditer(token.string)
+        ):
+            return False  # By itself, it is today's by chance once in seven.
+        then = self._formats(recorded, _THEN)
+        if self.clock_shifted or not then:
+            return bool(then)
+        return any(dates.same_format(one, other) for one in then for other in self._formats(live, _NOW))
+
+    def _formats(self, text: str, moment: int) -> list[list[set[str]]]:
+        return [found for day in self._days[moment] if (found := dates.formats_of(text, day))]
 
     @cached_property
-    def _days(self) -> list[set[str]]:
+    def _days(self) -> list[set[date]]:
         """The dates that the recording's time, and this moment, have in some time zone."""
         moments = (datetime.fromtimestamp(at_s, UTC) for at_s in (self.recorded_at_s, self.now_s))
-        return [{f"{moment + timedelta(hours=h):%Y%m%d}" for h in (-12, 0, 14)} for moment in moments]
+        return [{(moment + timedelta(hours=h)).date() for h in (-12, 0, 14)} for moment in moments]

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import anthropic
 import httpx2
 import pytest
+import time_machine
 
 import replay
 from tests.support.servers import Server, model_server, says
@@ -106,3 +107,74 @@ def test_plain_http_is_matched_on_its_query_and_body_in_any_order(tmp_path):
         with pytest.raises(replay.Divergence, match=r"differs at:\n\s*b"), replay.use(path):
             httpx2.post(f"{server.url}/find?a=1&b=3", json={"x": 1, "y": 2})
     assert (reply.json(), len(server.requests)) == ({"got": "/find?a=1&b=2"}, 1)
+
+
+THEN = datetime(2026, 12, 25, 12, 3, 11, tzinfo=UTC)
+LATER = datetime(2027, 9, 1, 11, 40, 2, tzinfo=UTC)
+
+
+@pytest.fixture
+def on_two_days(tmp_path):
+    """Records with one text on one day, and replays with another on a later day."""
+
+    def send(text, mode, day, url):
+        body = {"model": "m", "max_tokens": 9, "system": text, "messages": HELLO}
+        with time_machine.travel(day), replay.use(tmp_path / "a.cassette", mode=mode), httpx2.Client() as web:
+            return web.post(f"{url}/v1/messages", json=body).status_code
+
+    def on_two_days(recorded, live):
+        with model_server([says("Hi")]) as server:
+            send(recorded, "record", THEN, server.url)
+        return send(live, "replay", LATER, server.url)
+
+    return on_two_days
+
+
+def test_a_date_read_at_import_matches_in_any_format(on_two_days):
+    forms = [
+        *("%B %d, %Y", "%d/%m/%Y", "%m/%d/%y", "%-d.%-m.%Y", "%Y/%-m/%-d", "%Y%m%d", "%d-%b-%Y", "%B %Y"),
+        *("%A, %B %-d, %Y", "%a %b %d %Y", "%a %b %e %H:%M:%S %Y", "%a, %d %b %Y %H:%M:%S GMT", "%A %-d %B"),
+        *("%B %-d, %Y at %-I:%M %p", "%-m/%-d/%Y, %-I:%M:%S\u202f%p", "%Y-%m-%d (%A)", "%Y년 %-m월 %-d일"),
+        *("%a %b %d %Y %H:%M:%S GMT+0000 (Coordinated Universal Time)", "%Y-%m-%dT%H:%M:%S%z", "%b. %-d"),
+        *("%Y-%m-%d %H:%M UTC", "%Y%m%d-%H%M%S", "%a %b %d %H:%M:%S UTC %Y", "%d %b %y", "item 7. %B %d, %Y"),
+    ]
+    recorded, live = ("\n".join(f"Today is {day:{form}}." for form in forms) for day in (THEN, LATER))
+    recorded, live = f"{recorded} The 25th of December.", f"{live} The 1st of September."
+    assert on_two_days(recorded, live) == 200
+
+
+@pytest.mark.parametrize(
+    ("recorded", "live"),
+    [
+        ("December 25, 2026", "September 9, 2027"),
+        ("December 20, 2026", "September 1, 2027"),
+        ("December 25, 2019", "September 1, 2019"),
+        ("25/12/2026", "09/01/2027"),
+        ("12/12/2026", "09/09/2027"),
+        ("We close on Friday.", "We close on Wednesday."),
+        ("Friday, December 25, 2026", "Monday, September 1, 2027"),
+        ("December 25, 2026. Meet at 10:30.", "September 1, 2027. Meet at 11:30."),
+    ],
+)
+def test_a_date_that_is_not_today_on_both_days_diverges(on_two_days, recorded, live):
+    with pytest.raises(replay.Divergence, match="system"):
+        on_two_days(recorded, live)
+
+
+def offering(*names, required="ab", units="cf"):
+    properties = {"a": {"enum": list(units)}, "b": {"type": "string"}, "c": {"type": "string"}}
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    return {
+        "tools": [{"name": name, "input_schema": schema} for name in names],
+        "system": str({"required": list(required)}),
+    }
+
+
+def test_lists_that_come_from_sets_match_in_any_order(twice):
+    assert twice(offering("x", "y"), offering("y", "x", required="ba", units="fc")) == "Hi"
+
+
+@pytest.mark.parametrize("live", [offering("x", required="ca"), offering("x", units="fk"), offering("y")])
+def test_a_set_with_other_members_diverges(twice, live):
+    with pytest.raises(replay.Divergence, match="tools"):
+        twice(offering("x"), live)
