@@ -126,7 +126,8 @@ def record_now(
 
 def _really_ran(trace: Trace, *effects: str | None) -> str:
     calls = (call for call in trace.get_all_tool_calls() if call.listed and call.origin == "live")
-    times = Counter(call.name for call in calls if call.effect in effects)
+    throw_away = {name for name, info in trace.harness.tools.items() if info.run}
+    times = Counter(call.name for call in calls if call.effect in effects and call.name not in throw_away)
     return printable(", ".join(name if n == 1 else f"{name} ({n} times)" for name, n in times.items()))
 
 

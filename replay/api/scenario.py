@@ -35,7 +35,10 @@ class Scenario(Spec):
         name: Also names the default cassette, `cassettes/<name>.cassette`.
         description: With no `input` and no `turns`, a simulated user plays this.
         agent: A function, an object with `run`, `invoke` or `chat`, or a framework's agent.
-        agent_factory: Builds a fresh agent for each run. It may give a context manager.
+        agent_factory: Builds a fresh agent for each run. It may give a context manager. With `setup`, it
+            gets that value, and is called again after a restart.
+        setup: A function or a context manager, entered once a run: what outlives the agent's process.
+        invariants: Functions of that value, which assert. They are tested after each turn and at the end.
         input: One value for the agent, or a Hypothesis strategy of them.
         turns: A conversation: one value for each turn.
         answer: Turns what the agent returns into text.

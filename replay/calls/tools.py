@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 Effect = Literal["read", "write", "dangerous", "local"]
 
-PROMISES = ("effect", "raises", "timeout_s", "max_chars", "fixed_shape", "idempotent", "may_skip")
+PROMISES = ("effect", "run", "raises", "timeout_s", "max_chars", "fixed_shape", "idempotent", "may_skip")
 """The options of `replay.tool` that say how a tool behaves. Each is a field of `ToolInfo`."""
 
 
@@ -24,6 +24,8 @@ class ToolInfo:
     """The model's name for it. For a dispatcher, the function's own."""
     kind: Literal["tool", "approval"] = "tool"
     effect: Effect | None = None
+    run: bool = False
+    """It acts on something throw-away, so its body runs in every mode."""
     raises: tuple[type[BaseException], ...] | None = None
     """None: not declared, so anything."""
     timeout_s: float | None = None
@@ -45,6 +47,11 @@ class ToolInfo:
     defaults: dict[str, Any] = field(default_factory=dict, compare=False)
     source: Any = field(default=None, compare=False, repr=False)
     """The user's function, for the lint and for pointing at its line."""
+
+    @property
+    def runs(self) -> bool:
+        """Its body runs in every mode, and no recorded result is served in its place."""
+        return self.run or self.effect == "local"
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,8 @@ class FaultTraits:
     oversized: bool = False
     """The result is padded to the fault's `size`."""
     finds_nothing: bool = False
+    untrue: bool = False
+    """The result is false, and looks like a true one."""
     denies: bool = False
     """The approval says no, even where its value is a record and so truthy."""
     fix: str = ""

@@ -5,9 +5,10 @@
     TokenLimit   stops a request that is too large
     Guard        stops a run in which a listed tool ran unseen
     Injected     a fault that is due
+    Unwritten    a read, after a write that had no effect
     Recorded     the cassette: the clean run, or a branch
     Reused       an earlier recording's tool result that still holds
-    Live         the real service, as far as the policy allows; a local tool's body
+    Live         the real service, as far as the policy allows; the body of a tool that runs
     StandIn      whatever is left
 
 One thread at a time may use it. Where the harness ends the run, `decide` gives `Stop`, and the other methods
@@ -34,6 +35,7 @@ from replay.engine.recorded import Recorded, Reused
 from replay.engine.setup import Setup
 from replay.engine.simulated import StandIn, TokenLimit
 from replay.engine.state import State
+from replay.engine.unwritten import Unwritten
 from replay.errors import CassetteError, Halt, ReplayError, UsageError
 from replay.faults import Fault
 from replay.faults.targets import ToolTarget, WireTarget
@@ -87,6 +89,7 @@ class Engine:
             TokenLimit(state, wishes, stand_in),
             self._guard,
             self._injected,
+            Unwritten(state, wishes),
             Recorded(state, wishes),
             Reused(state, wishes),
             self._live,

@@ -90,7 +90,7 @@ class Guard(Source):
     def _held(self, name: str) -> ToolInfo | None:
         """A tool that only interception may answer."""
         info = self._state.tools[name] if name in self._state.listed else None
-        return info if info and info.kind == "tool" and info.effect != "local" and not info.may_skip else None
+        return info if info and info.kind == "tool" and not (info.runs or info.may_skip) else None
 
     def _open_wishes(self, but: HttpAttempt | None) -> list[Wish]:
         """After a fault, an agent rightly answers calls by itself."""
@@ -154,7 +154,7 @@ class Guard(Source):
             f"The agent calls {', '.join(dict.fromkeys(tools))} in another process, where replay can neither "
             "record nor replay it. It was not run.",
             "List the function that hands the work to that process, in its place. If it may run for real "
-            'in every mode, give it effect="local".',
+            'in every mode, give it run=True, or effect="local".',
         )
 
     def _refuse(self, message: str, advice: str = _ADVICE) -> NoReturn:

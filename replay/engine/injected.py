@@ -89,7 +89,7 @@ class Injected(Source):
         state.amend(
             call, took_effect=effect.took_effect, made_up=effect.made_up, _read_outcome=lambda: outcome
         )
-        run_first = info.effect == "local" and fault.name == "lost_reply"
+        run_first = info.runs and effect.took_effect
         return self._deliver(call, outcome, effect.wait_s, run_first=run_first)
 
     def _fire(
@@ -114,7 +114,8 @@ class Injected(Source):
             if not due.fired:
                 due.fired, due.asked_by = True, asked_by
             due.left -= 1
-            state.amend(call, origin="injected", fault=str(due.fault), fault_name=due.fault.name)
+            fault = due.fault
+            state.amend(call, origin="injected", fault=str(fault), fault_name=fault.name, traits=fault.traits)
             if not state.off_script:
                 state.off_script = True
                 state.clock.mark_fault()

@@ -43,7 +43,7 @@ class _OpenTool:
 
 
 class Live(Source):
-    """The real service in a live mode, and in every mode the body of a local tool."""
+    """The real service in a live mode, and in every mode the body of a tool that runs."""
 
     def __init__(self, state: State, wishes: Wishes) -> None:
         super().__init__(state, wishes)
@@ -74,8 +74,8 @@ class Live(Source):
 
     def tool(self, call: ToolAttempt) -> Decision | None:
         state, setup, info = self._state, self._state.setup, call.info
-        local, plumbing = info.effect == "local", call.index is None
-        if not (local or plumbing):
+        runs, plumbing = info.runs, call.index is None
+        if not (runs or plumbing):
             if not state.policy.may_run(info):
                 return None
             if info.effect in ("write", "dangerous") and not setup.allow_writes:
@@ -85,17 +85,17 @@ class Live(Source):
                 )
             if setup.reuse:
                 setup.reuse.ran(info)
-        # A branch has no use for a local tool's result, since its body runs there too.
-        draft = None if local and not state.policy.records else setup.draft
+        # A branch has no use for the result of a body that runs there too.
+        draft = None if runs and not state.policy.records else setup.draft
         slot = draft.begin(call.index, call.rank) if draft else None
         state.amend(call, origin="live")
-        if not local:
+        if not runs:
             state.go_live()
         ticket, call.open = next(self._tickets), True
         self._tools[ticket] = _OpenTool(
-            call, slot, "" if local else setup.code_of(info), state.clock.elapsed_s()
+            call, slot, "" if runs else setup.code_of(info), state.clock.elapsed_s()
         )
-        return Forward(call.site, ticket, opaque=not local)
+        return Forward(call.site, ticket, opaque=not runs)
 
     # What the host reports. A ticket that has ended is ignored.
 
@@ -127,16 +127,16 @@ class Live(Source):
         if opened is None:
             return
         call, call.open = opened.call, False
-        local = call.info.effect == "local"
+        runs = call.info.runs
         duration_s = round(state.clock.elapsed_s() - opened.started_s, 4)
         state.amend(call, duration_s=duration_s, _read_outcome=lambda: outcome)
-        if state.setup.draft and not local:
+        if state.setup.draft and not runs:
             state.setup.draft.arguments.ran(call.arguments)
         try:
             self._store(opened, outcome, awaited)
         except CassetteError:
-            # A local tool's value is never served, so it need not be one that can be stored.
-            if not local:
+            # Its value is never served, so it need not be one that can be stored.
+            if not runs:
                 raise
 
     def _store(self, opened: _OpenTool, outcome: Outcome, awaited: bool) -> None:

@@ -175,7 +175,7 @@ class Placer:
         site, wish = self._tool_site(info, arguments, call.passed)
         matches = self._match_tool(info, arguments, wish)
         match = self._choose(matches, site)
-        if match is None and self._must_match and info.effect != "local":
+        if match is None and self._must_match and not info.runs:
             self._tool_diverges(info, arguments, matches)
         site = site or self._sites.take(info.name, [match.site] if match else ())
         self._count_tool(site)

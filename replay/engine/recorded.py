@@ -32,7 +32,7 @@ class Recorded(Source):
         if match is None:
             return None
         state.play(match)
-        if call.info.effect == "local":
+        if call.info.runs:
             return None
         if reuse and call.index is not None and not reuse.allows(call.info, match.entry):
             return None
@@ -50,7 +50,7 @@ class Reused(Source):
     def tool(self, call: ToolAttempt) -> Decision | None:
         state, info = self._state, call.info
         reuse = state.setup.reuse
-        if reuse is None or call.index is None or info.effect == "local":
+        if reuse is None or call.index is None or info.runs:
             return None
         match = reuse.take(info, state.setup.code_of(info), call.arguments, state.comparison)
         if match is None:

@@ -207,7 +207,7 @@ def huge(site: str, *, times: int | None = 1, size: int = HUGE_CHARS, **unknown:
     return Fault("huge", site, times, {"size": size, **unknown})
 
 
-@declare(tool=Injector(at_tool.wrong_value), fuzzing=Fuzzing(likelihood=6))
+@declare(tool=Injector(at_tool.wrong_value), traits=FaultTraits(untrue=True), fuzzing=Fuzzing(likelihood=6))
 def wrong_value(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     """The tool returns a plausible result whose numbers are not the recorded ones."""
     return Fault("wrong_value", site, times, unknown)

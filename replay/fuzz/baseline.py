@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from replay.checks import Verdict
 from replay.errors import Divergence, UsageError
 from replay.fuzz.results import NotDeterministic
 from replay.host import Run
@@ -46,7 +47,15 @@ def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> 
     clean = drive(runner.clean(observe=True, on_start=on_start))
     refuse_unlisted(runner, clean.run.trace.harness.tools)
     ending.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
+    _refuse_broken_invariants(runner, clean)
     return clean
+
+
+def _refuse_broken_invariants(runner: Runner, clean: Played) -> None:
+    verdicts = (invariant(clean.run.trace) for invariant in clean.invariants)
+    if broken := [each.message for each in verdicts if isinstance(each, Verdict) and each.outcome == "fail"]:
+        headline = f"Scenario {runner.spec.name!r} can't be fuzzed: it goes wrong with no fault."
+        raise UsageError("\n".join([headline, *broken, "Mend the agent or the invariant first."]))
 
 
 def cautions(runner: Runner) -> list[str]:

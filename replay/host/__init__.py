@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 from replay.host.run import HttpExchange, Run, ToolExchange
 
-__all__ = ["Host", "HttpExchange", "Response", "Run", "ToolExchange"]
+__all__ = ["NO_SETUP", "Host", "HttpExchange", "Response", "Run", "ToolExchange"]
+
+NO_SETUP: Final[Any] = object()
+"""In place of the value of a scenario's `setup`, where it has none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +30,13 @@ class Host(Protocol):
     @property
     def run(self) -> Run: ...
 
-    async def start(self) -> None: ...
+    async def start(self) -> None:
+        """Also after a `kill`, for a new agent."""
 
     async def send(self, message: object) -> Response: ...
 
-    async def kill(self) -> None:
-        """Ends the agent."""
+    async def close(self) -> None:
+        """Ends the agent in good order."""
 
     def is_agents(self, error: BaseException) -> bool:
         """Whether the agent raised this, as against the harness, or a caller that gave up."""

@@ -13,7 +13,7 @@ from typing import Any
 from replay.code import declared
 from replay.engine import Setup
 from replay.errors import Halt, ReplayError, UsageError
-from replay.host import Response
+from replay.host import NO_SETUP, Response
 from replay.host.driver import on_loop, outside_loop
 from replay.inprocess import agents, hooks
 from replay.inprocess.run import LocalRun
@@ -73,15 +73,15 @@ class PythonAgent:
 
     scenario: str
     agent: Any
-    factory: Callable[[], Any] | None
+    factory: Callable[..., Any] | None
     answer: Callable[[Any], str | None] | None
     listed: tuple[Listed, ...]
 
     @contextmanager
-    def hosted(self, setup: Setup) -> Iterator[InProcess]:
+    def hosted(self, setup: Setup, lasting: Any = NO_SETUP) -> Iterator[InProcess]:
         __tracebackhide__ = True
         with running(setup, self.listed) as run:
-            yield InProcess(self, run)
+            yield InProcess(self, run, lasting)
 
 
 class _Drained(list[Any]):
@@ -89,9 +89,9 @@ class _Drained(list[Any]):
 
 
 class InProcess:
-    def __init__(self, given: PythonAgent, run: LocalRun) -> None:
+    def __init__(self, given: PythonAgent, run: LocalRun, lasting: Any) -> None:
         self.run = run
-        self._given = given
+        self._given, self._lasting = given, lasting
         self._exits = AsyncExitStack()
         self._take: Callable[[Any], Any]
 
@@ -106,7 +106,7 @@ class InProcess:
     async def send(self, message: object) -> Response:
         return self._read(await _call(self._take, _own_copy(message)))
 
-    async def kill(self) -> None:
+    async def close(self) -> None:
         await self._exits.aclose()
 
     def is_agents(self, error: BaseException) -> bool:
@@ -119,9 +119,9 @@ class InProcess:
         cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
         return not (cancelled or isinstance(error, KeyboardInterrupt | ReplayError))
 
-    async def _build(self, factory: Callable[[], Any]) -> Any:
+    async def _build(self, factory: Callable[..., Any]) -> Any:
         with outside_loop():
-            built = factory()
+            built = factory() if self._lasting is NO_SETUP else factory(self._lasting)
         if inspect.isawaitable(built):
             built = await on_loop(built)
         if hasattr(type(built), "__aenter__"):

@@ -8,12 +8,13 @@ from typing import Any
 from replay import checks
 from replay.host import Host, Run
 from replay.scenario import simulated_user
+from replay.scenario.lasting import Invariants
 from replay.scenario.options import as_tuple
 from replay.scenario.spec import NO_INPUT, Spec
 from replay.trace import endings
 
 
-async def converse(spec: Spec, host: Host, given: Any) -> list[str]:
+async def converse(spec: Spec, host: Host, given: Any, invariants: Invariants) -> list[str]:
     """Gives notes. What the agent raises ends up in the trace: only the harness's own errors leave here."""
     run, engine = host.run, host.run.engine
     troubles: list[str] = []
@@ -46,10 +47,13 @@ async def converse(spec: Spec, host: Host, given: Any) -> list[str]:
                 troubles += filter(None, [response.trouble])
                 if engine.halted:
                     break
+            if spec.invariants:
+                with run.unseen():
+                    await invariants.test(f"after turn {number + 1}")
     except BaseException as error:
         note(error)
     try:
-        await host.kill()
+        await host.close()
     except BaseException as error:
         note(error)
     # After a fault the result may have another shape. That is no mistake in answer=.

@@ -21,7 +21,7 @@ from replay.inprocess import agents
 from replay.inprocess.host import PythonAgent
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
-from replay.scenario import ending, judge
+from replay.scenario import ending, judge, lasting
 from replay.scenario.conversation import converse
 from replay.scenario.recorder import Recorder, all_refused, dead_recording, open_recording
 from replay.scenario.result import Result
@@ -36,6 +36,8 @@ class Played:
     result: Result
     saved: bool = False
     """A recording that finished."""
+    invariants: tuple[checks.Check, ...] = ()
+    """As checks that give what was found while the run's setup lasted."""
 
 
 class Runner:
@@ -108,8 +110,17 @@ class Runner:
     ) -> Played:
         """Raises a divergence, and the harness's own errors. A failed check is in the result."""
         __tracebackhide__ = True
-        with self._agent.hosted(setup) as host:
+        async with lasting.set_up(self.spec) as value:
+            return await self._play_over(value, setup, input, on_start)
+
+    async def _play_over(
+        self, value: Any, setup: Setup, input: Any, on_start: Callable[[Run], None] | None
+    ) -> Played:
+        __tracebackhide__ = True
+        with self._agent.hosted(setup, value) as host:
             run = host.run
+            invariants = lasting.Invariants(self.spec.invariants, value, run.trace)
+            run.trace.harness.has_setup = self.spec.setup is not None
             run.trace.harness.clean_answer = self.clean_answer
             run.trace.harness.clean_records = self._clean_records
             if not setup.policy.live and _never_answers(setup.recording):
@@ -119,19 +130,27 @@ class Runner:
                 )
             if on_start:
                 on_start(run)
-            notes = await converse(self.spec, host, self.input if input is NO_INPUT else input)
+            notes = await converse(self.spec, host, self.input if input is NO_INPUT else input, invariants)
             rulings = judge.rule(self.spec, run)
         summary = run.summary()
         ending.raise_stored(summary)
-        return self._judged(summary, rulings, (*notes, *ending.leftovers(summary)))
+        await invariants.test("at the end")
+        return self._judged(summary, rulings, (*notes, *ending.leftovers(summary)), invariants.as_checks())
 
-    def _judged(self, run: Summary, rulings: tuple[judge.Ruling, ...], notes: tuple[str, ...]) -> Played:
-        details = checks.judge(run.trace, self._checks)
+    def _judged(
+        self,
+        run: Summary,
+        rulings: tuple[judge.Ruling, ...],
+        notes: tuple[str, ...],
+        invariants: tuple[checks.Check, ...],
+    ) -> Played:
+        details = checks.judge(run.trace, (*self._checks, *invariants))
         if self.spec.expect_tools:
             details["expect_tools"] = self._expected_tools(run)
         if rulings:
             details["success_criteria"] = judge.verdict_of(rulings)
-        return Played(run, Result(run.trace, rulings, tuple(map(run.trace.harness.scrub, notes)), details))
+        result = Result(run.trace, rulings, tuple(map(run.trace.harness.scrub, notes)), details)
+        return Played(run, result, invariants=invariants)
 
     async def clean(self, **options: Any) -> Played:
         """The run with no fault. It must play something, or a pass would have tested nothing."""
@@ -175,7 +194,7 @@ class Runner:
             self.learn(await self.clean())
             played.run.trace.harness.clean_answer = self.clean_answer
             played.run.trace.harness.clean_records = self._clean_records
-            played = self._judged(played.run, played.result.criteria, played.result.notes)
+            played = self._judged(played.run, played.result.criteria, played.result.notes, played.invariants)
         return played
 
     async def record(

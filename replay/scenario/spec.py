@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import os
 import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncContextDecorator, ContextDecorator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Final, Self
@@ -36,7 +38,9 @@ class Spec:
     name: str
     description: str = ""
     agent: Any = None
-    agent_factory: Callable[[], Any] | None = None
+    agent_factory: Callable[..., Any] | None = None
+    setup: Any = None
+    invariants: Sequence[Callable[[Any], Any]] = ()
     input: Any = NO_INPUT
     turns: Sequence[Any] = ()
     answer: Callable[[Any], str | None] | None = None
@@ -86,15 +90,16 @@ class Spec:
         self.tools = as_tools(self.tools)
         for name in ("turns", "success_criteria", "expect_tools", "checks", "ignore", "redact", "allow"):
             setattr(self, name, as_tuple(getattr(self, name), name))
+        self.invariants = as_tuple(self.invariants, "invariants")
         self.known = tuple(getattr(item, "id", item) for item in as_tuple(self.known, "known"))
         self.expect_tools = tuple(getattr(item, "__name__", item) for item in self.expect_tools)
         if self.may_raise is not None:
             self.may_raise = as_tuple(self.may_raise, "may_raise")
         Limits().updated(self.limits)
-        if problem := self._problem():
+        if problem := self._problem() or self._problem_with_setup():
             raise UsageError(f"Scenario {self.name!r}: {problem}")
         declared.agent(self.agent_factory or self.agent, has_tools=bool(self.tools))
-        declared.functions((*self.checks, self.answer))
+        declared.functions((*self.checks, *self.invariants, self.answer))
 
     def _problem(self) -> str | None:
         if (self.agent is None) == (self.agent_factory is None):
@@ -122,6 +127,49 @@ class Spec:
             if not (isinstance(kind, type) and issubclass(kind, BaseException)):
                 return f"may_raise= holds {kind!r}; give exception classes."
         return None
+
+    def _problem_with_setup(self) -> str | None:
+        setup, factory = self.setup, self.agent_factory
+        if setup is None:
+            if self.invariants:
+                return "invariants= are functions of the value of setup=. Give that, or use checks=."
+            if factory and (why := _misfit(factory)):
+                return f"with no setup=, agent_factory= is called with no argument, and that fails: {why}."
+            return None
+        if isinstance(setup, ContextDecorator | AsyncContextDecorator):
+            return "setup= can be entered only once. Give the function that makes it, without calling it."
+        if not (callable(setup) or hasattr(type(setup), "__enter__") or hasattr(type(setup), "__aenter__")):
+            return (
+                f"setup= is a {type(setup).__name__}. Give a function or a context manager, so that each run "
+                "gets a fresh value."
+            )
+        if callable(setup) and (why := _misfit(setup)):
+            return f"setup= is called with no argument, and that fails: {why}."
+        if factory and (why := _misfit(factory, setup)):
+            return (
+                f"agent_factory= is called with the value of setup=, and that fails: {why}. "
+                "Give it one parameter, as in agent_factory=lambda store: Desk(store)."
+            )
+        for invariant in self.invariants:
+            if not callable(invariant) or _misfit(invariant, setup):
+                shown = getattr(invariant, "__name__", invariant)
+                return f"invariants= holds {shown!r}; give functions that take the value of setup=."
+        return None
+
+
+def _misfit(function: Callable[..., Any], *arguments: object) -> str | None:
+    """Why it can't be called with these."""
+    # Any other decorator may supply arguments of its own.
+    passes_them_on = getattr(function, "__globals__", {}).get("__name__") == "contextlib"
+    try:
+        signature = inspect.signature(function, follow_wrapped=passes_them_on)
+    except (TypeError, ValueError, NameError):
+        return None
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 def file_of(spec: Spec) -> Path | None:

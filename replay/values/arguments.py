@@ -89,7 +89,7 @@ class RecordedArguments:
                 self._changed.setdefault(cls, set()).add(name)
                 self._note(
                     f"{tool} changes {short_name(cls)}.{name} of an argument. A replay won't, so it does not "
-                    "compare that attribute. If the agent needs the change, give the tool effect='local'."
+                    "compare that attribute. If the agent needs the change, give the tool run=True."
                 )
 
     def settled(self, entry: Entry) -> Entry:

@@ -26,6 +26,7 @@ from weakref import WeakKeyDictionary
 
 from replay.calls import Effect, Hangs, Outcome, Raised, Returned, ToolInfo
 from replay.calls.tools import promises
+from replay.errors import UsageError
 from replay.host import ToolExchange
 from replay.inprocess import swaps, world
 from replay.inprocess.adapters.adapter import Adapter, Contexts, Options
@@ -74,6 +75,13 @@ class _Servers:
 
     def info(self, name: str, tool: Json) -> ToolInfo:
         options = self.named.get(name, {})
+        if options.get("run"):
+            self.run.fail(
+                UsageError(
+                    f"{name} is a tool of an MCP server, which a replay does not start, so it can't have "
+                    "run=True. Take that out, or list a function of your own that acts on the setup's value."
+                )
+            )
         effect = options.get("effect", _effect_of(tool))
         return ToolInfo(
             name=options.get("name", name),

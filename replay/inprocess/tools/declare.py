@@ -34,6 +34,7 @@ def tool(
     /,
     *,
     effect: Effect | None = None,
+    run: bool | None = None,
     name: str | Callable[..., str] | None = None,
     raises: Raises | None = None,
     timeout_s: float | None = None,
@@ -47,6 +48,7 @@ def tool(
 def tool(
     *,
     effect: Effect | None = None,
+    run: bool | None = None,
     name: str | Callable[..., str] | None = None,
     raises: Raises | None = None,
     timeout_s: float | None = None,
@@ -63,6 +65,7 @@ def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
         function: A function, a method, a framework's tool object, or a name such as "module:build.search".
         effect: "read"; "write" (not safe to repeat); "dangerous" (a write that needs an approval first);
             or "local" (it changes only the agent's own state, so its body runs in every mode).
+        run: Its body runs in every mode, whatever its effect, because it acts on something throw-away.
         name: The model's name for it. For a dispatcher, a function of its arguments.
         raises: What it can raise. `()` means that it reports failures as values.
         timeout_s: The limit that it enforces itself, so that it can't hang.

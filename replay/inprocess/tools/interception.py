@@ -99,7 +99,7 @@ class _Table:
         return [
             (listed.info.name, swaps.original_code(located.function), located.path)
             for listed, located, _ in self.originals
-            if listed.info.effect != "local"
+            if not listed.info.runs
         ]
 
     def reach_out(self) -> None:
@@ -219,7 +219,7 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
         listed = choose(candidates, point.shape, values)
     except UsageError as error:
         run.fail(error)
-    if listed is None or (in_child and listed.info.effect == "local"):
+    if listed is None or (in_child and listed.info.runs):
         return body(*args, **kwargs)
     info = listed.info
     if in_child:
@@ -230,7 +230,7 @@ def _decide(point: swaps.Point, body: FunctionType, values: tuple[Any, ...]) -> 
         for key in table.by_name[name].ignored if name in table.by_name else ():
             arguments.pop(key, None)
     exchange = run.begin_tool(info, name, arguments, values)
-    if run.policy.records and info.effect != "local":
+    if run.policy.records and not info.runs:
         ignored = table.by_name[name].ignored if name in table.by_name else ()
         lost = uncompared(listed, point.shape, values, arguments)
         table.uncompared.update({(name, key): None for key in lost if key not in ignored})

@@ -362,6 +362,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "raises": _raises,
     "timeout_s": _timeout_s,
     "max_chars": _max_chars,
+    "run": partial(_flag, "run"),
     "fixed_shape": partial(_flag, "fixed_shape"),
     "may_skip": partial(_flag, "may_skip"),
     "idempotent": _idempotent,
