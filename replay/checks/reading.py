@@ -71,7 +71,11 @@ def unless_made_up(trace: Trace, failure: Verdict, at: Event | None = None) -> V
 
 def made_up_result(events: Iterable[Call | Turn]) -> str | None:
     # An agent may keep a result and trip on it much later, so any earlier one counts.
+    call = None
     for call in events:
         if isinstance(call, ToolCall) and call.made_up and call.failure is None and not call.hung:
             return f"but the result of {call.site} was made from its annotation. Record a run that calls it."
+    # Such a reply has the real one's shape, so only what follows straight on it may be its doing.
+    if isinstance(call, HttpCall) and call.made_up_reply:
+        return f"but the reply at {call.site} was made up."
     return None

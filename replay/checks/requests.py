@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from replay.calls import ToolResult
+from replay.calls import ToolResult, ToolUse
 from replay.calls.results import as_text, parse_text
 from replay.checks.reading import nothing_wrong_said, quoted, unless_made_up
 from replay.checks.verdict import Verdict
 from replay.trace import Trace
+from replay.trace.conversations import numbered
 from replay.trace.events import ModelCall, ToolCall
+from replay.trace.traffic import exchanges
 
 _FIXES = (
     (("thinking", "reasoning", "signature"), "Send the model's content back unchanged and in its order."),
@@ -56,7 +58,12 @@ def _lent_a_call_id(trace: Trace, refused: ModelCall) -> ToolCall | None:
 
 
 def errors_reported(trace: Trace) -> Verdict:
-    """Fails when a tool that raised or hung reaches the model as an empty result, not marked as an error."""
+    """Fails when a tool or a sub-agent that failed reaches the model as a result with no sign of that."""
+    verdict = _tools_errors(trace)
+    return verdict if verdict.outcome == "fail" else _swallowed_by_a_sub_agent(trace) or verdict
+
+
+def _tools_errors(trace: Trace) -> Verdict:
     failed: dict[str, ToolCall] = {}
     doubt = None
     for event in trace.events:
@@ -87,6 +94,60 @@ def errors_reported(trace: Trace) -> Verdict:
                 # The agent's own code called it, as a retry or a fallback, which may have found nothing.
                 failed.clear()
     return doubt or nothing_wrong_said(trace)
+
+
+def _swallowed_by_a_sub_agent(trace: Trace) -> Verdict | None:
+    """A conversation ended with no whole reply, while another waited for the result of a tool."""
+    calls = trace.model_calls
+    ends = [at for at, call in enumerate(calls[:-1]) if _fell_short(call) and call.site != calls[at + 1].site]
+    number = numbered(calls) if ends else {}
+    for at in ends:
+        failed = calls[at]
+        for parent in _waiting(calls, at, number):
+            later = (call for call in calls[at + 1 :] if number[call] in (number[parent], number[failed]))
+            told = next(later, None)
+            if told is None or number[told] != number[parent]:
+                continue
+            handed_over = {use.id for use in _handed_to(trace, parent, failed)}
+            for use, result in exchanges(told.request):
+                if use.id in handed_over and (_says_nothing(result) or _is_just(result, failed.text)):
+                    return Verdict(
+                        "fail",
+                        f"The sub-agent behind {use.name} got no whole reply at {failed.site}, but at "
+                        f"{told.site} its parent's model was given {quoted(trace, repr(result.text))} with "
+                        "no sign of an error.",
+                        "sub_agent",
+                        fix="When a sub-agent's model fails, is cut off or says nothing, say so in the "
+                        "result, and set is_error where the API has it.",
+                    )
+    return None
+
+
+def _is_just(result: ToolResult, words: str) -> bool:
+    given = as_text(parse_text(result.text)).strip()
+    return bool(given) and given == words.strip() and not result.is_error
+
+
+def _fell_short(call: ModelCall) -> bool:
+    return call.reply.ending in ("error", "cut") or not (call.text.strip() or call.tool_calls)
+
+
+def _waiting(calls: list[ModelCall], at: int, number: dict[ModelCall, int]) -> list[ModelCall]:
+    """Of each other conversation, the latest call before this one, if that asked for tools."""
+    latest = {number[call]: call for call in calls[:at]}
+    return [call for key, call in latest.items() if key != number[calls[at]] and call.tool_calls]
+
+
+def _handed_to(trace: Trace, parent: ModelCall, sub: ModelCall) -> list[ToolUse]:
+    """The parent's tool uses that may have begun it: a body ran, and the task came from the arguments."""
+    tools = (call for call in trace.events if isinstance(call, ToolCall) and call.kind == "tool")
+    served = [call.use for call in tools if call.asked_by is parent and call.origin != "live"]
+    uses = [use for use in parent.tool_calls if use not in served]
+    if len(uses) < 2:
+        return uses
+    task = "\n".join([sub.request.system, *(message.text for message in sub.request.messages)])
+    texts = ((use, [item for item in use.parameters.values() if isinstance(item, str)]) for use in uses)
+    return [use for use, given in texts if any(given) and max(given, key=len) in task]
 
 
 def _may_hold_the_message(result: ToolResult, call: ToolCall) -> bool:

@@ -18,6 +18,7 @@ from replay.faults.at_tool import deny
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.faults.values import from_annotation
 from replay.matching.rounds import Round
+from replay.standin.services import service_reply
 from replay.standin.situation import Told
 from replay.trace.events import Cutoff, ModelCall, ToolCall
 
@@ -60,6 +61,13 @@ class StandIn(Source):
     def _side_reply(self, call: HttpAttempt) -> HttpReply:
         state, event = self._state, call.event
         reply = wire.side_reply(call.request, state.recording.estimator.request)
+        if reply is None:
+            entries = (item.entry for item in state.recording.clean_http)
+            like = next(
+                (each.reply for each in entries if each.request.url == event.url and each.reply.ok), None
+            )
+            reply = service_reply(call.request, like)
+            state.amend(call, made_up_reply=reply is not None)
         if reply is None:
             state.stop(
                 Cutoff(

@@ -63,6 +63,12 @@ class HttpCall(Call):
     failure: str | None = None
     """A `WireFailure`'s kind."""
     retry_after_s: float | None = None
+    made_up_reply: bool = field(default=False, repr=False)
+
+    @property
+    def made_up(self) -> bool:
+        """The stand-in made its reply up: an embedding, or a moderation that flags nothing."""
+        return self.made_up_reply
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

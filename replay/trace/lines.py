@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from replay.calls import Origin, ToolUse
 from replay.calls.results import as_json, as_text, error_text
+from replay.trace.conversations import numbered
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
 from replay.trace.history import History
 from replay.trace.traffic import AskedUse, find_results, open_asks
@@ -45,12 +46,18 @@ class Line:
     growth: int | None = None
     """Tokens by which the request is larger than the one before it."""
     seconds: float | None = None
+    conversation: int | None = None
+    """Of a `model` line, if the run has several."""
+    hidden: tuple[Line, ...] = ()
+    """The lines that a `fold` line stands for, if they were asked for."""
     event: Event | None = field(default=None, compare=False, repr=False)
 
     @property
     def details(self) -> str:
         """Origin, fault, attempt, tokens and time, in words."""
         parts = [f"{self.origin or ''} {self.fault or ''}".strip()]
+        if self.conversation:
+            parts.append(f"conversation {self.conversation}")
         if self.attempt > 1:
             parts.append(f"attempt {self.attempt}")
         if self.tokens:
@@ -83,22 +90,29 @@ class Line:
                 return f"{self.kind}: {text}"
 
 
-def lines(trace: History, *, max_chars: int | None = None, fold: bool = False) -> list[Line]:
+def lines(
+    trace: History, *, max_chars: int | None = None, fold: bool = False, keep_hidden: bool = False
+) -> list[Line]:
     """`max_chars` cuts each line's text. `fold` keeps the start and the end of a long loop."""
     events = trace.in_order()
     raw = list(_lines(trace, events))
     padded = any(_is_padding(line) for line in raw)
     spoken = {call.text for call in trace.model_calls if not call.made_up and len(call.text) > _PADDED_CHARS}
-    shown = []
-    for line in _folded(raw) if fold else raw:
+
+    def shown(line: Line) -> Line:
         if _is_padding(line) or (padded and _is_echo(line, spoken)):
             text = _without_padding(line.text, trace.harness.scrub)
         else:
             text = trace.harness.scrub(line.text)
-        fault = line.fault and printable(shortened(trace.harness.scrub(line.fault), _PADDED_CHARS))
-        text = printable(shortened(text, max_chars))
-        shown.append(replace(line, text=text, fault=fault, site=printable(line.site)))
-    return shown
+        return replace(
+            line,
+            text=printable(shortened(text, max_chars)),
+            fault=line.fault and printable(shortened(trace.harness.scrub(line.fault), _PADDED_CHARS)),
+            site=printable(line.site),
+            hidden=tuple(map(shown, line.hidden)) if keep_hidden else (),
+        )
+
+    return [shown(line) for line in (_folded(raw) if fold else raw)]
 
 
 def printable(text: str) -> str:
@@ -145,7 +159,9 @@ def _lines(trace: History, events: Sequence[Event]) -> Iterator[Line]:
         told.setdefault(ask.call, []).append(ask)
     has_turns = bool(trace.turns)
     before: ModelCall | None = None
-    size_before = 0
+    conversation_of = numbered(trace.model_calls)
+    several = len(set(conversation_of.values())) > 1
+    size_before: dict[int, int] = {}
     for part in _turn_parts(events):
         last = next((event for event in reversed(part) if isinstance(event, ModelCall)), None)
         turn = part[0] if isinstance(part[0], Turn) else None
@@ -160,10 +176,12 @@ def _lines(trace: History, events: Sequence[Event]) -> Iterator[Line]:
                 pending = told.get(event, [])
                 if not has_turns:
                     yield from _user_lines(event, before)
-                yield from _model_lines(event, size_before, is_answer=event is last and event.text == answer)
+                number, is_answer = conversation_of[event], event is last and event.text == answer
+                head, *rest = _model_lines(event, size_before.get(number, 0), is_answer=is_answer)
+                yield from (replace(head, conversation=number) if several else head, *rest)
                 before = event
                 if event.reply.ending != "error":
-                    size_before = event.context_tokens
+                    size_before[number] = event.context_tokens
             else:
                 yield _tool_line(event) if isinstance(event, ToolCall) else _http_line(event)
         yield from map(_unrun_line, pending)
@@ -250,7 +268,8 @@ def _status_text(call: HttpCall) -> str:
 def _http_line(call: HttpCall) -> Line:
     url = urlsplit(call.url)
     address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-    return _line("http", call, f"{call.method} {address}: {_status_text(call)}")
+    mark = ", made up" if call.made_up else ""
+    return _line("http", call, f"{call.method} {address}: {_status_text(call)}{mark}")
 
 
 def _tool_line(call: ToolCall) -> Line:
@@ -300,7 +319,8 @@ def _folded(raw: list[Line]) -> list[Line]:
         hidden = raw[start + 2 * period : start + (rounds - 1) * period]
         calls = sum(line.kind in ("model", "result", "approval", "http") for line in hidden)
         kept += raw[done : start + 2 * period]
-        kept.append(Line(kind="fold", text=f"{rounds - 3:,} more rounds like these ({calls:,} calls)"))
+        text = f"{rounds - 3:,} more rounds like these ({calls:,} calls)"
+        kept.append(Line(kind="fold", text=text, hidden=tuple(hidden)))
         done = start + (rounds - 1) * period
     return kept + raw[done:]
 

@@ -9,7 +9,8 @@ from typing import Any
 from replay.calls import ToolInfo
 from replay.errors import ReplayWarning
 from replay.trace import assertions, stored
-from replay.trace.events import ToolCall, Turn
+from replay.trace.conversations import numbered
+from replay.trace.events import ModelCall, ToolCall, Turn
 from replay.trace.history import History
 from replay.trace.lines import lines, printable
 from replay.trace.repeats import Repeat, repeats
@@ -17,6 +18,14 @@ from replay.trace.repeats import Repeat, repeats
 
 class Trace(History):
     """Every call of one run. `str(trace)` is the readable trace."""
+
+    @property
+    def conversations(self) -> list[list[ModelCall]]:
+        """The model calls of each agent that took part, told apart by what their requests hold."""
+        found: dict[int, list[ModelCall]] = {}
+        for call, number in numbered(self.model_calls).items():
+            found.setdefault(number, []).append(call)
+        return list(found.values())
 
     def get_tool_result(self, name: str) -> ToolCall | None:
         """The tool's last call, if it was called."""
