@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from replay.errors import UsageError
 
-Origin = Literal["live", "recorded", "injected", "simulated"]
+Origin = Literal["live", "recorded", "scripted", "injected", "simulated"]
 
 MODEL = "model"
 HTTP = "http"

@@ -40,6 +40,15 @@ class HttpEntry:
     """None in another recorder's cassette."""
     request: StoredRequest
     reply: HttpReply
+    scripted: bool = False
+    """The reply came from a script. No server gave it to this request."""
+    vouched: bool = False
+    """Of a scripted one: a real server took an earlier request that broke the same rules of the API."""
+
+    @property
+    def accepted(self) -> bool:
+        """A real server is known to take this request."""
+        return self.reply.ok and (self.vouched or not self.scripted)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +72,8 @@ class ToolEntry:
     """It was not in `tools=`: a decorator or an MCP server made it known while the agent ran."""
     code: str = ""
     """A digest of the tool's source. Empty if that could not be read."""
+    scripted: bool = False
+    """The outcome came from a script. The tool did not run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +116,8 @@ class Cassette:
     """What it was recorded from, in words."""
     scenario: str = ""
     """The name of the scenario that recorded it, if one did."""
+    script: str = ""
+    """A digest of the `replies=` that it was recorded from, if it was."""
     layout: str = "replay"
     """Any other value names another recorder's layout, which is opened read-only."""
     metadata: dict[str, Any] = field(default_factory=dict)

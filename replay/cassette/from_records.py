@@ -98,7 +98,8 @@ class _Decoder:
         elif kind == "http":
             site = _site(record["site"]) if "site" in record else None
             request, reply = _get(record, "request", dict), _get(record, "reply", dict)
-            entries.append(HttpEntry(site, self._request(request), self._reply(reply)))
+            marks = _get(record, "scripted", bool, False), _get(record, "vouched", bool, False)
+            entries.append(HttpEntry(site, self._request(request), self._reply(reply), *marks))
         elif kind in ("tool", "approval"):
             entries.append(_tool(record))
         elif kind in ("judge", "user"):
@@ -198,6 +199,7 @@ def _head(record: Record) -> dict[str, Any]:
         "recorded_at_s": float(recorded_at_s),
         "source": _get(record, "source", str, ""),
         "scenario": _get(record, "scenario", str, ""),
+        "script": _get(record, "script", str, ""),
         "metadata": plain(_get(record, "metadata", dict, {})),
     }
 
@@ -219,6 +221,7 @@ def _tool(record: Record) -> ToolEntry:
         _get(record, "awaited", bool, False),
         _get(record, "self_listed", bool, False),
         _get(record, "code", str, ""),
+        _get(record, "scripted", bool, False),
     )
 
 

@@ -66,12 +66,11 @@ class _Pass:
     def _entry(self, entry: Entry) -> Entry:
         redactor = self._redactor
         match entry:
-            case HttpEntry(site, request, reply):
+            case HttpEntry(_, request, reply):
                 if not redactor.is_current(reply):
                     reply = redactor.reply(reply, HttpRequest(request.method, request.url, (), request.body))
-                return HttpEntry(
-                    site, request if redactor.is_current(request) else self._request(request), reply
-                )
+                request = request if redactor.is_current(request) else self._request(request)
+                return replace(entry, request=request, reply=reply)
             case ToolEntry():
                 # The keys at the top are the tool's parameters and the outcome's kind.
                 arguments, outcome = self._under_keys(entry.arguments), self._under_keys(entry.outcome)

@@ -32,6 +32,7 @@ def head(cassette: Cassette) -> Record:
         recorded_at_s=float(cassette.recorded_at_s),
         source=cassette.source,
         scenario=cassette.scenario,
+        script=cassette.script,
         metadata=plain(cassette.metadata),
     )
 
@@ -62,6 +63,7 @@ class Encoder:
                 **_given(site=entry.site and list(entry.site)),
                 "request": self._request(entry.request),
                 "reply": _reply(entry.reply),
+                **_given(scripted=entry.scripted, vouched=entry.vouched),
             }
         if isinstance(entry, ToolEntry):
             return {
@@ -77,6 +79,7 @@ class Encoder:
                 awaited=entry.awaited,
                 self_listed=entry.self_listed,
                 code=entry.code,
+                scripted=entry.scripted,
             )
         return {"type": entry.role, "key": entry.key, "answer": plain(entry.answer)} | _given(
             model=entry.model, input_tokens=entry.input_tokens, output_tokens=entry.output_tokens

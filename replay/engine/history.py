@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from replay import values
-from replay.calls import Site, ToolUse
+from replay.calls import Origin, Site, ToolUse
 from replay.cassette.entries import Cassette, ToolEntry
 from replay.engine.source import outward_facts
 from replay.faults.registry import traits_of
@@ -49,12 +49,13 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
 
 def _http_call(item: RecordedHttp, recording: Recording) -> HttpCall:
     request = item.entry.request
+    origin: Origin = "scripted" if item.entry.scripted else "recorded"
     if item.round is None:
-        event = HttpCall(address=item.site, origin="recorded", method=request.method, url=request.url)
+        event = HttpCall(address=item.site, origin=origin, method=request.method, url=request.url)
     else:
         event = ModelCall(
             address=item.site,
-            origin="recorded",
+            origin=origin,
             method=request.method,
             url=request.url,
             _read_request=item.round.request,
@@ -68,7 +69,7 @@ def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) ->
     use, asked_by = asked.get(entry.use_id, (None, None))
     return ToolCall(
         address=entry.site,
-        origin="injected" if entry.fault else "recorded",
+        origin="injected" if entry.fault else "scripted" if entry.scripted else "recorded",
         fault=entry.fault or None,
         fault_name=entry.fault.partition(":")[0] or None,
         traits=traits_of(entry.fault),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from replay import wire
-from replay.calls import HttpRequest, ModelRequest, ToolInfo
+from replay.calls import HttpRequest, ModelRequest, Site, ToolInfo
 from replay.config import Limits
 from replay.engine.allow import Allow
 from replay.engine.draft import Draft
@@ -16,6 +16,7 @@ from replay.engine.reuse import Reuse
 from replay.faults import Fault
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
+from replay.replies import Script
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,8 @@ class Policy:
     """Until a fault fires the run must keep to its recording, and it is held to the limits."""
     afresh: bool = False
     """Nothing is replayed, so time is real from the start and no placeholder stands for a key."""
+    scripted: bool = False
+    """A script answers for the model, and neither the judge nor the simulated user is asked."""
 
     @property
     def records(self) -> bool:
@@ -53,6 +56,7 @@ POLICIES = {
     "replay": Policy(live=False, strict=True),
     "record": Policy(live=True, strict=False, afresh=True),
     "extend": Policy(live=True, strict=False),
+    "script": Policy(live=True, strict=False, scripted=True),
     # It replays up to a fault, and from there lets the real model react.
     "branch": Policy(live=True, strict=True),
 }
@@ -79,11 +83,15 @@ class Setup:
     """Keep what the sweep needs to know of each site."""
     known_tools: tuple[ToolInfo, ...] = ()
     """Tools that an earlier run met without their being listed: decorated ones, and an MCP server's."""
+    rerun: Site | None = None
+    """This call of a `read` tool is let through, whatever is recorded of it."""
     record_command: str = ""
     """What records this cassette again, for messages."""
 
     draft: Draft | None = None
     """Set if the policy is live."""
+    script: Script | None = None
+    """Set if the policy is scripted."""
     reuse: Reuse | None = None
     code_of: Callable[[ToolInfo], str] = lambda info: ""
     """A digest of a tool's source, to store with its results."""

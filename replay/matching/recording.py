@@ -62,6 +62,8 @@ class Recording:
         self.clean_tools = tuple(item for items in self.tools.values() for item in items)
         for index, branch in enumerate(cassette.branches):
             self._add(branch.entries, index)
+        self.scripted = any(item.entry.scripted for item in self.clean_http if item.round)
+        """No model gave its replies."""
         self.awaited = {
             name for name, items in self.tools.items() if any(i.entry and i.entry.awaited for i in items)
         }
@@ -105,7 +107,7 @@ class Recording:
             self._as_plain_http.add(dialect.name)
             return None
         round_ = self._rounds.begin(dialect, load)
-        round_.wire, round_.accepted = entry.reply, entry.reply.ok
+        round_.wire, round_.accepted = entry.reply, entry.accepted
         return round_
 
     def dialect_of(self, request: HttpRequest) -> wire.Dialect | None:

@@ -20,6 +20,7 @@ from replay.errors import CassetteError, UsageError
 from replay.inprocess.world import real
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import Recording
+from replay.replies import Script
 from replay.scenario.fingerprint import Fingerprints
 from replay.trace import Trace
 from replay.trace.events import HttpCall, ModelCall, ToolCall
@@ -37,10 +38,19 @@ def open_recording(path: Path, record_command: str) -> Recording:
 
 class Recorder:
     def __init__(
-        self, path: Path, mode: Literal["record", "extend"], scenario: str = "", reuse: Path | None = None
+        self,
+        path: Path,
+        mode: Literal["record", "extend"],
+        scenario: str = "",
+        reuse: Path | None = None,
+        script: Script | None = None,
     ) -> None:
-        """With `reuse`, tool results are kept from earlier runs: this cassette's, or else that one's."""
-        self._mode = mode
+        """With `reuse`, tool results are kept from earlier runs: this cassette's, or else that one's.
+
+        With `script`, that answers for the model, and there is nothing to extend.
+        """
+        self._mode = mode = "record" if script else mode
+        self._script = script
         self._scenario = scenario
         self.finished = False
         """The run got to its end, so the cassette holds it."""
@@ -59,10 +69,18 @@ class Recorder:
         self.draft = Draft(self._writer)
         whole = self._with_journal()
         finished = self.previous.entries if self.previous else ()
-        earlier = Reuse(lent.entries if lent else finished, whole.entries[len(finished) :])
-        self.recording = Recording(whole if mode == "extend" else Cassette())
+        reusable = [
+            entry
+            for entry in (lent.entries if lent else finished)
+            # A result that was only written down says nothing of what the tool gives.
+            if (script and script.kept) or not (isinstance(entry, ToolEntry) and entry.scripted)
+        ]
+        earlier = Reuse(reusable, whole.entries[len(finished) :])
+        start = replace(script.base, source=script.source) if script else Cassette()
+        self.recording = Recording(whole if mode == "extend" else start)
         self.options: dict[str, Any] = {
-            "policy": POLICIES[mode],
+            "policy": POLICIES["script" if script else mode],
+            "script": script,
             "recording": self.recording,
             "draft": self.draft,
             "reuse": earlier if mode == "extend" or reuse else None,
@@ -94,9 +112,8 @@ class Recorder:
         so that an agent's failure can be recorded too.
         """
         path = run.setup.path
-        first = (
-            self.previous is None and not strict and isinstance(error, Exception) and self.draft.live_calls
-        )
+        heard = self.draft.live_calls or (self._script and run.trace.model_calls)
+        first = self.previous is None and not strict and isinstance(error, Exception) and heard
         self.dead = not run.halt and _is_dead(run.trace, bool(self._scenario))
         self.finished = not (run.halt or self.dead or (error is not None and not first))
         if not self.finished:
@@ -120,6 +137,7 @@ class Recorder:
             recorded_at_s=base.recorded_at_s or self._started_s,
             source=describe_source(run.trace, base.source),
             scenario=self._scenario,
+            script=self._script.digest if self._script else base.script,
             metadata=base.metadata,
         )
         # As a whole, since a later call may have shown that an earlier one holds a credential.
