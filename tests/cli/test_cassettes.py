@@ -41,6 +41,20 @@ def test_diff_shows_meaning_and_nothing_else(project):
     assert "+ assistant: I could not look that up." in branch
 
 
+def test_diff_as_a_page(project):
+    project.record()
+    shutil.copy(CASSETTE, "old.cassette")
+    assert "the same conversation" in project.replay("diff", "old.cassette", CASSETTE, "--html", "-")
+    project.edit("agent.py", "lamps", "<b>chairs")
+    project.record()
+    project.replay("diff", "old.cassette", CASSETTE, "--html", "page.html", status=1)
+    page = project.read("page.html")
+    assert "1 line removed, 1 added." in page
+    assert "You sell <del>lamps</del>." in page
+    assert "You sell <ins>&lt;b&gt;chairs</ins>." in page
+    assert "is being read" in project.replay("diff", "old.cassette", CASSETTE, "--html", CASSETTE, status=2)
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 @pytest.mark.parametrize(("key", "command"), [("command", "diff"), ("textconv", "show --textconv")])
 def test_git_diffs_cassettes(project, key, command):

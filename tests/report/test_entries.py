@@ -3,8 +3,10 @@
 import dataclasses
 import json
 
+import anthropic
 import pytest
 
+import replay
 from replay import report
 from replay.cassette import store
 from replay.cassette.entries import Branch, ToolEntry
@@ -13,6 +15,7 @@ from replay.fuzz.results import NotDeterministic
 from replay.report.grid import cells
 from replay.report.traces import lines_of
 from tests.report import samples, shop
+from tests.support.servers import model_server, says
 
 
 def test_a_clean_run_counts_what_was_replayed(lamp):
@@ -23,6 +26,26 @@ def test_a_clean_run_counts_what_was_replayed(lamp):
     assert entry["usage"] == {"calls_replayed": 5, "tokens_saved": tokens, "calls_live": 0, "tokens_spent": 0}
     assert report.of_run("lamp", result.trace)["usage"] == entry["usage"]
     assert report.of_run("lamp", result, stale=["A branch is stale."])["status"] == "failed"
+
+
+def test_a_cassette_gives_what_the_model_was_told_and_thought_once(tmp_path):
+    history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    with (
+        model_server([says("Hello."), says("Yes.", thinking="They want a lamp.")]) as server,
+        anthropic.Anthropic(base_url=server.url, api_key="test") as client,
+        replay.use(path := tmp_path / "a.cassette", mode="record"),
+    ):
+        for question in ("A lamp?", "A chair?"):
+            messages = [*history, {"role": "user", "content": question}]
+            client.messages.create(model="scripted", max_tokens=9, system="Sell.", messages=messages)
+    trace = report.of_cassette(store.load(path), path)["trace"]
+    inside = [(part["site"], part["text"]) for line in trace for part in line.get("inside", [])]
+    assert inside == [
+        ("system prompt", "Sell."),
+        ("user message", "Hi."),
+        ("assistant message", "Hello."),
+        ("thinking", "They want a lamp."),
+    ]
 
 
 def test_a_failed_run_names_the_check_the_line_and_the_fault(lamp):
