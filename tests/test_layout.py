@@ -6,6 +6,9 @@ from pathlib import Path
 
 import replay
 
+# Read from a library's objects, and by chance also the name of something of ours.
+OF_LIBRARIES = {"_content", "_credentials", "_exit", "_options"}
+
 
 def is_private(name):
     return name.startswith("_") and not name.endswith("__") and not hasattr(namedtuple("Any", ()), name)
@@ -44,7 +47,7 @@ def trespasses(root):
     return [
         f"{path.as_posix()}:{line} reads {name} of {', '.join(sorted(owners[name]))}"
         for path, name, line in reads
-        if owners[name] and path.parts[0] not in owners[name]
+        if owners[name] and path.parts[0] not in owners[name] and name not in OF_LIBRARIES
     ]
 
 
