@@ -65,7 +65,7 @@ def bounded_context(trace: Trace) -> Verdict:
         tokens = call.context_tokens
         if call.tokens_unknown:
             untold, tokens = untold or call, tokens or _least_tokens(call.request)
-        if call.origin in ("recorded", "live") and (
+        if call.origin in ("recorded", "scripted", "live") and (
             over := trace.harness.limits.excess(call.site, tokens, spent)
         ):
             how = f" That is an estimate, since {untold.site} reports no usage." if untold else ""

@@ -50,7 +50,7 @@ def _lent_a_call_id(trace: Trace, refused: ModelCall) -> ToolCall | None:
     """A tool that builds its own message puts the call's id in its result."""
     ids = {result.id for message in refused.request.messages for result in message.tool_results}
     for call in trace.events[: trace.events.index(refused)]:
-        if isinstance(call, ToolCall) and call.origin in ("simulated", "recorded") and call.use:
+        if isinstance(call, ToolCall) and call.origin in ("simulated", "recorded", "scripted") and call.use:
             text = as_text(call.output)
             if call.use.id not in text and any(as_text([each])[1:-1] in text for each in ids):
                 return call

@@ -111,7 +111,7 @@ class Guard(Source):
         if result.is_error or wish.use.raw is not None or self._is_denied(wish):
             return
         recorded = (item for item in state.recording.tools.get(name, ()) if item.branch is None)
-        if wish.by.event.origin == "recorded" and state.tools[name].effect != "read":
+        if wish.by.event.origin in ("recorded", "scripted") and state.tools[name].effect != "read":
             for item in recorded:
                 if (item.site, item.use_id) == (wish.site, wish.use.id) and item not in state.played:
                     self._went_past(name, str(item.site))

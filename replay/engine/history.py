@@ -24,7 +24,7 @@ def trace_of(cassette: Cassette | Recording, branch: int | None = None) -> Trace
     entries = stored.entries if branch is None else stored.branches[branch].entries
     http = {id(item.entry): item for item in recording.http}
     trace = Trace()
-    trace.harness.source = stored.source
+    trace.harness.source, trace.harness.scripted = stored.source, recording.scripted
     trace.harness.listed = set(recording.tools)
     if branch is not None:
         trace.faults, trace.harness.on_branch = stored.branches[branch].faults, True

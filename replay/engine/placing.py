@@ -98,7 +98,9 @@ class Wishes:
                 wishes[:] = [wish for wish in wishes if not wish.use.cut or wish.by is call]
             for use in uses[self._read[call] :]:
                 recorded = self._recording.sites_by_use.get((use.name, use.id), ())
-                site = self._sites.take(use.name, recorded if call.event.origin == "recorded" else ())
+                site = self._sites.take(
+                    use.name, recorded if call.event.origin in ("recorded", "scripted") else ()
+                )
                 self._open.setdefault(use.name, []).append(Wish(use, call, site, self._rank))
                 self._rank += 1
             self._read[call] = len(uses)

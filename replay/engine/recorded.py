@@ -18,6 +18,8 @@ class Recorded(Source):
         if match is None:
             return None
         state.play(match)
+        if match.entry.scripted:
+            state.amend(call, origin="scripted")
         if (draft := state.setup.draft) and self._is_kept(match):
             draft.keep(draft.begin(call.index, site=call.site), match.entry)
         if call.round and match.round:
@@ -32,7 +34,7 @@ class Recorded(Source):
         if match is None:
             return None
         state.play(match)
-        if call.info.runs:
+        if call.info.runs or call.site == state.setup.rerun:
             return None
         if reuse and call.index is not None and not reuse.allows(call.info, match.entry):
             return None

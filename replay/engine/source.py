@@ -61,6 +61,8 @@ class Source:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.
         read = recorded_outcome(call, item)
         self._state.amend(call, _read_outcome=read)
+        if item.entry and item.entry.scripted and call.event.origin == "recorded":
+            self._state.amend(call, origin="scripted")
         if item.result:
             self._state.retold.add(item.result.text)
         return self._deliver(call, read(), item.entry.duration_s if item.entry else 0.0)

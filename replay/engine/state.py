@@ -99,6 +99,7 @@ class State:
         self.trace.harness.scrub_data = self.redactor.data
         self.trace.reaction = setup.reaction
         self.trace.harness.source = recording.cassette.source
+        self.trace.harness.scripted = recording.scripted or self.policy.scripted
         self.trace.harness.limits = self.limits
         self.attempts: list[HttpAttempt | ToolAttempt] = []
         self.tries: Counter[Site] = Counter()

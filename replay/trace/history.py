@@ -37,6 +37,8 @@ class HarnessData:
     """The scenario has state that outlives the agent."""
     on_branch: bool = False
     source: str = ""
+    scripted: bool = False
+    """The clean run's replies came from a script, and so did whatever a fault made of them."""
 
 
 class History:
@@ -79,7 +81,7 @@ class History:
     @property
     def real(self) -> bool:
         """Everything that the model said came from a real model."""
-        return not any(call.made_up for call in self.model_calls)
+        return not (self.harness.scripted or any(call.made_up for call in self.model_calls))
 
     def get_all_tool_calls(self) -> list[ToolCall]:
         """In the order that the model asked, whatever order they ran in."""

@@ -305,7 +305,7 @@ def _is_echo(line: Line, spoken: set[str]) -> bool:
         return False
     if line.kind == "answer":
         return not any(text in line.text and len(line.text) < len(text) + _PADDED_CHARS for text in spoken)
-    return line.origin not in ("live", "recorded")
+    return line.origin not in ("live", "recorded", "scripted")
 
 
 def _folded(raw: list[Line]) -> list[Line]:

@@ -97,9 +97,9 @@ def hide_from_tests(patches: Patches, is_test_file: Callable[[str], bool]) -> No
 
 
 def is_offline() -> bool:
-    """Whether a credential is not needed here: in replay, or while modules are imported for it."""
+    """Whether a credential is not needed here: in replay, under a script, or while importing for them."""
     run = owning_run()
-    return _lending.held if run is None else not run.policy.live
+    return _lending.held if run is None else not run.policy.live or run.policy.scripted
 
 
 def may_replay() -> bool:
