@@ -111,7 +111,7 @@ class _Packer:
         out = line["tokens"][1] if line["tokens"] else 0
         packed: list[object] = [*map(self._text, texts), line["request_tokens"] or 0, out]
         packed += [line["seconds"] or 0, line["attempt"] - 1, line["more"]]
-        packed.append(self._trace(line["inside"]) if "inside" in line else 0)
+        packed += [self._trace(line["inside"]) if "inside" in line else 0, line.get("conversation", 0)]
         while not packed[-1]:
             packed.pop()
         return packed

@@ -35,6 +35,8 @@ class Line(TypedDict):
     request_tokens: int | None
     """Also for a request that got no reply, where it is an estimate."""
     seconds: float | None
+    conversation: NotRequired[int]
+    """Of a model call, in a run that has several."""
     inside: NotRequired[list[Line]]
     """Of a `fold`, the lines that it stands for. Of a cassette's model call, what no other line shows."""
 

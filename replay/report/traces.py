@@ -19,6 +19,7 @@ from replay.trace.lines import lines, printable
 
 KEPT_CHARS = 20_000
 _SNAPSHOT_CHARS = 1_000
+_FOLDED_CHARS = 300
 _DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f]")
 
 
@@ -33,7 +34,7 @@ def label(text: object, scrub: Callable[[str], str] = str) -> str:
 
 
 def lines_of(trace: Trace, max_chars: int = KEPT_CHARS) -> list[Line]:
-    return [_plain(line, trace, max_chars) for line in lines(trace, fold=True)]
+    return [_plain(line, trace, max_chars) for line in lines(trace, fold=True, keep_hidden=True)]
 
 
 def all_lines_of(trace: Trace, background: Background) -> list[Line]:
@@ -53,7 +54,7 @@ def all_lines_of(trace: Trace, background: Background) -> list[Line]:
 def _plain(line: TraceLine, trace: Trace, max_chars: int | None) -> Line:
     text, seconds, call = line.text[:max_chars], line.seconds, line.event
     size = call.context_tokens if line.kind == "model" and isinstance(call, ModelCall) else 0
-    return Line(
+    plain = Line(
         kind=line.kind,
         text=shown(text),
         more=len(line.text) - len(text),
@@ -66,6 +67,11 @@ def _plain(line: TraceLine, trace: Trace, max_chars: int | None) -> Line:
         request_tokens=_count(size) or None,
         seconds=round(seconds, 2) if seconds is not None and math.isfinite(seconds) else None,
     )
+    if line.conversation:
+        plain["conversation"] = line.conversation
+    if line.hidden:
+        plain["inside"] = [_plain(own, trace, _FOLDED_CHARS) for own in line.hidden]
+    return plain
 
 
 def _count(number: int) -> int:

@@ -162,6 +162,7 @@ def line_text(line: Line, max_chars: int | None) -> str:
         attempt=line["attempt"],
         tokens=(used[0], used[1]) if used else None,
         growth=line["growth"],
+        conversation=line.get("conversation"),
         seconds=line["seconds"] or None,
     )
     return str(spelled)

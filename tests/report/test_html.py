@@ -7,7 +7,7 @@ import pytest
 
 from replay import report
 from replay.cassette import store
-from tests.report import samples
+from tests.report import samples, shop
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
 
@@ -183,6 +183,13 @@ def test_all_of_a_cassette_can_be_read_and_found(visit, lamp):
     page.fill("#search", '"sku": {')
     page.locator("main .row").first.click()
     assert page.locator("dialog details[open] summary").all_inner_texts() == ["tool check_stock"]
+
+
+def test_the_folded_rounds_of_a_loop_open(visit, tmp_path):
+    page = visit(report.of_run("lamp", shop.recorded(tmp_path).run_sync(faults=["loop:model#1"])))
+    before = page.locator(".kind-model").count()
+    page.click(".fold summary")
+    sync_api.expect(page.locator(".fold .kind-model").first).to_contain_text(f"model#{before}")
 
 
 def left_to_right(page, selector, words):

@@ -23,6 +23,7 @@ function step(line) {
   }
   const inner = line.kind === "text" || line.kind === "decision";
   const details = [
+    line.conversation && `conversation ${line.conversation}`,
     line.attempt > 1 && `attempt ${line.attempt}`,
     line.size && (line.out ? `${number(line.size)} tokens in, ${number(line.out)} out` : `${number(line.size)} tokens in`),
     line.seconds && `${number(line.seconds)} s`,
