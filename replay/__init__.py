@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from replay.errors import CassetteError, Divergence, LimitError, ReplayError, ReplayWarning, UsageError
     from replay.fuzz.results import Finding, Report
     from replay.inprocess.tools.declare import approval, tool
+    from replay.process.command import Command
     from replay.scenario.result import Result
     from replay.scenario.use import use
     from replay.trace import Trace
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CassetteError",
+    "Command",
     "Divergence",
     "Finding",
     "LimitError",
@@ -48,6 +50,7 @@ _HOMES = {
     **dict.fromkeys(
         ("CassetteError", "Divergence", "LimitError", "ReplayError", "ReplayWarning", "UsageError"), "errors"
     ),
+    "Command": "process.command",
     "Finding": "fuzz.results",
     "Report": "fuzz.results",
     "Result": "scenario.result",

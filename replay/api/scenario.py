@@ -15,6 +15,7 @@ from replay.errors import Divergence, UsageError
 from replay.faults import Fault
 from replay.fuzz.baseline import runner_for as runner_for
 from replay.host.driver import drive
+from replay.process.command import Command
 from replay.redaction import Redactor
 from replay.scenario import ending
 from replay.scenario.memory import forgotten
@@ -34,7 +35,7 @@ class Scenario(Spec):
     Args:
         name: Also names the default cassette, `cassettes/<name>.cassette`.
         description: With no `input` and no `turns`, a simulated user plays this.
-        agent: A function, an object with `run`, `invoke` or `chat`, or a framework's agent.
+        agent: A function, an object with `run`, `invoke` or `chat`, a framework's agent, or a `Command`.
         agent_factory: Builds a fresh agent for each run. It may give a context manager. With `setup`, it
             gets that value, and is called again after a restart.
         setup: A function or a context manager, entered once a run: what outlives the agent's process.
@@ -158,7 +159,7 @@ class Scenario(Spec):
         planned = as_faults(faults, chosen)
         reaction = standin.check_reaction(reaction)
         runner = runner_for(self, path=path, input=getattr(faults, "input", NO_INPUT), mode_given=bool(mode))
-        may_remember = self._has_run and not isinstance(self.agent, FunctionType | None)
+        may_remember = self._has_run and not isinstance(self.agent, FunctionType | Command | None)
         self._has_run = True
         try:
             if chosen == "replay":
@@ -172,5 +173,5 @@ class Scenario(Spec):
                 )
             raise
         announce(played.result)
-        ending.warn(played.result.notes)
+        ending.warn(note for note in played.result.notes if note not in played.run.trace.harness.remarks)
         return played.result

@@ -115,7 +115,9 @@ def _is_api_error(error: Failure) -> bool:
 
 
 def _is_clear(error: Failure, events: Sequence[Call | Turn]) -> bool:
-    if _is_api_error(error) or error.is_a(CommandFailed):
+    if error.is_a(CommandFailed, CommandCrashed):
+        return error.is_a(CommandFailed)
+    if _is_api_error(error):
         return True
     if error.library is None and not _reports_the_models_failure(error, events):
         return False

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from replay.cli import cassettes, diff, init, lint, prune, scenarios
+from replay.cli import cassettes, diff, init, lint, processes, prune, scenarios
 from replay.cli.shared import INTERRUPTED, MISUSE, Command
 from replay.errors import ReplayError, did_you_mean
 
@@ -71,6 +71,8 @@ for _command in (
     scenarios.record,
     scenarios.run,
     scenarios.fuzz,
+    processes.serve,
+    processes.mcp,
     lint.lint,
     cassettes.show,
     diff.diff,

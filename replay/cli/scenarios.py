@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from replay.cli.shared import Command, Output, find, report_options, scenario_paths
+from replay.cli.processes import scenarios_or_command
+from replay.cli.shared import Command, Output, find, report_options
 from replay.config import SEVERITIES, Severity
 from replay.errors import UsageError, did_you_mean
 
@@ -37,9 +38,10 @@ _fail_on = click.option(
         replay record scenarios
         replay record scenarios/shop.py --scenario refund --all --allow-writes
         replay record scenarios --branches --max-calls 40
+        replay record --name stock -- node agent.mjs "Is A1 in stock?"
     """,
 )
-@scenario_paths
+@scenarios_or_command
 @click.option("--all", "afresh", is_flag=True, help="Also those that are up to date.")
 @click.option("--allow-writes", is_flag=True, help="Let write and dangerous tools run for real.")
 @click.option("--fresh-tools", is_flag=True, help="Run tools again, also where their result is recorded.")
@@ -56,7 +58,7 @@ _fail_on = click.option(
 )
 @report_options
 def record(
-    paths: Sequence[Path],
+    paths: Sequence[Path] | Spec,
     names: Sequence[str],
     afresh: bool,
     allow_writes: bool,
@@ -129,9 +131,10 @@ def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
         replay run scenarios
         replay run scenarios --scenario lamp --fault 'empty:search_products#1,times=all' --reaction rephrase
         replay run scenarios/shop.py --finding ID
+        replay run --name stock -- node agent.mjs "Is A1 in stock?"
     """,
 )
-@scenario_paths
+@scenarios_or_command
 @click.option("--fault", "texts", metavar="TEXT", multiple=True, help="Inject NAME:SITE. May be repeated.")
 @click.option("--reaction", metavar="NAME", help="The stand-in's: give_up, follow, retry or rephrase.")
 @click.option("--finding", metavar="ID", help="Show this finding again. It fails until it is gone.")
@@ -139,7 +142,7 @@ def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
 @_fail_on
 @report_options
 def run(
-    paths: Sequence[Path],
+    paths: Sequence[Path] | Spec,
     names: Sequence[str],
     texts: Sequence[str],
     reaction: str | None,
@@ -216,9 +219,10 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
     epilog="""
         replay fuzz scenarios
         replay fuzz scenarios --seconds 60 --workers 4 --html report.html
+        replay fuzz --name stock --own-tools-run -- node agent.mjs "Is A1 in stock?"
     """,
 )
-@scenario_paths
+@scenarios_or_command
 @click.option("--examples", type=click.IntRange(0), metavar="N", help="Combinations to try after the sweep.")
 @click.option("--seed", type=int, metavar="N", help="The same seed gives the same findings.")
 @click.option("--seconds", type=float, metavar="S", help="A budget of real time, for each scenario.")
@@ -227,7 +231,7 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 @_fail_on
 @report_options
 def fuzz(
-    paths: Sequence[Path],
+    paths: Sequence[Path] | Spec,
     names: Sequence[str],
     examples: int | None,
     seed: int | None,

@@ -68,10 +68,10 @@ def or_default(paths: Sequence[Path]) -> Sequence[Path]:
     return [folder]
 
 
-def find(paths: Sequence[Path], names: Sequence[str], *, recording: bool = False) -> list[Spec]:
+def find(paths: Sequence[Path] | Spec, names: Sequence[str], *, recording: bool = False) -> list[Spec]:
     from replay.scenario.discovery import discover
 
-    return discover(or_default(paths), names, recording=recording)
+    return discover(or_default(paths), names, recording=recording) if isinstance(paths, Sequence) else [paths]
 
 
 class Output:

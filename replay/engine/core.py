@@ -36,7 +36,7 @@ from replay.engine.setup import Setup
 from replay.engine.simulated import StandIn, TokenLimit
 from replay.engine.state import State
 from replay.engine.unwritten import Unwritten
-from replay.errors import CassetteError, Halt, ReplayError, UsageError
+from replay.errors import CassetteError, Divergence, Halt, ReplayError, UsageError
 from replay.faults import Fault
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool
@@ -197,6 +197,13 @@ class Engine:
 
     def diverge(self, headline: str, advice: str = "") -> NoReturn:
         self._state.diverge(headline, advice=advice)
+
+    def resume(self) -> Halt | None:
+        """Takes a divergence back and gives it, so that later calls are decided as if it had not come."""
+        if not isinstance(halt := self._state.halt, Divergence):
+            return None
+        self._state.halt = None
+        return halt
 
     def halt_with(self, halt: Halt) -> None:
         self._state.halt = self._state.halt or halt

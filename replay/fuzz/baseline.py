@@ -14,6 +14,7 @@ from replay.host import Run
 from replay.host.driver import drive
 from replay.inprocess import agents
 from replay.matching.explain import brief
+from replay.process.command import Command
 from replay.scenario import ending
 from replay.scenario.runner import Played, Runner
 from replay.scenario.spec import NO_INPUT, Spec, draws_input
@@ -122,7 +123,15 @@ def refuse_unlisted(runner: Runner, listed: Iterable[str], what: str = "be fuzze
     if unread := [name for name in _unread_tools(runner) if name not in known]:
         said = _said(runner)
         missing.update({name: None for name in unread if re.search(rf"\b{re.escape(name)}\b", said)})
-    if missing:
+    if isinstance(command := runner.spec.agent, Command):
+        if missing and not command.own_tools_run:
+            raise UsageError(
+                f"Scenario {runner.spec.name!r} can't {what}: its recording calls {', '.join(missing)} "
+                "inside the command, where replay can only watch, so every run would run it for real.\nIf "
+                "that is harmless, accept it with --own-tools-run, or own_tools_run=True of replay.Command. "
+                "Else move it to an MCP server, and start that with: replay mcp -- SERVER..."
+            )
+    elif missing:
         names = list(missing)
         raise UsageError(
             f"Scenario {runner.spec.name!r} can't {what}: its recording calls {', '.join(names)}, which "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass, field, replace
 
 from replay.checks.crash import crash_class
@@ -28,7 +27,7 @@ def finding_of(spec: Spec, id: str, plan: Plan, played: Played) -> Finding | Non
     trace = played.run.trace
     for check, verdict in details_of(played.result).items():
         if verdict.outcome == "fail" and finding_id(check, verdict) == id:
-            again = command(spec, "run")
+            again = command(spec, "run", "--finding", id)
             return Finding(
                 id=id,
                 check=check,
@@ -43,9 +42,7 @@ def finding_of(spec: Spec, id: str, plan: Plan, played: Played) -> Finding | Non
                 harness=Shown(
                     place=verdict.place,
                     input=None if plan.input is NO_INPUT else trace.harness.scrub(repr(plan.input)),
-                    command=f"{again} --finding {shlex.quote(id)}"
-                    if again
-                    else pasting.call("scenario", plan, trace.harness.scrub),
+                    command=again or pasting.call("scenario", plan, trace.harness.scrub),
                     test=pasting.test(spec, id, check, plan, trace.harness.scrub),
                 ),
             )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final, Protocol
 
+from replay.errors import UsageError
 from replay.host.run import HttpExchange, Run, ToolExchange
 
-__all__ = ["NO_SETUP", "Host", "HttpExchange", "Response", "Run", "ToolExchange"]
+__all__ = ["NO_SETUP", "Host", "HttpExchange", "Response", "Run", "ToolExchange", "read_answer"]
 
 NO_SETUP: Final[Any] = object()
 """In place of the value of a scenario's `setup`, where it has none."""
@@ -22,6 +24,20 @@ class Response:
     """None if no text can be had from it."""
     trouble: str = ""
     """Why not, if the scenario's own `answer=` is to blame."""
+
+
+def read_answer(scenario: str, answer: Callable[[Any], object], given: Any, value: Any) -> Response:
+    """Applies a scenario's `answer=` to `given`, which stands for the agent's `value`."""
+    try:
+        text = answer(given)
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        trouble = f"answer= raised {type(error).__name__}: {error}. So the answer was not judged."
+        return Response(value, None, trouble)
+    if text is not None and not isinstance(text, str):
+        raise UsageError(
+            f"Scenario {scenario!r}: answer= gave {type(text).__name__}; it must give text or None."
+        )
+    return Response(value, text)
 
 
 class Host(Protocol):

@@ -13,7 +13,7 @@ from typing import Any
 from replay.code import declared
 from replay.engine import Setup
 from replay.errors import Halt, ReplayError, UsageError
-from replay.host import NO_SETUP, Response
+from replay.host import NO_SETUP, Response, read_answer
 from replay.host.driver import on_loop, outside_loop
 from replay.inprocess import agents, hooks
 from replay.inprocess.run import LocalRun
@@ -136,17 +136,7 @@ class InProcess:
         answer, drained = self._given.answer, isinstance(result, _Drained)
         if answer is None:
             return Response(result, agents.text_of_stream(result) if drained else agents.text_of(result))
-        try:
-            text = answer(list(result) if drained else result)
-        except (LookupError, AttributeError, TypeError, ValueError) as error:
-            trouble = f"answer= raised {type(error).__name__}: {error}. So the answer was not judged."
-            return Response(result, None, trouble)
-        if text is not None and not isinstance(text, str):
-            raise UsageError(
-                f"Scenario {self._given.scenario!r}: answer= gave {type(text).__name__}; "
-                "it must give text or None."
-            )
-        return Response(result, text)
+        return read_answer(self._given.scenario, answer, list(result) if drained else result, result)
 
 
 def _own_copy(message: Any) -> Any:

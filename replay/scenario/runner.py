@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from replay import checks
 from replay.checks import Verdict
@@ -19,8 +19,10 @@ from replay.host import Run
 from replay.host.driver import drive
 from replay.inprocess import agents
 from replay.inprocess.host import PythonAgent
+from replay.inprocess.tools.listed import Listed
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
+from replay.process.command import Command
 from replay.scenario import ending, judge, lasting
 from replay.scenario.conversation import converse
 from replay.scenario.recorder import Recorder, all_refused, dead_recording, open_recording
@@ -28,6 +30,9 @@ from replay.scenario.result import Result
 from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
 from replay.trace import Trace
 from replay.trace.events import Record
+
+if TYPE_CHECKING:
+    from replay.process.host import CommandAgent
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,13 +58,7 @@ class Runner:
         self.listed = agents.listing(spec.agent, spec.tools)
         declared.project(settings.root)
         declared.functions(item.located.function for item in self.listed if item.located)
-        self._agent = PythonAgent(
-            scenario=spec.name,
-            agent=spec.agent,
-            factory=spec.agent_factory,
-            answer=spec.answer,
-            listed=self.listed,
-        )
+        self._agent = _agent_of(spec, self.listed)
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
         self._clean_records: tuple[Record, ...] = ()
@@ -244,6 +243,32 @@ class Runner:
             return Verdict("pass", real=True)
         expected, got = ", then ".join(self.spec.expect_tools), ", ".join(called) or "no tool"
         return Verdict("fail", f"Expected {expected}; the agent called {got}.", real=True)
+
+
+def _agent_of(spec: Spec, listed: tuple[Listed, ...]) -> PythonAgent | CommandAgent:
+    if not isinstance(spec.agent, Command):
+        return PythonAgent(
+            scenario=spec.name,
+            agent=spec.agent,
+            factory=spec.agent_factory,
+            answer=spec.answer,
+            listed=listed,
+        )
+    if functions := [item.info.name for item in listed if item.located]:
+        raise UsageError(
+            f"Scenario {spec.name!r}: tools= holds the function {functions[0]}, which a Command can't "
+            "call. Put its tools behind `replay mcp`, and give their options by name, as in "
+            "replay.tool('refund', effect='write')."
+        )
+    from replay.process.host import CommandAgent  # Only a command needs the server.
+
+    return CommandAgent(
+        scenario=spec.name,
+        command=spec.agent,
+        answer=spec.answer,
+        named={item.info.name: item.options for item in listed},
+        accepted=tuple(item.info for item in listed if item.info.by_name),
+    )
 
 
 def _never_answers(recording: Recording) -> bool:

@@ -18,6 +18,7 @@ from replay.checks.verdict import Check
 from replay.code import declared, frames
 from replay.config import Limits, Settings, load_settings
 from replay.errors import UsageError
+from replay.process.command import Command, takes_input, words_of
 from replay.scenario.options import as_tools, as_tuple, how_to_record
 
 
@@ -63,6 +64,8 @@ class Spec:
 
     _file: Path | None = field(default=None, init=False, repr=False)
     _written_at: str = field(default="", init=False, repr=False)
+    _typed: bool = field(default=False, init=False, repr=False)
+    """It is a command that was typed after `--name`."""
     _has_run: bool = field(default=False, init=False, repr=False)
 
     def __new__(cls, *args: Any, **given: Any) -> Self:
@@ -96,6 +99,9 @@ class Spec:
         if self.may_raise is not None:
             self.may_raise = as_tuple(self.may_raise, "may_raise")
         Limits().updated(self.limits)
+        has_none = self.input is NO_INPUT and not self.turns and not self.description.strip()
+        if has_none and isinstance(self.agent, Command) and not takes_input(self.agent):
+            self.input = None
         if problem := self._problem() or self._problem_with_setup():
             raise UsageError(f"Scenario {self.name!r}: {problem}")
         declared.agent(self.agent_factory or self.agent, has_tools=bool(self.tools))
@@ -202,12 +208,23 @@ def cassette_path(spec: Spec) -> Path:
     return here if here.exists() and not rooted.exists() else rooted
 
 
-def command(spec: Spec, verb: str) -> str | None:
-    """The command line that does this to just this scenario, if it came from a file."""
+def typed(name: str, agent: Command) -> Spec:
+    """A scenario from the command line. It has no input, so its arguments are taken as they are."""
+    spec = Spec(name=name, agent=agent, input=None)
+    spec._typed = True
+    return spec
+
+
+def command(spec: Spec, verb: str, *options: str) -> str | None:
+    """The command line that does this to just this scenario, if it came from a file or from one."""
+    if spec._typed:
+        own = ["--own-tools-run"] * spec.agent.own_tools_run
+        own += ["--profile", spec.agent.profile] if spec.agent.profile else []
+        return shlex.join(["replay", verb, "--name", spec.name, *own, *options, "--", *words_of(spec.agent)])
     if spec._file is None:
         return None
     file = spec._file.relative_to(Path.cwd()) if spec._file.is_relative_to(Path.cwd()) else spec._file
-    return shlex.join(["replay", verb, file.as_posix(), "--scenario", spec.name])
+    return shlex.join(["replay", verb, file.as_posix(), "--scenario", spec.name, *options])
 
 
 def record_command(spec: Spec, mode_given: bool = False) -> str:

@@ -1,17 +1,15 @@
 """The `mcp` package's clients: `tools/call` is a tool call, and every other request is recorded plumbing.
 
-It has four parts:
+It has three parts:
 
 - Requests: a session's request becomes a call of the run, and the run's decision becomes the server's reply.
 - Sessions: where each release of the package sends a request, and how it reports an error.
 - Transports: in replay no server is started, and while recording their traffic is not stored as HTTP.
-- Results: between an MCP result and the tool's own value, which is what traces show and faults change.
 """
 
 from __future__ import annotations
 
 import inspect
-import json
 import math
 import os
 import sys
@@ -24,10 +22,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from replay.calls import Effect, Hangs, Outcome, Raised, Returned, ToolInfo
-from replay.calls.tools import promises
+from replay.calls import Hangs, Outcome, Raised, Returned, ToolInfo
 from replay.errors import UsageError
 from replay.host import ToolExchange
+from replay.host.mcp import MOST_PAGES, Envelope, Json, plumbing_of, stamp_of, tool_info
 from replay.inprocess import swaps, world
 from replay.inprocess.adapters.adapter import Adapter, Contexts, Options
 from replay.inprocess.network.forwarding import owning_run
@@ -35,15 +33,10 @@ from replay.inprocess.patcher import Group, Patches, version_of
 from replay.inprocess.run import LocalRun, current_run
 from replay.inprocess.world import real
 
-Json = dict[str, Any]
 Send = Callable[[str, Mapping[str, Any] | None, Any], Awaitable[Json]]
 """Takes a method, its parameters, and options such as `timeout`."""
 
 # Requests
-
-
-_HANDSHAKES = ("initialize", "server/discover")
-_MOST_PAGES = 100
 
 
 @dataclass(slots=True)
@@ -74,21 +67,10 @@ class _Servers:
         return self.servers.setdefault(address, _Server(len(self.servers) + 1))
 
     def info(self, name: str, tool: Json) -> ToolInfo:
-        options = self.named.get(name, {})
-        if options.get("run"):
-            self.run.fail(
-                UsageError(
-                    f"{name} is a tool of an MCP server, which a replay does not start, so it can't have "
-                    "run=True. Take that out, or list a function of your own that acts on the setup's value."
-                )
-            )
-        effect = options.get("effect", _effect_of(tool))
-        return ToolInfo(
-            name=options.get("name", name),
-            returns=str,
-            # No body could run in replay.
-            **{**promises(options), "effect": None if effect == "local" else effect},
-        )
+        try:
+            return tool_info(name, tool, self.named.get(name, {}))
+        except UsageError as error:
+            self.run.fail(error)
 
 
 _runs: dict[int, _Servers] = {}
@@ -151,10 +133,8 @@ class _Requests:
         return await self._plumb(method, params, opts)
 
     async def _plumb(self, method: str, params: Mapping[str, Any] | None, opts: Any) -> Json:
-        # A handshake names the client's version, which may change without making the cassette stale.
-        given = {} if method in _HANDSHAKES else {k: v for k, v in (params or {}).items() if k != "_meta"}
-        name = f"mcp:{method}"
-        exchange = self.run.begin_tool(ToolInfo(name), name, {"server": self.server.number, **given})
+        info, arguments = plumbing_of(method, params, self.server.number)
+        exchange = self.run.begin_tool(info, info.name, arguments)
         request = partial(self.write, method, params, opts)
         if (outcome := exchange.outcome) is None:
             result = await self._live(exchange, request, Returned)
@@ -172,7 +152,7 @@ class _Requests:
         return result
 
     def _declare(self, listing: Json) -> None:
-        self.server.stamp = _stamp_of(listing)
+        self.server.stamp = stamp_of(listing)
         self.server.listed = not listing.get("nextCursor")
         for tool in listing.get("tools", ()):
             self.server.tools[tool["name"]] = tool
@@ -185,7 +165,7 @@ class _Requests:
             key: "tools/list" if value == "tools/call" else value
             for key, value in opts.get("headers", {}).items()
         }
-        for _ in range(_MOST_PAGES):
+        for _ in range(MOST_PAGES):
             if name in self.server.tools or self.server.listed:
                 break
             try:
@@ -199,7 +179,7 @@ class _Requests:
         name = params["name"]
         tool = await self._find(name, params, opts)
         info = self.servers.info(name, tool)
-        envelope = _Envelope(tool.get("outputSchema"), self.server.stamp)
+        envelope = Envelope(tool.get("outputSchema"), self.server.stamp)
         ignored = self.servers.named.get(name, {}).get("ignore_args", ())
         arguments = {
             key: value for key, value in (params.get("arguments") or {}).items() if key not in ignored
@@ -218,10 +198,7 @@ class _Requests:
         assert isinstance(outcome, Raised)
         error = outcome.error
         if type(error) is Exception or (faulted and not isinstance(error, _error_class())):
-            # What a tool raises stays in its server, and reaches the client as an error result.
-            return envelope.failure(
-                str(error) if type(error) is Exception else f"Error executing tool {name}: {error}"
-            )
+            return envelope.raised(name, error)
         raise error
 
     async def _wait(self, outcome: Outcome, wait_s: float, method: str, opts: Any) -> None:
@@ -490,139 +467,6 @@ async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -
         return await start()
     with world.inside(), run.world.real_io():
         return await start()
-
-
-# Results
-
-
-_BLOCK_FIELDS = {
-    "text": ("text",),
-    "image": ("data", "mimeType"),
-    "audio": ("data", "mimeType"),
-    "resource_link": ("uri", "name"),
-    "resource": (),
-}
-
-
-def _effect_of(tool: Mapping[str, Any]) -> Effect | None:
-    """From the hints that the server states.
-
-    The specification takes a tool with no hints to be destructive. Here that would make every call of it
-    a finding, so only a stated hint counts.
-    """
-    hints = tool.get("annotations") or {}
-    if hints.get("readOnlyHint"):
-        return "read"
-    if hints.get("destructiveHint"):
-        return "dangerous"
-    writes = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is False
-    return "write" if writes and not hints.get("idempotentHint") else None
-
-
-@dataclass(frozen=True, slots=True)
-class _Envelope:
-    """How one tool's server wraps a value."""
-
-    schema: Json | None
-    stamp: Json
-    """The fields that the server puts on every result."""
-
-    def open(self, result: Json) -> Outcome:
-        """The value or the error alone if wrapping it gives this very result again, else the whole result."""
-        blocks = result.get("content")
-        text = blocks[0].get("text") if _are_blocks(blocks) and blocks else None
-        if result.get("isError"):
-            same = isinstance(text, str) and _same(self.failure(text), result)
-            return Raised(Exception(text)) if same else Returned(result)
-        value = text if self.schema is None else result.get("structuredContent")
-        if self._wraps and isinstance(value, dict):
-            value = value.get("result")
-        # Servers spell their JSON in many ways. Where ours is not theirs, the text itself is the value.
-        for candidate in (value, text):
-            if not _is_result(candidate) and _same(self._around(candidate), result):
-                return Returned(candidate)
-        stamped = _is_result(result) and all(result.get(key) == mark for key, mark in self.stamp.items())
-        return Returned({k: v for k, v in result.items() if k not in self.stamp} if stamped else result)
-
-    def close(self, value: Any, *, check: bool) -> Json:
-        """With `check`, a value that breaks the tool's schema becomes an error, as a server would make it."""
-        whole = _is_result(value)
-        result: Json = {**self.stamp, **value} if whole else self._around(value)
-        if not check:
-            return result
-        if whole:
-            result = {**result, **self.stamp, "isError": result.get("isError") is True}
-        if result["isError"] or self.schema is None or _fits(result.get("structuredContent"), self.schema):
-            return result
-        return self.failure(f"The tool's result does not fit its output schema: {_text(value)}")
-
-    def failure(self, message: str) -> Json:
-        return {**self.stamp, "content": [{"type": "text", "text": message}], "isError": True}
-
-    @property
-    def _wraps(self) -> bool:
-        """A structured result must be an object, so servers put any other value under this one key."""
-        return self.schema is not None and list(self.schema.get("properties", ())) == ["result"]
-
-    def _around(self, value: Any) -> Json:
-        items = [] if value is None else value if isinstance(value, list) else [value]
-        result = {**self.stamp, "content": [{"type": "text", "text": _text(item)} for item in items]}
-        if self.schema is not None:
-            result["structuredContent"] = {"result": value} if self._wraps else _parsed(value)
-        return {**result, "isError": False}
-
-
-def _same(ours: Json, theirs: Json) -> bool:
-    return ours == {"isError": False, **theirs}
-
-
-def _parsed(value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def _stamp_of(result: Json) -> Json:
-    meta = {key: value for key, value in (result.get("_meta") or {}).items() if key.endswith("/serverInfo")}
-    return {
-        **({"resultType": "complete"} if "resultType" in result else {}),
-        **({"_meta": meta} if meta else {}),
-    }
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
-
-
-def _is_result(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return _are_blocks(value.get("content")) or value.get("resultType") in ("input_required", "task")
-
-
-def _are_blocks(blocks: Any) -> bool:
-    return isinstance(blocks, list) and all(
-        isinstance(block, dict)
-        and isinstance(block.get("type"), str)
-        and block["type"] in _BLOCK_FIELDS
-        and all(isinstance(block.get(name), str) for name in _BLOCK_FIELDS[block["type"]])
-        for block in blocks
-    )
-
-
-def _fits(value: Any, schema: Json) -> bool:
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    try:
-        # An empty registry, so that no reference is ever fetched.
-        return bool(validator_for(schema)(schema, registry=Registry()).is_valid(value))
-    except Unresolvable:
-        return True
 
 
 class MCP(Adapter):
