@@ -112,7 +112,7 @@ def _of_file(path: Path) -> Subject:
         if path.suffix != ".json" and (path.suffix == ".jsonl" or data.lstrip()[:1] not in (b"[", b"{")):
             raise
     try:
-        return linter.from_tools(json.loads(data.decode("utf-8-sig")), str(path))
+        return linter.from_tools(json.loads(data), str(path))
     except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{path} can't be read as JSON: {error}. Correct it and run again.") from None
 
