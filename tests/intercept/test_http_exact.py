@@ -73,7 +73,8 @@ def test_head_keeps_the_length_of_the_body_that_it_leaves_out(path, client):
     ids=["reset", "close", "stall", "reset after six", "close after six", "stall after six"],
 )
 def test_failures_replay_as_the_same_exceptions(path, client, response, kind, content):
-    timeout_s = 0.3 if kind == "timeout" else 5
+    # What comes before a stall must arrive in time on a busy machine too.
+    timeout_s = (1.5 if content else 0.3) if kind == "timeout" else 5
     served = both(path, lambda request: response, lambda url: fetch(client, url, timeout_s=timeout_s))
     assert served.error is not None
     assert served.content == content
