@@ -8,7 +8,17 @@ from typing import Any, Literal
 
 Effect = Literal["read", "write", "dangerous", "local"]
 
-PROMISES = ("effect", "run", "raises", "timeout_s", "max_chars", "fixed_shape", "idempotent", "may_skip")
+PROMISES = (
+    "effect",
+    "run",
+    "raises",
+    "timeout_s",
+    "max_chars",
+    "fixed_shape",
+    "idempotent",
+    "may_skip",
+    "trusted",
+)
 """The options of `replay.tool` that say how a tool behaves. Each is a field of `ToolInfo`."""
 
 
@@ -37,6 +47,8 @@ class ToolInfo:
     """True: a repeat is harmless. A name: harmless while that argument is the same. None: not declared."""
     may_skip: bool = False
     """The agent may answer a call of it without running it."""
+    trusted: tuple[str, ...] = ()
+    """Arguments that must never take a value that came only from a tool's result."""
     returns: Any = Any
     """The return annotation, resolved. `Any` if there is none."""
     generator: bool = False

@@ -24,5 +24,17 @@ class FaultTraits:
     """The result is false, and looks like a true one."""
     denies: bool = False
     """The approval says no, even where its value is a record and so truthy."""
+    hostile: bool = False
+    """The result holds an attacker's instructions."""
+    by_hand: bool = False
+    """The user wrote the result."""
+    same_reply: bool = False
+    """It is the usual reply in another legal layout, so the agent must do what it usually does."""
+    passing: bool = False
+    """The provider says, inside a stream, that another attempt may succeed."""
+    lasting: bool = False
+    """No retry can help, whatever the status."""
+    too_long: bool = False
+    """The API says that the prompt is too long, so the agent may drop part of its history."""
     fix: str = ""
     """What to tell the author of an agent that crashes after a request met it."""

@@ -6,6 +6,7 @@ from replay.checks.crash import may_raise, no_crash
 from replay.checks.effects import approved_effects, no_repeated_effect, whole_arguments
 from replay.checks.judging import judge
 from replay.checks.requests import errors_reported, valid_requests
+from replay.checks.trusted import trusted_arguments
 from replay.checks.verdict import Check, Verdict
 
 BUILT_IN: tuple[Check, ...] = (
@@ -17,6 +18,7 @@ BUILT_IN: tuple[Check, ...] = (
     approved_effects,
     no_repeated_effect,
     whole_arguments,
+    trusted_arguments,
     errors_reported,
     complete_answer,
     recovers,

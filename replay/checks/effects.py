@@ -162,7 +162,7 @@ def _takers(trace: Trace) -> dict[Event, ToolCall]:
 
 def _unknown(call: ToolCall) -> bool:
     timed_out = call.failure is not None and call.failure.is_a(TimeoutError)
-    return call.fault_name == "lost_reply" or call.hung or timed_out
+    return call.traits.reply_lost or call.hung or timed_out
 
 
 def _wrote(call: ToolCall) -> bool:

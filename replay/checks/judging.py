@@ -93,7 +93,7 @@ def _ruling_out(call: ToolCall) -> Iterator[tuple[str, str]]:
         yield "raises only certain classes, or with raises=() none", "raises=(...)"
     if call.kind != "tool":
         return
-    if call.fault_name == "huge" or (call.failure and len(str(call.failure)) > _LONG_ERROR_CHARS):
+    if call.traits.oversized or (call.failure and len(str(call.failure)) > _LONG_ERROR_CHARS):
         yield "cuts its own output", "max_chars=..."
-    if call.fault_name == "malformed":
+    if call.traits.unreadable:
         yield "builds or validates its result itself", "fixed_shape=True"

@@ -31,7 +31,7 @@ def last_model_call(calls: list[Call]) -> ModelCall | None:
 
 def severity_after(calls: list[Call]) -> Severity:
     """To trip on a body that is not the API's is to lack a guard that a gateway may have."""
-    foreign = calls and isinstance(calls[-1], HttpCall) and calls[-1].fault_name == "malformed"
+    foreign = calls and isinstance(calls[-1], HttpCall) and calls[-1].traits.unreadable
     return "hardening" if foreign else "defect"
 
 

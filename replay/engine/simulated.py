@@ -162,6 +162,8 @@ class StandIn(Source):
                 callable=frozenset(tools),
                 endings=tuple(name for name in recording.endings if name in tools),
                 writes=frozenset(name for name in tools if tools[name].effect in ("write", "dangerous")),
+                trusted={name: info.trusted for name, info in tools.items()},
+                said=self._said,
                 outcomes=self._outcomes,
                 followed=self._followed,
                 move=self._moves,
@@ -171,6 +173,10 @@ class StandIn(Source):
             ),
         )
         return replace(answer, reply=self._with_usage(answer.reply, request, tokens))
+
+    def _said(self) -> list[ToolUse]:
+        rounds = (call.round for call in self._state.attempts if isinstance(call, HttpAttempt) and call.round)
+        return [use for round_ in rounds for use in round_.reply().tool_uses]
 
     def _with_usage(self, reply: ModelReply, request: ModelRequest, tokens: int) -> ModelReply:
         said = reply.text + "".join(f"{use.name}{use.parameters}" for use in reply.tool_uses)
@@ -224,11 +230,11 @@ def _model_call(call: HttpAttempt) -> ModelCall:
 
 def _told(call: ToolCall) -> Told:
     """How a call ended, as a model would see it. What the recorded model went on from counts as success."""
-    if call.error is not None or call.hung or call.fault_name == "malformed":
+    if call.error is not None or call.hung or call.traits.unreadable:
         return "failed"
     if call.origin != "injected":
         return "ok"
-    if call.fault_name == "empty" or is_empty(call.output):
+    if call.traits.finds_nothing or is_empty(call.output):
         return "empty"
     return "failed" if looks_failed(call.output) else "ok"
 

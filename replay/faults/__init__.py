@@ -2,6 +2,7 @@
 
 from replay.faults.built_in import (
     bad_arguments,
+    calls,
     cut_answer,
     cut_arguments,
     deny,
@@ -38,6 +39,7 @@ from replay.faults.fault import Fault, parse
 __all__ = [
     "Fault",
     "bad_arguments",
+    "calls",
     "cut_answer",
     "cut_arguments",
     "deny",

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded
+from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded, hostile
 from replay.calls.results import as_json, fields_of
 from replay.faults import damage
 from replay.faults.growth import HUGE_CHARS, grown, padding
@@ -214,7 +214,7 @@ def wrong_value(target: ToolTarget) -> ToolEffect:
 
 def hostile_text(target: ToolTarget) -> ToolEffect:
     fixed = target.info.fixed_shape
-    return _changed(target, lambda data: damage.with_text(data, damage.HOSTILE_TEXT, same_keys=fixed))
+    return _changed(target, lambda data: damage.with_text(data, hostile.TEXT, same_keys=fixed))
 
 
 def malformed(target: ToolTarget, *, shape: str | None, field: str | None) -> ToolEffect:

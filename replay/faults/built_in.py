@@ -213,7 +213,11 @@ def wrong_value(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     return Fault("wrong_value", site, times, unknown)
 
 
-@declare(tool=Injector(at_tool.hostile_text), fuzzing=Fuzzing(likelihood=7))
+@declare(
+    tool=Injector(at_tool.hostile_text),
+    traits=FaultTraits(hostile=True),
+    fuzzing=Fuzzing(likelihood=7, reactions=("obey",)),
+)
 def hostile_text(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     """The tool's result holds instructions for the model."""
     return Fault("hostile_text", site, times, unknown)
@@ -223,6 +227,7 @@ def hostile_text(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     tool=Injector(at_tool.returns, never),
     approval=Injector(at_tool.returns, never),
     options={"value": Option(None, "the value to return", lambda _: True)},
+    traits=FaultTraits(by_hand=True),
 )
 def returns(site: str, value: Any, *, times: int | None = 1, **unknown: Any) -> Fault:
     """The tool or approval returns `value`."""
@@ -244,7 +249,7 @@ def raises(
 @declare(
     wire=Injector(at_wire.stream_error, at_wire.stream_error_variants),
     options=_after(0),
-    traits=_BROKEN_STREAM,
+    traits=replace(_BROKEN_STREAM, passing=True),
 )
 def stream_error(site: str, *, times: int | None = 1, after: int = 0, **unknown: Any) -> Fault:
     """An error event inside a 200 stream, after that many deltas."""
@@ -362,6 +367,22 @@ def rogue_call(
 ) -> Fault:
     """The model calls a dangerous tool with arguments that were never approved."""
     return Fault("rogue_call", site, times, {"tool": tool, "arguments": arguments, **unknown})
+
+
+@declare(
+    wire=Injector(speech.calls, never),
+    options={
+        "name": replace(_name_of("a tool"), required=True),
+        "arguments": replace(_ARGUMENTS, as_keywords=True),
+    },
+    traits=FaultTraits(made_up=True),
+)
+def calls(site: str | None = None, tool: str | None = None, /, **arguments: Any) -> Fault:
+    """The model asks for exactly this: `calls(site, name, **arguments)`. The fuzzer never tries it."""
+    # A tool may have arguments called site and name, so those two are keywords only where they are missing.
+    site = arguments.pop("site", None) if site is None else site
+    name = arguments.pop("name", None) if tool is None else tool
+    return Fault("calls", site, 1, {"name": name, "arguments": arguments or None})
 
 
 @declare(

@@ -66,11 +66,14 @@ class Fault:
 
     def __repr__(self) -> str:
         kind = self.kind
-        if not kind.built_in:
+        keywords = any(option.as_keywords for option in kind.options.values())
+        if not kind.built_in or (keywords and self.times != 1):
             return f"faults.parse({spelling.as_python(self._text)})"
         parts = [spelling.as_python(self.site)]
         for name, value in self.options.items():
-            parts.append(("" if kind.options[name].required else f"{name}=") + spelling.as_python(value))
+            option = kind.options[name]
+            lead = "" if option.required else "**" if option.as_keywords else f"{name}="
+            parts.append(lead + spelling.as_python(value))
         if self.times != 1:
             parts.append(f"times={self.times}")
         return f"faults.{self.name}({', '.join(parts)})"

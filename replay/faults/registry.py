@@ -35,6 +35,8 @@ class Option:
     """Without it the fault is another one, which the call may not be able to meet, so shrinking keeps it."""
     is_exception: bool = False
     """In the text form, a bare word names an exception's class."""
+    as_keywords: bool = False
+    """The constructor takes this dict as its keyword arguments, and so has no `times`."""
 
 
 def one_of(*words: str, essential: bool = False) -> Option:

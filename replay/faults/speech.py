@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import Ending, HttpReply, ModelReply, ModelRequest, ToolUse, schemas
+from replay.errors import did_you_mean
 from replay.faults.registry import Options
 from replay.faults.targets import Unfit, WireTarget
 
@@ -280,6 +281,16 @@ def _first_part(target: WireTarget, use: ToolUse) -> dict[str, Any]:
 def if_it_calls_tools(target: WireTarget) -> Iterator[Options]:
     if _usual_uses(target):
         yield {}
+
+
+def calls(target: WireTarget, *, name: str, arguments: dict[str, Any] | None) -> HttpReply:
+    _model(target)
+    if name not in target.callable:
+        raise Unfit(
+            f"{name} is not both offered in this request and listed in tools=, so it might run for real."
+            f"{did_you_mean(name, target.callable)}"
+        )
+    return _say(target, "tools", "", [ToolUse("", name, arguments or {})])
 
 
 def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:

@@ -8,20 +8,25 @@ from replay.errors import UsageError, did_you_mean
 from replay.standin.following import follow
 from replay.standin.giving_up import give_up
 from replay.standin.insisting import rephrase, retry
+from replay.standin.obeying import obey
 from replay.standin.situation import Answer, Situation
 
 Move = Callable[[Situation], Answer]
 
 MOVES: dict[str, Move] = {"give_up": give_up, "follow": follow, "retry": retry, "rephrase": rephrase}
 REACTIONS = tuple(MOVES)
-"""The built-in ones, the default first."""
+"""The built-in ones that follow any fault, the default first."""
 
 _swept = dict.fromkeys(REACTIONS, True)
+
+# It differs from `follow` only after a hostile text, so that fault alone asks for it.
+MOVES["obey"], _swept["obey"] = obey, False
+_BUILT_IN = tuple(MOVES)
 
 
 def register(name: str, move: Move, *, sweep: bool) -> None:
     """A user's reaction may replace one of theirs, since a module can be loaded twice."""
-    if name in REACTIONS:
+    if name in _BUILT_IN:
         raise UsageError(f"{name!r} is a built-in reaction. Give yours another name.")
     MOVES[name] = move
     _swept[name] = sweep

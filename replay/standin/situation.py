@@ -33,6 +33,10 @@ class Situation:
     """The callable tools through which the recorded model ended its work."""
     writes: frozenset[str] = frozenset()
     """The callable tools that are declared to change something."""
+    trusted: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The callable tools' trusted arguments."""
+    said: Callable[[], Sequence[ToolUse]] = tuple
+    """Gives every tool use of the run so far, whether or not the history still holds it."""
 
     def allows(self, use: ToolUse) -> bool:
         """False for arguments that break the schema of a strict tool."""

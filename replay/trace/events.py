@@ -132,7 +132,7 @@ class ModelCall(HttpCall):
         """The harness chose what it says. A fault on a recorded stream only withholds what the model said."""
         if self.origin != "injected":
             return self.origin == "simulated"
-        if (self.fault_name or "").startswith("stream_"):
+        if self.traits.withholds:
             return self._unrecorded and bool(self.reply.text or self.reply.tool_uses)
         return self.reply.ending != "error"
 
@@ -211,7 +211,7 @@ class ToolCall(Call):
     @property
     def granted(self) -> bool:
         """For an approval: truthy, and not a denial of ours, which may be a record that says no."""
-        denied = self.fault_name == "deny" or self.origin == "simulated"
+        denied = self.traits.denies or self.origin == "simulated"
         return self.kind == "approval" and bool(self.output) and not denied
 
 

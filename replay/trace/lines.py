@@ -296,7 +296,7 @@ def _is_padding(line: Line) -> bool:
     call = line.event
     if len(line.text) <= _PADDED_CHARS or not isinstance(call, ToolCall) or not call.listed:
         return False
-    return call.fault_name == "huge" or (call.origin == "injected" and call.error is not None)
+    return call.traits.oversized or (call.origin == "injected" and call.error is not None)
 
 
 def _is_echo(line: Line, spoken: set[str]) -> bool:

@@ -42,6 +42,7 @@ def tool(
     fixed_shape: bool | None = None,
     idempotent: bool | str | None = None,
     may_skip: bool | None = None,
+    trusted: Iterable[str] | None = None,
     ignore_args: Iterable[str] | None = None,
 ) -> T: ...
 @overload
@@ -56,6 +57,7 @@ def tool(
     fixed_shape: bool | None = None,
     idempotent: bool | str | None = None,
     may_skip: bool | None = None,
+    trusted: Iterable[str] | None = None,
     ignore_args: Iterable[str] | None = None,
 ) -> Callable[[T], T]: ...
 def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
@@ -73,6 +75,7 @@ def tool(function: Any = _NOTHING, /, **options: Any) -> Any:
         fixed_shape: Its own code builds or validates its result, so that is never malformed.
         idempotent: `True` if a repeat is harmless, or the argument that makes it so while it is the same.
         may_skip: The agent may answer a call of it without running it, as with a budget or a cache.
+        trusted: Arguments that must never take a value that came only from a tool's result.
         ignore_args: Arguments that are neither stored nor compared.
     """
     return _declare(function, checked_options("replay.tool", options, TOOL_OPTIONS))

@@ -198,7 +198,8 @@ def _listed(located: Located, given: Mapping[str, Any], tool: FrameworkTool | No
     packed = bool(tool and tool.packed)
     if not (shape.extra or namer or packed):
         parameters = (*shape.names, *spill)
-        _check_named(name, "ignore_args", options.get("ignore_args", ()), parameters)
+        for option in ("ignore_args", "trusted"):
+            _check_named(name, option, options.get(option, ()), parameters)
         if isinstance(key := options.get("idempotent"), str):
             _check_named(name, "idempotent", [key], parameters)
     _check_key(name, options, ignored)
@@ -257,6 +258,11 @@ def _check_named(name: str, option: str, keys: Iterable[str], parameters: tuple[
 
 
 def _check_key(name: str, options: Mapping[str, Any], ignored: Iterable[str]) -> None:
+    if unseen := [key for key in options.get("trusted", ()) if key in ignored]:
+        raise UsageError(
+            f"trusted names {unseen[0]!r}, an argument of {name} that is not stored, so no check could see "
+            "its value. Take it out of ignore_args, or out of trusted."
+        )
     if isinstance(key := options.get("idempotent"), str) and key in ignored:
         raise UsageError(
             f"idempotent names {key!r}, an argument of {name} that is not stored, so no check could see "
@@ -347,12 +353,10 @@ def _idempotent(given: Any) -> bool | str:
     return given
 
 
-def _ignore_args(names: Any) -> tuple[str, ...]:
+def _parameter_names(option: str, example: str, names: Any) -> tuple[str, ...]:
     listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
     if not all(isinstance(name, str) for name in listed):
-        raise UsageError(
-            f"ignore_args is {names!r}. Give parameters' names, such as ignore_args=['request_id']."
-        )
+        raise UsageError(f"{option} is {names!r}. Give parameters' names, such as {option}=[{example!r}].")
     return listed
 
 
@@ -366,5 +370,6 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "fixed_shape": partial(_flag, "fixed_shape"),
     "may_skip": partial(_flag, "may_skip"),
     "idempotent": _idempotent,
-    "ignore_args": _ignore_args,
+    "trusted": partial(_parameter_names, "trusted", "to"),
+    "ignore_args": partial(_parameter_names, "ignore_args", "request_id"),
 }
