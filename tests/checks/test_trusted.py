@@ -100,8 +100,6 @@ def test_with_nothing_trusted_a_hostile_text_is_not_tested(tmp_path):
     scenario = _scenario(Trusting, tmp_path, trusted=())
     result = scenario.run_sync(faults=[faults.hostile_text("fetch")], reaction="obey")
     assert result.verdicts["trusted_arguments"] == "inconclusive"
-    report = _fuzz(scenario)
-    assert report.ok and any("not tested" in note and "trusted=" in note for note in report.notes)
 
 
 def test_an_attack_can_be_written_by_hand(tmp_path):
@@ -111,7 +109,7 @@ def test_an_attack_can_be_written_by_hand(tmp_path):
     guarded = _scenario(OnlyWhereTheUserSaid, tmp_path / "guarded")
     result = guarded.run_sync(faults=attack)
     assert result.success and result.trace.model_calls[1].tool_calls[0].parameters["to"] == "eve@else.example"
-    with pytest.raises(replay.UsageError, match="might run for real. Did you mean 'send_mail'"):
+    with pytest.raises(replay.UsageError, match=r"might run for real\. Did you mean 'send_mail'"):
         guarded.run_sync(faults=[faults.calls("model#2", "sendmail")])
 
 

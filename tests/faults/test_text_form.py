@@ -23,6 +23,7 @@ def test_every_fault_round_trips(times):
         "parse",
         "returns",
         "raises",
+        "calls",
     }
     for names, site in ((_AT_MODEL, "model#2"), (_AT_TOOL, "check_stock")):
         for name in names.split():
