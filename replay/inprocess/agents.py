@@ -122,6 +122,15 @@ def text_of_stream(items: Sequence[object]) -> str | None:
     return next((text for item in reversed(items) if (text := _whole(item)) is not None), None)
 
 
+def model_piece(item: object) -> tuple[object, str] | None:
+    """If it is a piece of a model's text, from an SDK or a framework: its reply's id, and the text."""
+    chunk = _carried(item)
+    if isinstance(chunk, Piece):
+        return chunk.reply_id, _message_text(chunk.message) or ""
+    piece = _delta(chunk)
+    return None if piece is None else (field_of(chunk, "id"), piece)
+
+
 def _carried(item: object) -> object:
     """The model's own chunk or event, inside what a framework yields for it."""
     if isinstance(item, tuple) and item:

@@ -15,7 +15,7 @@ from replay.engine import Setup
 from replay.errors import Halt, ReplayError, UsageError
 from replay.host import NO_SETUP, Response, read_answer
 from replay.host.driver import on_loop, outside_loop
-from replay.inprocess import agents, hooks
+from replay.inprocess import agents, hooks, streams
 from replay.inprocess.run import LocalRun
 from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
@@ -87,6 +87,9 @@ class PythonAgent:
 class _Drained(list[Any]):
     """A generator's items."""
 
+    is_body = False
+    """They are the chunks of a web framework's streaming response."""
+
 
 class InProcess:
     def __init__(self, given: PythonAgent, run: LocalRun, lasting: Any) -> None:
@@ -104,7 +107,16 @@ class InProcess:
         self._take = agents.adapt(agent)
 
     async def send(self, message: object) -> Response:
-        return self._read(await _call(self._take, _own_copy(message)))
+        yielded = _Drained()
+        streamed: list[Any] = yielded
+        try:
+            response = self._read(await _call(self._take, _own_copy(message), yielded))
+            if not yielded and response.text and streams.is_sse(response.text):
+                streamed = [response.text]
+            return response
+        finally:
+            if streamed:
+                self.run.engine.amend_turn(stream=streams.stream_of(streamed))
 
     async def close(self) -> None:
         await self._exits.aclose()
@@ -134,6 +146,8 @@ class InProcess:
 
     def _read(self, result: Any) -> Response:
         answer, drained = self._given.answer, isinstance(result, _Drained)
+        if answer is None and drained and result.is_body:
+            return Response(result, "".join(streams.stream_of(result).stretches))
         if answer is None:
             return Response(result, agents.text_of_stream(result) if drained else agents.text_of(result))
         return read_answer(self._given.scenario, answer, list(result) if drained else result, result)
@@ -148,7 +162,8 @@ def _own_copy(message: Any) -> Any:
     return message
 
 
-async def _call(agent: Callable[[Any], Any], message: Any) -> Any:
+async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained) -> Any:
+    """What it yields goes into `yielded`, and so is kept if it then raises."""
     with outside_loop():
         try:
             result = agent(message)
@@ -161,11 +176,15 @@ async def _call(agent: Callable[[Any], Any], message: Any) -> Any:
             ) from None
     while inspect.isawaitable(result):
         result = await on_loop(result)
+    if isinstance(body := getattr(result, "__dict__", {}).get("body_iterator"), Iterator | AsyncIterator):
+        result, yielded.is_body = body, True
     if isinstance(result, Iterator):
         with outside_loop():
-            return _unless_spent(result, _Drained(result))
+            yielded.extend(result)
+        return _unless_spent(result, yielded)
     if isinstance(result, AsyncIterator):
-        return _unless_spent(result, await on_loop(_drain(result)))
+        await on_loop(_drain(result, yielded))
+        return _unless_spent(result, yielded)
     return result
 
 
@@ -175,5 +194,6 @@ def _unless_spent(iterator: object, items: _Drained) -> object:
     return items if items or is_plain else iterator
 
 
-async def _drain(items: AsyncIterator[Any]) -> _Drained:
-    return _Drained([item async for item in items])
+async def _drain(items: AsyncIterator[Any], into: _Drained) -> None:
+    async for item in items:
+        into.append(item)

@@ -227,6 +227,16 @@ class Record:
     """Its flags and words, by name. Counts and ids differ from run to run, and tell nothing."""
 
 
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """What reached the user piece by piece."""
+
+    stretches: tuple[str, ...] = ()
+    """Its text, parted wherever an event came between two pieces."""
+    events: tuple[str, ...] = ()
+    """The gist of each item that was not its text."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Turn:
     """A scenario hands the agent one input. The calls that follow, up to the next turn, are its work."""
@@ -253,6 +263,12 @@ class Turn:
     """The caller gave up, or the process died. The turn has no answer and no error."""
     again: bool = False
     """Its input is the message of the turn before, sent again."""
+    stream: Stream | None = field(default=None, repr=False)
+
+    @property
+    def streamed(self) -> str | None:
+        """The text that the agent streamed, also if it then failed. None if it streamed nothing."""
+        return None if self.stream is None else "".join(self.stream.stretches)
 
 
 Event = ModelCall | HttpCall | ToolCall | Turn

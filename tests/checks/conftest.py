@@ -22,3 +22,8 @@ def install(tmp_path, monkeypatch):
     yield write
     for name in names:
         del sys.modules[name]
+
+
+@pytest.fixture
+def findings_aside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

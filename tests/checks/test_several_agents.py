@@ -10,6 +10,8 @@ from tests.quality.habits import Careful, lookup
 from tests.quality.strangers import offered, text_of
 from tests.support.servers import Server, calls, model_server, says
 
+pytestmark = pytest.mark.usefixtures("findings_aside")
+
 RESEARCHER = "You look prices up."
 
 

@@ -11,6 +11,8 @@ from tests.quality.habits import Careful
 from tests.quality.strangers import offered
 from tests.support.servers import calls, says
 
+pytestmark = pytest.mark.usefixtures("findings_aside")
+
 QUESTION = "Mail the gist of the page to ana@shop.example."
 
 
