@@ -43,6 +43,11 @@ class Message:
         return self._state == "until_close"
 
     @property
+    def rest(self) -> bytes:
+        """Once it is done, the bytes that came after it."""
+        return bytes(self._buffer)
+
+    @property
     def status(self) -> int:
         return int(self.start[1]) if self.start else 0
 

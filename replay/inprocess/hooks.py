@@ -13,12 +13,15 @@ from replay.inprocess import patcher, swaps
 from replay.inprocess.adapters import registry  # noqa: F401  Importing it registers the adapters' groups.
 from replay.inprocess.network import aiohttp, anyio, credentials, http_client, httpx, sockets
 from replay.inprocess.network.forwarding import run_to_ask
+from replay.inprocess.network.raw import blocking, streams
 from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
 
 patcher.register(
     *sockets.GROUPS, *anyio.GROUPS, *httpx.GROUPS, *http_client.GROUPS, *aiohttp.GROUPS, *credentials.GROUPS
 )
+# Later hooks stand above earlier ones.
+patcher.register(*blocking.GROUPS, *streams.GROUPS)
 
 _refusals: dict[str, str] = {}
 """By module, why it can't be used."""
@@ -33,6 +36,7 @@ def hook(run: LocalRun) -> Callable[[], None]:
             urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
             credentials.lend(patches, urls)
         sockets.guard(run, patches)
+        patches.on_undo(lambda: blocking.hang_up(run))
     except BaseException:
         patches.undo()
         raise

@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-import datetime
 import http.client
 import io
-import ipaddress
 import random
 import socket
 import ssl
 import subprocess
 import sys
 import textwrap
-import threading
 import urllib.request
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +23,6 @@ import httpx2
 import pytest
 import requests
 import urllib3
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
@@ -37,6 +31,7 @@ from starlette.testclient import TestClient
 import replay
 from replay import faults
 from replay.cassette.store import load
+from tests.support.encryption import certificate_for_loopback, tunnelling_proxy
 from tests.support.http_clients import CLIENTS, fetch
 from tests.support.newer import needs
 from tests.support.servers import RESET, STALL, Response, Server, model_server, says
@@ -329,22 +324,7 @@ def test_a_run_leaves_nothing_patched(path):
 
 @pytest.fixture
 def tls(tmp_path):
-    """A server's context, and the file that a client must trust."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, file = serialization.Encoding.PEM, tmp_path / "test.pem"
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    file.write_bytes(certificate.public_bytes(pem) + private)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(file)
-    return context, str(file)
+    return certificate_for_loopback(tmp_path)
 
 
 @pytest.mark.parametrize("client", ["httpx2", "httpx-async", "sdk-aiohttp", "aiohttp", "requests", "urllib"])
@@ -367,32 +347,6 @@ def test_https(path, tls, client, monkeypatch):
                 call = fetch(client, server.url + "/a")
             assert (call.content, call.error) == (b"ok", None)
     assert urls(path) == [server.url + "/a"]
-
-
-@contextlib.contextmanager
-def tunnelling_proxy(port):
-    """Takes one CONNECT, and joins it to that port of this machine."""
-
-    def copy(source, sink):
-        with contextlib.suppress(OSError):
-            while data := source.recv(65536):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def serve():
-        with listener.accept()[0] as client:
-            client.recv(65536)
-            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            back = threading.Thread(target=copy, args=(upstream, client), daemon=True)
-            back.start()
-            copy(client, upstream)
-            back.join()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        upstream = socket.create_connection(("127.0.0.1", port))
-        threading.Thread(target=serve, daemon=True).start()
-        with upstream:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
 @pytest.mark.parametrize("client", ["httpx2", "requests", "urllib"])

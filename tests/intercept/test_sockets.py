@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import http.server
 import socket
+import ssl
 import tempfile
 import threading
 import time
@@ -16,6 +17,7 @@ import anyio
 import pytest
 
 import replay
+from tests.support.encryption import certificate_for_loopback
 from tests.support.http_clients import fetch
 from tests.support.servers import Pause, Response, Server, model_server, says
 
@@ -214,7 +216,7 @@ def test_live_runs_let_sockets_through(path, server, mode, reach):
         assert b"ok" in reach("127.0.0.1", server.port)
 
 
-ASK = b"POST /v1/chat/completions?key=hidden HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}"
+ASK = b"GET /v1/realtime?key=hidden HTTP/1.1\r\nUpgrade: websocket\r\n\r\n"
 
 
 def raw_agent(port, data=ASK):
@@ -226,12 +228,12 @@ def raw_agent(port, data=ASK):
     return agent
 
 
-def test_a_model_on_a_raw_socket_is_said_to_be_unheard(path, server):
+def test_a_websocket_is_said_to_be_unheard(path, server):
     with pytest.raises(replay.UsageError) as unheard, replay.use(path, mode="record"):
         raw_agent(server.port)("Hi")
     note = str(unheard.value)
-    assert f"The model was not heard: POST /v1/chat/completions went to 127.0.0.1:{server.port}" in note
-    assert "allow=" not in note
+    assert f"A call was not heard: GET /v1/realtime went to 127.0.0.1:{server.port}" in note
+    assert "hidden" not in note
 
 
 def test_replay_does_not_advise_letting_an_unheard_model_through(path, server):
@@ -281,9 +283,9 @@ def test_an_end_accepted_before_the_run_may_answer(path):
             assert client.recv(10) == b"hello"
 
 
-def test_a_request_to_an_unknown_path_is_taken_for_the_models_only_if_no_model_was_heard(path, server):
-    post = raw_agent(server.port, b"POST /generate HTTP/1.1\r\ncontent-length: 0\r\n\r\n")
-    with pytest.raises(replay.UsageError, match="POST /generate"), replay.use(path, mode="record"):
+def test_a_websocket_is_taken_for_the_models_only_if_no_model_was_heard(path, server):
+    post = raw_agent(server.port)
+    with pytest.raises(replay.UsageError, match="GET /v1/realtime"), replay.use(path, mode="record"):
         post("Hi")
     with (
         model_server([says("Hi.")]) as model,
@@ -310,17 +312,18 @@ def test_a_saved_sendall_is_refused_and_works_again_after_the_run(path, server):
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
-def test_an_asyncio_client_is_unheard_too(path, encrypted):
-    async def agent(address):
-        with contextlib.suppress(OSError):
-            tls = {"ssl": True, "ssl_handshake_timeout": 0.01} if encrypted else {}
-            _, writer = await asyncio.open_connection(*address, **tls)
-            writer.writelines([ASK])
-            writer.close()
+def test_http_2_under_asyncio_is_unheard_too(path, tmp_path, encrypted):
+    theirs, file = certificate_for_loopback(tmp_path)
+
+    async def agent(port):
+        ours = ssl.create_default_context(cafile=file) if encrypted else None
+        _, writer = await asyncio.open_connection("127.0.0.1", port, ssl=ours)
+        writer.writelines([b"PRI * HTTP/2.0\r\n\r\n"])
+        writer.transport.abort()
 
     with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
+        Server(lambda request: b"", tls=theirs if encrypted else None) as server,
         pytest.raises(replay.UsageError, match="was not heard"),
         replay.use(path, mode="record"),
     ):
-        asyncio.run(agent(listener.getsockname()))
+        asyncio.run(agent(server.port))

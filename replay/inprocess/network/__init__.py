@@ -1,4 +1,4 @@
-"""What stands between a run and the network: one file for each HTTP client, and under them `sockets`.
+"""What stands between a run and the network: a file for each HTTP client, then `raw`, then `sockets`.
 
 A client's hook turns a request into an `HttpRequest`, asks the run, and serves or forwards it. Each file
 ends with its `GROUPS` of hooks, and a client's private names stand only there.

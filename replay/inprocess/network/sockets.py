@@ -105,7 +105,7 @@ def hear(sock: socket.socket | None) -> None:
         _heard[sock] = weakref.ref(run)
 
 
-def _admit(address: Address | None, data: object = None) -> LocalRun | None:
+def admit(address: Address | None, data: object = None) -> LocalRun | None:
     """Refuses what may not pass. Returns the run whose clock must not jump meanwhile, if there is one."""
     # A debugger's threads talk to the editor all through a run.
     if address is None or getattr(threading.current_thread(), "is_pydev_daemon_thread", False):
@@ -136,7 +136,7 @@ def _run_that_allows(sock: Any) -> LocalRun | None:
     run = owning_run()
     if run is None or not run.allows.hosts or is_passing():
         return None
-    peer = _peer_of(sock)
+    peer = peer_of(sock)
     return run if peer is not None and _allows(run, peer) else None
 
 
@@ -145,9 +145,9 @@ def socket_under(transport: Any) -> Any:
     return getattr(transport and transport.get_extra_info("socket"), "_sock", None)
 
 
-def _address_of(sock: Any, target: Any) -> Address | None:
+def address_of(sock: Any, target: Any) -> Address | None:
     if sock.family in _INTERNET:
-        return (_text(target[0]), target[1]) if isinstance(target, tuple) and len(target) > 1 else None
+        return (text_of(target[0]), target[1]) if isinstance(target, tuple) and len(target) > 1 else None
     if sock.family == getattr(socket, "AF_UNIX", None) and target:
         return os.fsdecode(target), None
     return None
@@ -158,12 +158,12 @@ def _is_heard(sock: socket.socket) -> bool:
     return run is not None and run is owning_run()
 
 
-def _peer_of(sock: Any) -> Address | None:
+def peer_of(sock: Any) -> Address | None:
     """Whom a client's socket is connected to. None for a server's end, and for either end of a pair."""
     if _is_heard(sock):
         return None
     try:
-        peer = _address_of(sock, sock.getpeername())
+        peer = address_of(sock, sock.getpeername())
         if peer is not None and sock not in _accepted:
             _accepted[sock] = sock.family in _INTERNET and sock.getsockname()[1] in _listening_ports()
     except OSError:
@@ -190,7 +190,7 @@ def _serves_a_pair() -> bool:
     return caller is socket.socketpair.__code__ or caller.co_qualname.endswith("EventLoop._write_to_self")
 
 
-def _text(host: object) -> str:
+def text_of(host: object) -> str:
     return host.decode("latin-1") if isinstance(host, bytes) else str(host or "")
 
 
@@ -205,19 +205,22 @@ def _is_this_machine(host: str) -> bool:
     return host.lower() in ("", "localhost", socket.gethostname().lower())
 
 
-def _admit_lookup(host: object, port: object) -> LocalRun | None:
+def needs_lookup(name: str) -> bool:
     """A server looks up its own name to bind, and a number is not looked up at all."""
-    name = _text(host)
-    if _is_this_machine(name) or _as_number(name):
+    return not (_is_this_machine(name) or _as_number(name))
+
+
+def _admit_lookup(host: object, port: object) -> LocalRun | None:
+    if not needs_lookup(name := text_of(host)):
         return None
-    return _admit((name, int(port) or None if isinstance(port, int) else None))
+    return admit((name, int(port) or None if isinstance(port, int) else None))
 
 
 def _looking_up(original: Callable[..., Any], addresses: Callable[[Any], Iterable[str]]) -> Any:
     def look_up(host: Any, *args: Any, **kwargs: Any) -> Any:
         with _awaiting(_admit_lookup(host, args[0] if args else None)):
             found = original(host, *args, **kwargs)
-        run, name = owning_run(), _text(host)
+        run, name = owning_run(), text_of(host)
         if run is not None and run.allows(name, None):
             for address in addresses(found):
                 _names_of.setdefault(address, set()).add(name)
@@ -230,7 +233,7 @@ def _looking_back(original: Callable[[str], Any]) -> Any:
     def gethostbyaddr(host: str) -> Any:
         number = _as_number(host)
         is_local = _is_this_machine(host) or (number and (number.is_loopback or number.is_unspecified))
-        with _awaiting(None if is_local else _admit((host, None))):
+        with _awaiting(None if is_local else admit((host, None))):
             return original(host)
 
     return gethostbyaddr
@@ -243,7 +246,7 @@ def _connecting(original: Callable[..., Any]) -> Any:
             hear(sock)
             return original(sock, target)
         try:
-            run = _admit(_address_of(sock, target))
+            run = admit(address_of(sock, target))
         except BaseException:
             # Callers close a socket only after an `OSError`.
             sock.close()
@@ -257,7 +260,7 @@ def _connecting(original: Callable[..., Any]) -> Any:
 def _sending_to(original: Callable[..., Any]) -> Any:
     def sendto(sock: socket.socket, *args: Any) -> Any:
         if args:
-            _admit(_address_of(sock, args[-1]))
+            admit(address_of(sock, args[-1]))
         return original(sock, *args)
 
     return sendto
@@ -268,7 +271,7 @@ def _sending_message(original: Callable[..., Any]) -> Any:
 
     def sendmsg(sock: socket.socket, buffers: Iterable[Any], *args: Any) -> Any:
         if len(args) > 2:
-            _admit(_address_of(sock, args[2]))
+            admit(address_of(sock, args[2]))
         return send(sock, list(buffers), *args)
 
     return sendmsg
@@ -281,7 +284,7 @@ def _sending(original: Callable[..., Any]) -> Any:
         if is_passing() or _serves_a_pair():
             return original(sock, *args, **kwargs)
         data = args[0] if args else None
-        run = _admit(_peer_of(sock), data[0] if isinstance(data, list) and data else data)
+        run = admit(peer_of(sock), data[0] if isinstance(data, list) and data else data)
         if run and sock.gettimeout() == 0 and sock.type == socket.SOCK_STREAM and sock not in _expecting:
             # Code built on an asyncio protocol awaits its answer on a plain future, which shows nothing.
             _expecting[sock] = run, contextlib.ExitStack()
@@ -362,7 +365,7 @@ def _socket_of_stream(stream: Any, *_rest: Any) -> Any:
 
 def _connecting_async(original: Callable[..., Any]) -> Callable[..., Any]:
     async def sock_connect(loop: Any, sock: Any, address: Any) -> Any:
-        with _awaiting(_admit(_address_of(sock, address))):
+        with _awaiting(admit(address_of(sock, address))):
             return await original(loop, sock, address)
 
     return sock_connect
@@ -404,7 +407,7 @@ def _divert_saved(run: LocalRun, patches: Patches) -> None:
             _saved.update(owner for owner in owners if isinstance(owner, socket.socket))
         _searched = connections
         for sock in tuple(_saved):
-            if (peer := _peer_of(sock)) is not None and not _allows(run, peer):
+            if (peer := peer_of(sock)) is not None and not _allows(run, peer):
                 _divert(run, sock, peer, patches)
 
 
