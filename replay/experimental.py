@@ -1,4 +1,4 @@
-"""Your own faults and reactions, and stored traces. Unlike the rest, this may change in any release."""
+"""Your own faults, reactions and adapters, and stored traces. This alone may change in any release."""
 
 from __future__ import annotations
 
@@ -24,14 +24,20 @@ from replay.checks import BUILT_IN, Check, Verdict, judging
 from replay.errors import UsageError
 from replay.faults import Fault, registry
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit, WireTarget
+from replay.inprocess.adapters import registry as adapters
+from replay.inprocess.adapters.adapter import Adapter, Contexts, FrameworkTool, Output
 from replay.standin import Answer, Situation, reactions
 from replay.trace import Trace, stored
 
 __all__ = [
+    "Adapter",
     "Chunk",
+    "Contexts",
+    "FrameworkTool",
     "Hangs",
     "HttpReply",
     "ModelReply",
+    "Output",
     "Raised",
     "Returned",
     "Situation",
@@ -42,6 +48,7 @@ __all__ = [
     "WireFailure",
     "WireTarget",
     "Yielded",
+    "adapter",
     "dump_trace",
     "judge",
     "load_trace",
@@ -51,10 +58,19 @@ __all__ = [
 ]
 
 React = TypeVar("React", bound=Callable[[Situation], "ModelReply | str | None"])
+Adapts = TypeVar("Adapts", bound=Adapter)
 
 
 class MakesFault(Protocol):
     def __call__(self, site: str, *, times: int | None = 1, **options: Any) -> Fault: ...
+
+
+def adapter(cls: type[Adapts]) -> type[Adapts]:
+    """Registers a subclass of `Adapter`, which is asked about each agent, tool and result before ours."""
+    if not (isinstance(cls, type) and issubclass(cls, Adapter)):
+        raise UsageError(f"{cls!r} is no adapter. Put @adapter on a subclass of replay.experimental.Adapter.")
+    adapters.put_first(cls())
+    return cls
 
 
 def tool_fault(

@@ -28,6 +28,10 @@ class Opened(NamedTuple):
     """The agent gets the data as text, so it may be anything that JSON can spell."""
 
 
+openers: list[Callable[[Any], Opened | None]] = []
+"""Each opens the result classes of some frameworks. Their adapters add to it."""
+
+
 def _same(data: Any) -> Any:
     return str(data) if isinstance(data, Verbatim) else data
 
@@ -46,18 +50,13 @@ def opened(value: Any) -> Opened:
         return _open_text(value)
     if _is(value, "CallToolResult"):
         return _open_mcp_result(value)
-    if _is(value, "ToolMessage"):
-        return _through(value, "content")
-    if _is(value, "ToolReturn"):
-        return _through(value, "return_value")
-    if _is(value, "ToolOutputText"):
-        return _through(value, "text")
-    if type(value).__module__.startswith("langgraph."):
-        raise Unfit("its result steers the graph, and is no data")
+    for opener in openers:
+        if (found := opener(value)) is not None:
+            return found
     if type(value) is tuple and len(value) == 2 and isinstance(value[0], str | list):
-        return _through(value, 0)
+        return through(value, 0)
     if type(value) is list and (index := _text_block(value)) is not None:
-        inner = _through(value[index], "text")
+        inner = through(value[index], "text")
         return inner._replace(wrap=lambda data: with_parts(value, {index: inner.wrap(data)}))
     return Opened(value, _same)
 
@@ -71,8 +70,10 @@ def _open_text(text: str) -> Opened:
     return Opened(text, _text, as_text=True)
 
 
-def _through(value: Any, key: Any) -> Opened:
-    inner = opened(parts_of(value)[key])
+def through(value: Any, key: Any, *deeper: Any) -> Opened:
+    """The data under these keys, one inside the other."""
+    part = parts_of(value)[key]
+    inner = through(part, *deeper) if deeper else opened(part)
 
     def wrap(data: Any) -> Any:
         return with_parts(value, {key: inner.wrap(data)})

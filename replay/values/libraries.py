@@ -18,23 +18,14 @@ _HTTPX = ("httpx", "httpx2")
 _LIBRARIES = (*_HTTPX, "requests", "pydantic.types", "sqlite3", "subprocess")
 _URLS = (("pydantic.networks", "_BaseUrl"), ("pydantic.networks", "_BaseMultiHostUrl"))
 _URLS += (("pydantic_core", "Url"), ("yarl", "URL"), ("httpx", "URL"), ("httpx2", "URL"))  # type: ignore[assignment]
-_CONTEXTS = {
-    "agents": {"RunContextWrapper"},
-    "fastmcp": {"Context"},
-    "langgraph": {"Runtime", "ToolRuntime"},
-    "mcp": {"Context"},
-    "pydantic_ai": {"RunContext"},
-}
+
+context_tests: list[Callable[[object], bool]] = []
+"""The frameworks' adapters add to it."""
 
 
 def is_context(value: object) -> bool:
     """What a framework passes to a tool beside the model's arguments. It differs from run to run."""
-    if type(value) is dict:
-        return "configurable" in value and "callbacks" in value  # LangChain's RunnableConfig.
-    return any(
-        cls.__name__ in _CONTEXTS.get(str(cls.__module__).partition(".")[0], ())
-        for cls in type(value).__mro__
-    )
+    return any(test(value) for test in context_tests)
 
 
 def write(value: Any) -> Value | None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import anthropic
 
 import replay
+from replay.experimental import Adapter, Contexts, FrameworkTool, Output, adapter
 from replay.inprocess.adapters import registry
-from replay.inprocess.adapters.adapter import Adapter, Contexts, FrameworkTool, Output, is_a
+from replay.inprocess.adapters.adapter import is_a
 from tests.support.servers import model_server, says
 
 
@@ -64,7 +65,7 @@ class Crews(Adapter):
 
 def test_one_adapter_runs_a_framework_and_finds_its_tools_and_answer(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "ADAPTERS", [*registry.ADAPTERS])
-    registry.register(Crews())
+    adapter(Crews)
     ran = []
 
     def count(place: Office, sku):
@@ -80,7 +81,5 @@ def test_one_adapter_runs_a_framework_and_finds_its_tools_and_answer(tmp_path, m
     result = scenario.run_sync(mode="replay")
     assert ran == ["A1", "A1"]
     calls = result.trace.get_all_tool_calls()
-    assert [(call.name, call.parameters) for call in calls] == [
-        ("stock", {"sku": "A1"})
-    ] * 2
+    assert [(call.name, call.parameters) for call in calls] == [("stock", {"sku": "A1"})] * 2
     assert result.answer == '{"left":3,"messages":4}'

@@ -22,6 +22,7 @@ from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, TypeVar
 
+from replay.faults.shapes import Opened
 from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
 
@@ -68,6 +69,8 @@ class Contexts:
     words: tuple[str, ...] = ()
     """Names that tell a context in an annotation that can't be resolved, as when its class is imported only
     for type checkers. No package goes with them, so none may be a name that a user's class would have."""
+    nested: tuple[str, ...] = ()
+    """The classes that are left out also where another argument holds them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +123,17 @@ class Adapter:
 
     def read_tools(self, thing: Any) -> list[FrameworkTool] | None:
         """Those of its tool or set of tools. Empty if none needs listing: hosted tools and MCP servers'."""
+        return None
+
+    def is_nested_context(self, value: Any) -> bool:
+        packages, names = self.contexts.packages, self.contexts.nested
+        return any(
+            cls.__name__ in names and str(cls.__module__).partition(".")[0] in packages
+            for cls in (type(value).__mro__ if names else ())
+        )
+
+    def data_in(self, result: Any) -> Opened | None:
+        """Where a tool returns an object of the framework's, the data in it that a fault may change."""
         return None
 
     def announcing_copy(self, tool: Any, announce: Callable[[], None]) -> Any | None:

@@ -10,6 +10,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from replay.errors import UsageError
+from replay.faults.shapes import Opened, through
+from replay.faults.targets import Unfit
 from replay.inprocess.adapters.adapter import (
     Adapter,
     Contexts,
@@ -53,6 +55,7 @@ class LangChain(Adapter):
             *("RunnableConfig", "ToolRuntime", "CallbackManager", "AsyncCallbackManager"),
             *("BaseCallbackManager", "CallbackManagerForToolRun", "AsyncCallbackManagerForToolRun"),
         ),
+        nested=("Runtime", "ToolRuntime"),
     )
     assistant_roles = ("ai", "AIMessageChunk")
     tool_methods = ("run", "arun", "get_tools")
@@ -88,6 +91,19 @@ class LangChain(Adapter):
         if field_of(item, "event") == "on_chat_model_stream":
             return field_of(field_of(item, "data"), "chunk")
         return Piece(item, field_of(item, "id")) if field_of(item, "type") == "AIMessageChunk" else None
+
+    def is_nested_context(self, value: Any) -> bool:
+        is_config = type(value) is dict and "configurable" in value and "callbacks" in value
+        return is_config or super().is_nested_context(value)
+
+    def data_in(self, result: Any) -> Opened | None:
+        if type(result).__module__.startswith("langgraph."):
+            raise Unfit("its result steers the graph, and is no data")
+        return (
+            through(result, "content")
+            if is_a(result, "langchain_core.messages.tool", "ToolMessage")
+            else None
+        )
 
     def read_tools(self, thing: Any) -> list[FrameworkTool] | None:
         if is_a(thing, "langchain_core.tools.base", "BaseTool"):

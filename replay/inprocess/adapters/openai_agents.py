@@ -9,6 +9,7 @@ from dataclasses import fields, is_dataclass
 from types import ModuleType
 from typing import Any
 
+from replay.faults.shapes import Opened, through
 from replay.inprocess.adapters.adapter import (
     Adapter,
     Contexts,
@@ -60,6 +61,7 @@ class OpenAIAgents(Adapter):
             *("BaseStore", "Context", "RunContext", "Runtime", "ToolRuntime"),
         ),
         words=("RunContextWrapper", "ToolContext"),
+        nested=("RunContextWrapper",),
     )
     hooks = (Group("agents.tracing.processors", _stop_uploads),)
 
@@ -76,6 +78,9 @@ class OpenAIAgents(Adapter):
 
     def chunk_in(self, item: Any) -> Any:
         return field_of(item, "data") if field_of(item, "type") == "raw_response_event" else None
+
+    def data_in(self, result: Any) -> Opened | None:
+        return through(result, "text") if is_a(result, "agents.tool", "ToolOutputText") else None
 
     def read_tools(self, thing: Any) -> list[FrameworkTool] | None:
         if is_a(thing, "agents.tool", "FunctionTool"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from replay.faults.shapes import Opened, through
 from replay.inprocess.adapters.adapter import (
     Adapter,
     Contexts,
@@ -19,7 +20,9 @@ from replay.inprocess.adapters.adapter import (
 
 
 class PydanticAI(Adapter):
-    contexts = Contexts(packages=("pydantic_ai",), classes=("RunContext",), words=("RunContext",))
+    contexts = Contexts(
+        packages=("pydantic_ai",), classes=("RunContext",), words=("RunContext",), nested=("RunContext",)
+    )
     tool_methods = ("prepare_tool_def", "get_tools")
 
     def converse(self, agent: Any) -> TakeTurn | None:
@@ -30,6 +33,9 @@ class PydanticAI(Adapter):
 
     def result_in(self, thing: Any) -> Any:
         return Output(field_of(thing, "output")) if is_a(thing, "pydantic_ai.run", "AgentRunResult") else None
+
+    def data_in(self, result: Any) -> Opened | None:
+        return through(result, "return_value") if is_a(result, "pydantic_ai.messages", "ToolReturn") else None
 
     def read_tools(self, thing: Any) -> list[FrameworkTool] | None:
         if is_a(thing, "pydantic_ai.tools", "Tool"):

@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from replay.faults import shapes
 from replay.inprocess import patcher
 from replay.inprocess.adapters.adapter import Adapter, FrameworkTool, TakeTurn
 from replay.inprocess.adapters.anthropic import Anthropic
 from replay.inprocess.adapters.botocore import Botocore
+from replay.inprocess.adapters.crewai import CrewAI
+from replay.inprocess.adapters.dspy import DSPy
+from replay.inprocess.adapters.google_adk import GoogleADK
 from replay.inprocess.adapters.google_genai import GoogleGenAI
 from replay.inprocess.adapters.langchain import LangChain
+from replay.inprocess.adapters.litellm import LiteLLM
+from replay.inprocess.adapters.llama_index import LlamaIndex
 from replay.inprocess.adapters.mcp import MCP
 from replay.inprocess.adapters.openai import OpenAI
 from replay.inprocess.adapters.openai_agents import OpenAIAgents
 from replay.inprocess.adapters.pydantic_ai import PydanticAI
+from replay.inprocess.adapters.smolagents import Smolagents
+from replay.inprocess.adapters.strands import Strands
+from replay.values import libraries
 
 T = TypeVar("T")
 
@@ -28,6 +37,16 @@ def register(*adapters: Adapter) -> None:
 
 
 register(Anthropic(), PydanticAI(), OpenAIAgents(), LangChain(), MCP(), OpenAI(), Botocore(), GoogleGenAI())
+register(CrewAI(), Smolagents(), LlamaIndex(), Strands(), GoogleADK(), DSPy(), LiteLLM())
+
+
+def put_first(adapter: Adapter) -> None:
+    """Someone else's is asked before ours. It replaces its earlier self, since a module can load twice."""
+    name = type(adapter).__module__, type(adapter).__qualname__
+    others = [item for item in ADAPTERS if (type(item).__module__, type(item).__qualname__) != name]
+    if len(others) == len(ADAPTERS):
+        patcher.register(*adapter.hooks)
+    ADAPTERS[:] = [adapter, *others]
 
 
 def _first(ask: Callable[[Adapter], T | None]) -> T | None:
@@ -80,3 +99,8 @@ def is_context_class(cls: type) -> bool:
 
 def has_context_word(words: Iterable[str]) -> bool:
     return any(word in adapter.contexts.words for word in words for adapter in ADAPTERS)
+
+
+# The packages under this one know no framework, and are told here whom to ask.
+libraries.context_tests.append(lambda value: any(adapter.is_nested_context(value) for adapter in ADAPTERS))
+shapes.openers.append(lambda result: _first(lambda adapter: adapter.data_in(result)))
