@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,5 +37,7 @@ class FaultTraits:
     """No retry can help, whatever the status."""
     too_long: bool = False
     """The API says that the prompt is too long, so the agent may drop part of its history."""
+    interrupts: Literal["cancel", "restart"] | None = None
+    """It ends the agent's turn: the caller gives up, or the process dies."""
     fix: str = ""
     """What to tell the author of an agent that crashes after a request met it."""

@@ -117,8 +117,10 @@ def _squeezed(text: str) -> str:
 
 
 def recovers(trace: Trace) -> Verdict:
-    """Fails when one retryable model error, and nothing else, keeps the agent from the recorded answer."""
-    injected = [event for event in trace.events if isinstance(event, Call) and event.origin == "injected"]
+    """Fails when one passing fault keeps the agent from the recorded answer, or from the next message."""
+    injected = [event for event in trace.events if isinstance(event, Call) and event.fault]
+    if len(injected) == 1 and (stuck := _deaf_after(trace, injected[0])):
+        return stuck
     if len(injected) != 1 or not isinstance(blip := injected[0], ModelCall) or not _is_retryable(blip):
         return nothing_wrong_said(trace)
     found = next(((turn, calls) for turn, calls in by_turn(trace) if blip in calls), None)
@@ -145,6 +147,30 @@ def recovers(trace: Trace) -> Verdict:
         "unless max_retries is 0.",
     )
     return unless_made_up(trace, failure)
+
+
+def _deaf_after(trace: Trace, faulted: Call) -> Verdict | None:
+    """A later message, which reached the model in the clean run, gets no further than the agent's own code.
+
+    One that is sent again may rightly be answered from a store. After more faults, a breaker may be open.
+    """
+    number, is_later = -1, False
+    for turn, calls in by_turn(trace):
+        number += not turn.again
+        ended = turn.finished or turn.allowed
+        if is_later and ended and not (calls or turn.again) and number in trace.harness.asking_turns:
+            instead = f"raised {turn.failure}" if turn.failure else f"answered {turn.answer!r}"
+            failure = Verdict(
+                "fail",
+                f"After {faulted.fault}, message {number + 1} never reached the model: the agent "
+                f"{quoted(trace, instead)}",
+                "next_message",
+                fix="Don't let one turn block the next. Clear a busy mark in a finally block, and let one "
+                "that is stored expire, since a process can die before it clears anything.",
+            )
+            return unless_made_up(trace, failure)
+        is_later = is_later or faulted in calls
+    return None
 
 
 def _is_retryable(call: ModelCall) -> bool:

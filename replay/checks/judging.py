@@ -80,7 +80,7 @@ def _with_declarations(trace: Trace, failure: Verdict) -> Verdict:
     advice = dict.fromkeys(
         f"If {call.name} {habit}, say so: replay.{call.kind}({call.name}, {option})."
         for call in trace.events
-        if isinstance(call, ToolCall) and call.origin == "injected"
+        if isinstance(call, ToolCall) and call.origin == "injected" and not call.traits.interrupts
         for habit, option in _ruling_out(call)
     )
     return replace(failure, fix=" ".join([failure.fix, *advice]).strip()) if advice else failure

@@ -23,9 +23,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
-from replay.calls import Chunk, Headers, HttpRequest, Outcome, Site, ToolInfo, WireFailure
+from replay.calls import Chunk, Headers, HttpReply, HttpRequest, Outcome, Site, ToolInfo, WireFailure
 from replay.cassette.entries import AideEntry, Readings
-from replay.engine.decisions import Clock, Decision, Stop, ToolRequest
+from replay.engine.decisions import IN_FLIGHT_S, Clock, Decision, Raise, Serve, Stop, ToolRequest
 from replay.engine.draft import Slot
 from replay.engine.guard import Guard
 from replay.engine.injected import Injected
@@ -75,6 +75,14 @@ class Summary:
     """Gives these events the sites that they have in the cassette, so that every replay agrees."""
 
 
+def _in_flight(decision: Decision) -> Decision:
+    if not isinstance(decision, Serve | Raise):
+        return decision
+    if isinstance(decision, Serve) and isinstance(reply := decision.value, HttpReply):
+        return replace(decision, value=replace(reply, wait_s=max(reply.wait_s, IN_FLIGHT_S)))
+    return replace(decision, wait_s=max(decision.wait_s, IN_FLIGHT_S))
+
+
 class Engine:
     def __init__(self, setup: Setup, clock: Clock, locate: Callable[[], Place | None]) -> None:
         """`locate` gives the line of the agent that is making the current call."""
@@ -96,6 +104,7 @@ class Engine:
             stand_in,
         )
         self._calls_after_halt = 0
+        self._given_up = False
         self._notes: list[str] = []
         self.trace, self.redactor = state.trace, state.redactor
         for info in setup.known_tools:
@@ -125,7 +134,14 @@ class Engine:
         else:
             tool = self._placer.tool(call)
             answers = (source.tool(tool) for source in self._sources)
-        return next(filter(None, answers))
+        decision = next(filter(None, answers))
+        self._given_up |= self._state.interruption is not None
+        return _in_flight(decision) if self._given_up else decision
+
+    def take_interruption(self) -> Fault | None:
+        """The `cancel` or `restart` that struck the call which was just decided. The host carries it out."""
+        fault, self._state.interruption = self._state.interruption, None
+        return fault
 
     def refusal(self) -> Stop | None:
         """Once the run is halted, what any further call gets."""
@@ -165,6 +181,11 @@ class Engine:
     def tool_ended(self, ticket: int, outcome: Outcome, *, awaited: bool) -> None:
         with self._storing():
             self._live.tool_ended(ticket, outcome, awaited)
+
+    def came_to_nothing(self, site: Site) -> None:
+        """A body that was run before its fault raised an error of its own."""
+        call = next(call for call in reversed(self._state.attempts) if call.site == site)
+        self._state.amend(call, took_effect=False)
 
     @contextmanager
     def _storing(self) -> Iterator[None]:
@@ -216,6 +237,10 @@ class Engine:
         return self._state.stopped(events.Cutoff("watchdog", message, place=place))
 
     @property
+    def may_restart(self) -> bool:
+        return self._injected.may_restart
+
+    @property
     def may_hang(self) -> bool:
         """If not, the recorded run got past every wait, so something outside the run will end it."""
         state = self._state
@@ -239,12 +264,16 @@ class Engine:
 
     # The scenario's side
 
-    def begin_turn(self, number: int, message: object, *, live: bool = False) -> None:
+    def begin_turn(self, number: int, message: object, *, live: bool = False, again: bool = False) -> None:
         state = self._state
+        state.sent_again += again
+        self._given_up = False
         state.turn = number
         origin: Literal["live", "recorded"] = "live" if live else "recorded"
         state.turn_at = len(self.trace.events)
-        self.trace.events.append(Turn(input=message, origin=origin, started_s=state.clock.elapsed_s()))
+        self.trace.events.append(
+            Turn(input=message, origin=origin, again=again, started_s=state.clock.elapsed_s())
+        )
 
     def amend_turn(self, **facts: Any) -> None:
         """The only way in which the latest turn's event changes."""

@@ -9,6 +9,9 @@ from replay.calls import HttpReply, Returned, Site, ToolInfo, Yielded
 from replay.cassette.entries import Readings
 from replay.errors import Halt
 
+IN_FLIGHT_S = 0.001
+"""The least that a call takes once its caller has given up, so that there is a wait to be interrupted."""
+
 
 @dataclass(frozen=True, slots=True)
 class ToolRequest:

@@ -24,6 +24,9 @@ from replay.trace.events import ModelCall
 
 T = TypeVar("T")
 
+_MOST_INTERRUPTIONS = 3
+"""With `times=None`. Else the same message would be sent for ever."""
+
 
 @dataclass(eq=False, slots=True)
 class _Due:
@@ -35,12 +38,16 @@ class _Due:
     unfit: str = ""
 
 
+def _attempts(fault: Fault) -> float:
+    return attempts(fault) or (_MOST_INTERRUPTIONS if fault.traits.interrupts else math.inf)
+
+
 class Injected(Source):
     def __init__(self, state: State, wishes: Wishes, stand_in: StandIn) -> None:
         super().__init__(state, wishes)
         self._stand_in = stand_in
         self._plan = [
-            _Due(fault, state.recording.site_meant(fault.address), attempts(fault) or math.inf)
+            _Due(fault, state.recording.site_meant(fault.address), _attempts(fault))
             for fault in state.setup.faults
         ]
         self._names = frozenset(due.site.name for due in self._plan)
@@ -107,6 +114,8 @@ class Injected(Source):
             if site != due.site and (sibling or not due.fired):
                 continue
             try:
+                if due.fault.traits.interrupts and not state.awaits_answer:
+                    raise Unfit("no scenario is waiting there for the answer to a message")
                 made = make(due.fault)
             except Unfit as unfit:
                 due.unfit = str(unfit)
@@ -119,8 +128,17 @@ class Injected(Source):
             if not state.off_script:
                 state.off_script = True
                 state.clock.mark_fault()
-            return due.fault, made
+            if fault.traits.interrupts:
+                state.interruption = fault
+            if fault.traits.interrupts != "cancel":
+                return fault, made
+            # The service doesn't know that the caller has gone, so the call is answered as it would be.
+            state.amend(call, origin="recorded")
         return None
+
+    @property
+    def may_restart(self) -> bool:
+        return any(due.left > 0 and due.fault.traits.interrupts == "restart" for due in self._plan)
 
     @property
     def fired(self) -> tuple[Fault, ...]:

@@ -144,7 +144,7 @@ class Placer:
     def http(self, request: HttpRequest) -> HttpAttempt:
         state = self._state
         self._http_attempts += 1
-        self._limit("model", self._http_attempts - len(state.recording.clean_http), state.limits.model_calls)
+        self._limit("model", self._http_attempts, len(state.recording.clean_http), state.limits.model_calls)
         dialect = state.recording.dialect_of(request)
         is_object = request.body.lstrip()[:1] == b"{"
         probe = Probe(request, dialect if is_object else None, self._digests.of(request.body))
@@ -266,10 +266,11 @@ class Placer:
         tries = state.tries[site] + 1
         self._tool_sites += tries == 1
         most = max(self._tool_sites, tries)
-        self._limit("tool", most - len(state.recording.clean_tools), state.limits.tool_calls)
+        self._limit("tool", most, len(state.recording.clean_tools), state.limits.tool_calls)
 
-    def _limit(self, kind: str, beyond: int, limit: int) -> None:
-        if beyond > limit and self._state.policy.strict:
+    def _limit(self, kind: str, made: int, recorded: int, limit: int) -> None:
+        beyond = made - recorded
+        if beyond > limit + self._state.sent_again * recorded and self._state.policy.strict:
             message = f"The agent went on past {limit} {kind} calls beyond the recording."
             self._state.stop(Cutoff("calls", message))
 

@@ -33,6 +33,7 @@ class Source:
     def _serve(self, call: HttpAttempt, reply: HttpReply) -> Serve:
         self._arrived(call, reply)
         self._state.waits_for_ever |= call.event.duration_s == math.inf
+        self._end_at_a_death(call)
         return Serve(call.site, reply)
 
     def _arrived(self, call: HttpAttempt, reply: HttpReply) -> None:
@@ -52,10 +53,16 @@ class Source:
         wait_s = 0.0 if state.is_live else wait_s
         if isinstance(outcome, Hangs):
             state.waits_for_ever = True
+            self._end_at_a_death(call)
             return Wait(call.site, run_first)
         if isinstance(outcome, Raised):
             return Raise(call.site, outcome.error, wait_s, run_first)
         return Serve(call.site, outcome, wait_s, run_first)
+
+    def _end_at_a_death(self, call: HttpAttempt | ToolAttempt) -> None:
+        """The call is never answered, yet nobody is left to wait for it."""
+        if call.event.traits.interrupts == "restart":
+            self._state.amend(call, duration_s=0.0)
 
     def _deliver_recorded(self, call: ToolAttempt, item: RecordedTool) -> Decision:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.

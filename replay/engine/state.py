@@ -14,6 +14,7 @@ from replay.config import Limits
 from replay.engine.decisions import Clock
 from replay.engine.setup import Setup
 from replay.errors import Divergence, Halt, ReplayError
+from replay.faults import Fault
 from replay.matching.compare import Comparison
 from replay.matching.probe import Probe
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool, Recording
@@ -21,7 +22,7 @@ from replay.matching.rounds import Round
 from replay.matching.volatile import Volatile
 from replay.redaction import Redactor
 from replay.trace import Trace
-from replay.trace.events import Cutoff, HttpCall, Place, ToolCall, amend
+from replay.trace.events import Cutoff, HttpCall, Place, ToolCall, Turn, amend
 
 Event = TypeVar("Event", HttpCall, ToolCall)
 
@@ -110,6 +111,10 @@ class State:
         self.last_reply: HttpAttempt | None = None
         self.turn = self.turn_at = 0
         """The number of the scenario's turn, and where its event stands in the trace."""
+        self.sent_again = 0
+        """How often a message was. The agent may then make its recorded calls again."""
+        self.interruption: Fault | None = None
+        """One that has fired, and that the host has yet to take."""
         self.off_script = setup.improvise
         """A fault has fired, so a call that was never recorded is no divergence."""
         self.is_live = self.policy.afresh
@@ -155,6 +160,12 @@ class State:
     def amend(self, attempt: HttpAttempt | ToolAttempt, /, **facts: Any) -> None:
         """The only way in which a call's event changes."""
         amend(attempt.event, facts)
+
+    @property
+    def awaits_answer(self) -> bool:
+        """A scenario has sent the agent a message, and still waits for the answer."""
+        turn = self.trace.events[self.turn_at]
+        return isinstance(turn, Turn) and not (turn.finished or turn.failure or turn.interrupted)
 
     # The recording
 

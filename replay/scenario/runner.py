@@ -119,6 +119,7 @@ class Runner:
         with self._agent.hosted(setup, value) as host:
             run = host.run
             invariants = lasting.Invariants(self.spec.invariants, value, run.trace)
+            run.trace.harness.asking_turns = _asking_turns(setup)
             run.trace.harness.has_setup = self.spec.setup is not None
             run.trace.harness.clean_answer = self.clean_answer
             run.trace.harness.clean_records = self._clean_records
@@ -191,6 +192,7 @@ class Runner:
         if (verdicts["recovers"] == "fail" or may_be_told) and "known_tools" not in self._options:
             # Only a clean run shows what the agent makes of the model's last words, and what it returns.
             self.learn(await self.clean())
+            played.run.trace.harness.asking_turns = _asking_turns(played.run.setup)
             played.run.trace.harness.clean_answer = self.clean_answer
             played.run.trace.harness.clean_records = self._clean_records
             played = self._judged(played.run, played.result.criteria, played.result.notes, played.invariants)
@@ -269,6 +271,13 @@ def _agent_of(spec: Spec, listed: tuple[Listed, ...]) -> PythonAgent | CommandAg
         named={item.info.name: item.options for item in listed},
         accepted=tuple(item.info for item in listed if item.info.by_name),
     )
+
+
+def _asking_turns(setup: Setup) -> tuple[int, ...]:
+    """Only a later turn is judged by this."""
+    if not (setup.faults and setup.last_turn):
+        return ()
+    return tuple(sorted(set(setup.recording.script_turns(setup.last_turn))))
 
 
 def _never_answers(recording: Recording) -> bool:

@@ -33,6 +33,8 @@ class HarnessData:
     limits: Limits = _DEFAULT_LIMITS
     clean_answer: str | None = None
     clean_records: tuple[Record, ...] = ()
+    asking_turns: tuple[int, ...] = ()
+    """Counted from 0: the scenario's turns in which the clean run called the model."""
     has_setup: bool = False
     """The scenario has state that outlives the agent."""
     on_branch: bool = False

@@ -53,7 +53,7 @@ def arm(run: RunState, error: BaseException) -> None:
     frame: FrameType | None = sys._getframe(1)
     trace_opcodes(_on_call)
     while frame is not None:
-        if _may_end(frame.f_code.co_filename):
+        if may_end(frame.f_code.co_filename):
             armed.earlier_frames.setdefault(frame, (frame.f_trace, frame.f_trace_opcodes))
             _watch(frame)
         frame = frame.f_back
@@ -77,7 +77,7 @@ def disarm(run: RunState | None = None) -> None:
         sys.settrace(armed.earlier_trace)
 
 
-def _may_end(filename: str) -> bool:
+def may_end(filename: str) -> bool:
     return not is_stdlib_file(filename) and package_of(filename) not in _SPARED
 
 
@@ -99,7 +99,7 @@ def _on_call(frame: FrameType, event: str, arg: object) -> None:
     armed = _armed.get(get_ident())
     if armed is None or armed.run.closed:
         disarm()
-    elif _may_end(frame.f_code.co_filename):
+    elif may_end(frame.f_code.co_filename):
         _watch(frame)
 
 
