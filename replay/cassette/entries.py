@@ -93,6 +93,8 @@ Entry = HttpEntry | ToolEntry | AideEntry
 
 Readings = dict[str, list[Any]]
 """What the agent's code read from the clock and from entropy. Plain data, owned by the host."""
+ORDER = "order"
+"""The readings that say in which order parallel work ended: `[name, microseconds into the run]`."""
 
 
 @dataclass(frozen=True, slots=True)

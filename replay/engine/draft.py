@@ -10,7 +10,7 @@ from typing import Protocol
 
 from replay import values
 from replay.calls import HttpRequest, Site
-from replay.cassette.entries import Entry, HttpEntry, Readings, StoredRequest, ToolEntry
+from replay.cassette.entries import ORDER, Entry, HttpEntry, Readings, StoredRequest, ToolEntry
 from replay.cassette.requests import body_of
 
 
@@ -78,6 +78,19 @@ class Draft:
             for slot in self._slots
             if slot.event is not None and isinstance(slot.entry, HttpEntry) and slot.entry.site
         }
+
+    def renumbered(self, readings: Readings) -> Readings:
+        """With the order of ends naming each HTTP call by the site that `entries` has given it."""
+        new = {
+            str(slot.site): str(slot.entry.site)
+            for slot in self._slots
+            if slot.site and isinstance(slot.entry, HttpEntry)
+        }
+        order = []
+        for name, at_us in readings.get(ORDER, ()):
+            site, space, attempt = name.partition(" ")
+            order.append([new.get(site, site) + space + attempt, at_us])
+        return {**readings, ORDER: order} if order else readings
 
 
 def _by_content(slots: list[Slot]) -> list[Slot]:

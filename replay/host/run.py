@@ -104,7 +104,7 @@ class HttpExchange:
 
     def __init__(self, run: Run, decision: Serve | Forward) -> None:
         self._run = run
-        self._site = decision.site
+        self.site = decision.site
         self._ticket = decision.ticket if isinstance(decision, Forward) else -1
         served = decision.value if isinstance(decision, Serve) else None
         assert isinstance(served, HttpReply | None)
@@ -126,14 +126,14 @@ class HttpExchange:
                 self._run.engine.http_ended(self._ticket, failure, closed_early)
 
     def read_past_end(self) -> NoReturn:
-        self._run.obey(self._run.engine.read_past_end(self._site))
+        self._run.obey(self._run.engine.read_past_end(self.site))
 
 
 class ToolExchange:
     """One tool call in a hook's hands: an outcome to deliver, or a body to run and report on."""
 
     def __init__(self, run: Run, name: str, decision: Serve | Raise | Wait | Forward) -> None:
-        self._run, self._name, self._site = run, name, decision.site
+        self._run, self._name, self.site = run, name, decision.site
         self._forward = decision if isinstance(decision, Forward) else None
         self._items: list[Any] = []
         self.outcome = _outcome(decision)
@@ -168,7 +168,7 @@ class ToolExchange:
             self._run.engine.tool_ended(self._forward.ticket, outcome, awaited=self.awaited)
 
     def read_past_end(self) -> NoReturn:
-        self._run.obey(self._run.engine.read_past_end(self._site))
+        self._run.obey(self._run.engine.read_past_end(self.site))
 
 
 def _outcome(decision: Serve | Raise | Wait | Forward) -> Outcome | None:

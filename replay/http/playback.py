@@ -49,6 +49,16 @@ def steps(reply: HttpReply, timeout_s: float | None) -> Iterator[Step]:
         yield _breaking(reply.failure, reply.failure.wait_s, timeout_s)
 
 
+def duration_s(reply: HttpReply) -> float:
+    """The sum of its waits, for a client with no timeout."""
+    if not reply.status:
+        return opening(reply, None, None)[0]
+    if reply.for_ever:
+        return math.inf
+    last_s = _breaking(reply.failure, reply.failure.wait_s, None)[0] if reply.failure else 0.0
+    return reply.wait_s + sum([chunk.wait_s for chunk in reply.chunks]) + last_s
+
+
 def on_the_wire(reply: HttpReply, method: str, timeout_s: float | None) -> Iterator[Step]:
     """A reply whose headers have come, as a server would write it: the head at once, then the body."""
     encoding: Headers = ()

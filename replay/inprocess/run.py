@@ -12,13 +12,14 @@ from types import FrameType
 from typing import NoReturn
 
 from replay import wire
-from replay.calls import HttpRequest
+from replay.calls import HttpReply, HttpRequest, Site
 from replay.code import frames
 from replay.engine import Forward, Raise, Serve, Setup, Stop, ToolRequest, Wait
 from replay.errors import Divergence
-from replay.host import Run
+from replay.host import HttpExchange, Run, ToolExchange
+from replay.http import playback
 from replay.inprocess import world
-from replay.inprocess.world import Stuck, World, real
+from replay.inprocess.world import Step, Stuck, World, real
 from replay.inprocess.world.outside import outsiders
 from replay.trace.events import Place
 
@@ -66,6 +67,7 @@ class LocalRun(Run):
         super().__init__(setup, self.world, lambda: _place([sys._getframe()]))
         self.called_in_children: Callable[[], list[str]] = list
         """Gives the listed tools that another process was kept from running."""
+        self._steps: dict[Site, Step] = {}
         self._outer_alarm = _alarm_is_set()
         self._missed: dict[str, bool] = {}
         """Requests that went past every hook, each with whether it is known to be a model's."""
@@ -73,7 +75,19 @@ class LocalRun(Run):
     def _decide(self, call: HttpRequest | ToolRequest) -> Serve | Raise | Wait | Forward:
         if not self.engine.halted:
             self.check_children()
-        return super()._decide(call)
+        with self.lock:
+            logged = len(self.trace.events)
+            decision = super()._decide(call)
+            step = self._steps[decision.site] = self.world.begin_call(
+                str(decision.site), _duration_s(decision)
+            )
+            if any(event.origin == "injected" for event in self.trace.events[logged:]):
+                step.free()
+            return decision
+
+    def step_of(self, exchange: HttpExchange | ToolExchange) -> Step:
+        """Through which a hook waits for a call that has just begun, or notes its end."""
+        return self._steps[exchange.site]
 
     def check_children(self) -> None:
         if tools := self.called_in_children():
@@ -169,6 +183,12 @@ class LocalRun(Run):
                 "from now on is not replayed: a tool may run for real. Have the agent wait until the work is "
                 "done, as with Queue.join(), or list the function that hands it over in tools=."
             )
+
+
+def _duration_s(decision: Serve | Raise | Wait | Forward) -> float:
+    if isinstance(decision, Serve) and isinstance(decision.value, HttpReply):
+        return playback.duration_s(decision.value)
+    return decision.wait_s if isinstance(decision, Serve | Raise) else 0.0
 
 
 def _world_for(setup: Setup, owner: LocalRun, on_stuck: Callable[[Stuck], BaseException | None]) -> World:

@@ -133,7 +133,7 @@ class Recorder:
         cassette = Cassette(
             entries=appended(entries, self._unplayed(run, entries)),
             branches=base.branches,
-            readings={**base.readings, **run.readings},
+            readings={**base.readings, **self.draft.renumbered(run.readings)},
             recorded_at_s=base.recorded_at_s or self._started_s,
             source=describe_source(run.trace, base.source),
             scenario=self._scenario,

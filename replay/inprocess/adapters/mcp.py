@@ -185,14 +185,18 @@ class _Requests:
             key: value for key, value in (params.get("arguments") or {}).items() if key not in ignored
         }
         exchange = self.run.begin_tool(info, info.name, arguments)
+        step = self.run.step_of(exchange)
         if (outcome := exchange.outcome) is None:
-            return await self._live(exchange, partial(self.write, "tools/call", params, opts), envelope.open)
+            live = await self._live(exchange, partial(self.write, "tools/call", params, opts), envelope.open)
+            await step.aend()
+            return live
         faulted = self.run.engine.off_script
         times_out = faulted and isinstance(outcome, Raised) and isinstance(outcome.error, TimeoutError)
         if times_out and _timeout_of(opts):
             # A client with a deadline learns of a timeout from that deadline.
             outcome = Hangs()
         await self._wait(outcome, exchange.wait_s, "tools/call", opts)
+        await step.aend()
         if isinstance(outcome, Returned):
             return envelope.close(outcome.value, check=faulted)
         assert isinstance(outcome, Raised)

@@ -29,6 +29,7 @@ from replay.inprocess.network.forwarding import (
 )
 from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
+from replay.inprocess.world import Step
 
 _WATCHER = "_replay_watcher"
 
@@ -130,7 +131,7 @@ async def _serve(
     # No limit on reading is given: the protocol's own timer keeps it.
     wait_s, failure = playback.opening(reply, None, timeout.sock_connect or timeout.connect)
     if failure and failure.kind in ("refused", "connect_timeout"):
-        await run.world.asleep(wait_s)
+        await run.step_of(exchange).asleep(wait_s)
         raise _connect_error(aiohttp, failure, req)
 
     def steps() -> Iterator[playback.Step]:
@@ -141,7 +142,9 @@ async def _serve(
     loop = asyncio.get_running_loop()
     protocol = sys.modules["aiohttp.client_proto"].ResponseHandler(loop)
     protocol.force_close()
-    transport = _ServingTransport(protocol, steps(), exchange if reply.closed_early else None)
+    transport = _ServingTransport(
+        protocol, run.step_of(exchange), steps(), exchange if reply.closed_early else None
+    )
     setattr(protocol, _WATCHER, transport)
     protocol.connection_made(transport)
     return aiohttp.connector.Connection(connector, req.connection_key, protocol, loop)
@@ -150,13 +153,16 @@ async def _serve(
 class _ServingTransport(asyncio.Transport):
     """Drops what is written to it, and from the first write on plays the reply by the loop's timers."""
 
-    def __init__(self, protocol: Any, steps: Iterator[playback.Step], cut_short: HttpExchange | None) -> None:
+    def __init__(
+        self, protocol: Any, call: Step, steps: Iterator[playback.Step], cut_short: HttpExchange | None
+    ) -> None:
         super().__init__()
         self._protocol = protocol
+        self._call = call
         self._steps = steps
         self._cut_short = cut_short
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.Handle | None = None
+        self._timer: asyncio.Handle | asyncio.Task[None] | None = None
         self._started = self._closed = self._paused = self._played = False
 
     @contextlib.contextmanager
@@ -183,9 +189,21 @@ class _ServingTransport(asyncio.Transport):
         if step is None:
             self._played = True
         elif step[0] < math.inf:
-            self._timer = self._loop.call_later(step[0], self._deliver, step[1])
+            self._timer = self._loop.call_later(step[0], self._arrive, *step)
         else:
             self._steps = iter([step])
+
+    def _arrive(self, waited_s: float, item: bytes | WireFailure) -> None:
+        if self._call.completes(waited_s):
+            if self._call.is_ordered:
+                self._timer = self._loop.create_task(self._deliver_in_order(item))
+                return
+            self._call.note()
+        self._deliver(item)
+
+    async def _deliver_in_order(self, item: bytes | WireFailure) -> None:
+        await self._call.aend()
+        self._deliver(item)
 
     def _deliver(self, item: bytes | WireFailure) -> None:
         self._timer = None

@@ -81,6 +81,7 @@ class Tap:
         self.timeout_s = timeout_s
         self.finished = False
         self._exchange = exchange
+        self._step = exchange and run.step_of(exchange)
         self._decodes = decodes
         self._decode: Callable[[bytes], bytes] | None = None
         self._since_s = real.monotonic()
@@ -111,6 +112,7 @@ class Tap:
         if not self._decodes and header(headers, "content-encoding") == "gzip":
             plain = (*plain, (playback.WAS_GZIPPED, "1"))
         self._exchange.head(status, plain, self._waited_s())
+        self._note()
 
     def chunk(self, data: bytes) -> None:
         if self._exchange is None or self.finished:
@@ -123,6 +125,12 @@ class Tap:
                 return
         if data:
             self._exchange.chunk(data, self._waited_s())
+            self._note()
+
+    def _note(self) -> None:
+        """A reply has ended with its last byte, however much later the client closes it."""
+        if self._step is not None:
+            self._step.note()
 
     def finish(self, failure: WireFailure | None = None, *, closed_early: bool = False) -> None:
         if self.finished:
@@ -131,6 +139,8 @@ class Tap:
         if self._exchange is not None:
             timed = failure and replace(failure, wait_s=self._waited_s())
             self._exchange.finish(failure=timed, closed_early=closed_early)
+            if failure and failure.kind != "cancelled":
+                self._note()
 
 
 class WireTap:

@@ -183,17 +183,18 @@ class CallSocket:
         reply = exchange.reply
         wait_s, failure = playback.opening(reply, self._timeout_s, self.connect_timeout_s)
         if failure and failure.kind in ("refused", "connect_timeout"):
-            self._run.world.sleep(wait_s)
+            self._run.step_of(exchange).sleep(wait_s)
             raise self._connector.error_for(failure)
         self._connector.pretend_connected()
         return _Reader(self, self._served(exchange, reply, method))
 
     def _served(self, exchange: HttpExchange, reply: HttpReply, method: str) -> Iterator[bytes]:
         wait_s, failure = playback.opening(reply, self._timeout_s, self.connect_timeout_s)
-        self._run.world.sleep(wait_s)
+        step = self._run.step_of(exchange)
+        step.sleep(wait_s)
         for wait_s, item in [(0.0, failure)] if failure else on_the_wire(reply, method, self._timeout_s):
             if wait_s:
-                self._run.world.sleep(wait_s)
+                step.sleep(wait_s)
             if not isinstance(item, WireFailure):
                 yield item
             elif item.kind == "protocol":

@@ -24,7 +24,7 @@ from replay.http.playback import header_bytes
 from replay.inprocess.network.forwarding import Tap, is_passing, run_to_ask, with_real_keys
 from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
-from replay.inprocess.world import World
+from replay.inprocess.world import Step
 
 _SYNC, _ASYNC = "handle_request", "handle_async_request"
 _DEEPEST_WRAPPING = 8
@@ -120,11 +120,11 @@ class _Hook:
                 return self._pass_on(tap, request, response)
             reply = exchange.reply
             wait_s, failure = playback.opening(reply, _timeout_s(request), _timeout_s(request, "connect"))
-            if wait_s:
-                run.world.sleep(wait_s)
+            step = run.step_of(exchange)
+            step.sleep(wait_s)
             if failure:
                 raise _error_for(self._httpx, failure, in_body=False, is_async=False)
-            return self._serve(run, exchange, reply, request)
+            return self._serve(step, exchange, reply, request)
 
         return handle_request
 
@@ -143,22 +143,23 @@ class _Hook:
             reply = exchange.reply
             wait_s, failure = playback.opening(reply, _timeout_s(request), _timeout_s(request, "connect"))
             # Even for no time: a real call lets the other tasks run.
-            await run.world.asleep(wait_s)
+            step = run.step_of(exchange)
+            await step.asleep(wait_s)
             if failure and failure.kind in ("reset", "protocol") and _is_aiohttp(transport):
                 # That transport reports every broken connection as one that could not be made.
                 failure = replace(failure, kind="refused", message=failure.message or "Server disconnected")
             if failure:
                 raise _error_for(self._httpx, failure, in_body=False, is_async=True)
-            return self._serve(run, exchange, reply, request)
+            return self._serve(step, exchange, reply, request)
 
         return handle_async_request
 
-    def _serve(self, run: LocalRun, exchange: HttpExchange, reply: HttpReply, request: Any) -> Any:
+    def _serve(self, step: Step, exchange: HttpExchange, reply: HttpReply, request: Any) -> Any:
         headers = playback.served_headers(reply, request.method)
         return self._httpx.Response(
             reply.status,
             headers=[(header_bytes(name), header_bytes(value)) for name, value in headers],
-            stream=self._served(self._httpx, run.world, exchange, reply, request),
+            stream=self._served(self._httpx, step, exchange, reply, request),
             extensions={"http_version": b"HTTP/1.1"},
         )
 
@@ -234,10 +235,10 @@ class _Served:
     """The read timeout is looked up when reading starts: the Anthropic SDK changes it after the headers."""
 
     def __init__(
-        self, httpx: ModuleType, world: World, exchange: HttpExchange, reply: HttpReply, request: Any
+        self, httpx: ModuleType, step: Step, exchange: HttpExchange, reply: HttpReply, request: Any
     ) -> None:
         self._httpx = httpx
-        self._world = world
+        self._step = step
         self._exchange = exchange
         self._reply = reply
         self._request = request
@@ -246,7 +247,7 @@ class _Served:
     def __iter__(self) -> Iterator[bytes]:
         for wait_s, item in playback.steps(self._reply, _timeout_s(self._request)):
             if wait_s:
-                self._world.sleep(wait_s)
+                self._step.sleep(wait_s)
                 item = _CLOSED if self._closed else item
             if isinstance(item, WireFailure):
                 raise _error_for(self._httpx, item, in_body=True, is_async=False)
@@ -257,7 +258,7 @@ class _Served:
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for wait_s, item in playback.steps(self._reply, _timeout_s(self._request)):
             if wait_s:
-                await self._world.asleep(wait_s)
+                await self._step.asleep(wait_s)
                 item = _CLOSED if self._closed else item
             if isinstance(item, WireFailure):
                 raise _error_for(self._httpx, item, in_body=True, is_async=True)

@@ -40,6 +40,10 @@ class Delivery:
         self._prepare(outcome)
         return _value(outcome)
 
+    @property
+    def _step(self) -> world.Step:
+        return self.run.step_of(self.exchange)
+
     # Served: recorded, injected or simulated.
 
     def _wait_s(self, outcome: Outcome) -> float:
@@ -51,8 +55,7 @@ class Delivery:
                 result = self.body()
                 for _ in result if inspect.isgenerator(result) else ():
                     pass
-        if wait_s := self._wait_s(outcome):
-            self.run.world.sleep(wait_s)
+        self._step.sleep(self._wait_s(outcome))
 
     async def _prepare_async(self, outcome: Outcome) -> None:
         if self.exchange.run_first:
@@ -63,8 +66,7 @@ class Delivery:
                         pass
                 elif inspect.isawaitable(result):
                     await result
-        if wait_s := self._wait_s(outcome):
-            await self.run.world.asleep(wait_s)
+        await self._step.asleep(self._wait_s(outcome))
 
     async def _serve_async(self, outcome: Outcome) -> Any:
         if isinstance(outcome, Yielded):
@@ -105,9 +107,13 @@ class Delivery:
                 result = self.body()
         except BaseException as error:
             self.exchange.finish(Raised(error) if _is_own(error) else Hangs())
+            if _is_own(error):
+                self._step.end()
             raise
         if not inspect.isawaitable(result):
-            return self._settle(result)
+            result = self._settle(result)
+            self._step.end()
+            return result
         self.exchange.awaited = True
         waiting = self._await_live(lambda: result)
         return result.get_loop().create_task(waiting) if asyncio.isfuture(result) else waiting
@@ -118,8 +124,12 @@ class Delivery:
                 result = await start()
         except BaseException as error:
             self.exchange.finish(Raised(error) if _is_own(error) else Hangs())
+            if _is_own(error):
+                await self._step.aend()
             raise
-        return self._settle(result)
+        result = self._settle(result)
+        await self._step.aend()
+        return result
 
     def _settle(self, result: Any) -> Any:
         if type(result).__module__ in ("builtins", "itertools") and isinstance(result, Iterator):

@@ -1,10 +1,11 @@
 """The clock, entropy, and which run a thread or task belongs to. Each row imports only from those above.
 
 real, probe, tasks            looking at the machine's clock, at a thread and at a task
-readers, readings             who reads the clock or entropy, and what they read
+readers, readings, order      who reads the clock or entropy, what they read, and what ended when
 scope, outside                what belongs to a run, and what doesn't. `scope.py` defines the words
 clock                         virtual time, with its states and rules
-force, threads, pools, loops, timing, entropy, rebind, install          the patches
+force, loops, steps           ending a busy loop; waiting in an event loop, and for the recorded order
+threads, pools, timing, entropy, rebind, install          the patches
 ending, watchdog              stopping a run's threads and tasks
 lifetime                      `World`, which a host uses
 """
@@ -14,5 +15,6 @@ from replay.inprocess.world.install import kept
 from replay.inprocess.world.lifetime import Stuck, World, inside
 from replay.inprocess.world.readings import Readings
 from replay.inprocess.world.scope import Scope, Unplaced, current
+from replay.inprocess.world.steps import Step
 
-__all__ = ["Readings", "Scope", "Stuck", "Unplaced", "World", "current", "inside", "kept", "real"]
+__all__ = ["Readings", "Scope", "Step", "Stuck", "Unplaced", "World", "current", "inside", "kept", "real"]

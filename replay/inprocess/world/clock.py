@@ -38,7 +38,7 @@ import math
 import sys
 import threading
 from _thread import TIMEOUT_MAX, get_ident
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
@@ -48,8 +48,8 @@ from replay.inprocess.world import outside, real, tasks
 from replay.inprocess.world.probe import Probe
 from replay.inprocess.world.scope import Binding, RunState, Wait, Worker, active, workers
 
-_STEP_S = 2.0**-24
-"""Sums of such steps are exact in a float, so a run's arithmetic doesn't depend on when it started."""
+INSTANT_S = 2.0**-24
+"""The shortest time. Sums of it are exact, so a run's arithmetic doesn't depend on when it started."""
 _POLLING_JUMPS = 50
 """So many sleeps with no call between them look like polling for another thread's work."""
 _GRACE_AFTER_FAULT_S = 0.03
@@ -66,6 +66,8 @@ Awaited = Literal["", "io", "others", "outsider", "hang"]
 
 class Timer(Protocol):
     run: RunState
+    lineage: int
+    """Of the code that set it."""
 
     @property
     def pending(self) -> bool: ...
@@ -81,6 +83,10 @@ class Timer(Protocol):
 
     def go_real(self, left_s: float) -> None:
         """Its run leaves the clock, so it must fire by itself after this much real time."""
+
+
+OnScheduled = Callable[[Timer], None]
+"""Is given a wait's timer, under the lock, before time can jump to it."""
 
 
 class Pool(Protocol):
@@ -166,12 +172,7 @@ class Clock:
         """A virtual run goes on in real time. Its timers keep the time that they had left."""
         self._holds -= self._accounts.pop(run).holds
         run.skew_s, run.virtual = self._now_s - real.monotonic(), False
-        timers = self._timers
-        own = [(at_s, timer) for at_s, _, timer in timers if timer.run is run and timer.pending]
-        timers[:] = [entry for entry in timers if entry[2].run is not run]
-        heapq.heapify(timers)
-        for at_s, timer in own:
-            timer.go_real(at_s - self._now_s)
+        self.restart(self._take(lambda timer: timer.run is run))
 
     def hold_parent(self, run: RunState) -> None:
         if run.parent is not None and run.parent.virtual:
@@ -262,11 +263,38 @@ class Clock:
     def schedule(self, deadline_s: float, timer: Timer) -> None:
         heapq.heappush(self._timers, (_on_grid(deadline_s), next(self._ages), timer))
 
-    def sleep(self, run: RunState, duration_s: float, caller: FrameType) -> None:
+    def hasten(self, timer: Timer) -> None:
+        """Makes it due in an instant."""
+        if timer.run.virtual:
+            self.schedule(self._now_s + INSTANT_S, timer)
+
+    def stop_timeouts(self, run: RunState, lineages: Container[int]) -> dict[Timer, float]:
+        """Takes them off the clock, each with the time that it has left, until `restart`."""
+        return self._take(lambda timer: timer.lineage in lineages and timer.run is run and not timer.is_sleep)
+
+    def restart(self, timers: dict[Timer, float]) -> None:
+        for timer, left_s in timers.items():
+            if timer.run.virtual:
+                self.schedule(self._now_s + left_s, timer)
+            elif timer.pending:
+                timer.go_real(left_s)
+
+    def _take(self, is_wanted: Callable[[Timer], bool]) -> dict[Timer, float]:
+        taken: dict[Timer, float] = {}
+        if wanted := [entry for entry in self._timers if is_wanted(entry[2])]:
+            self._timers[:] = [entry for entry in self._timers if not is_wanted(entry[2])]
+            heapq.heapify(self._timers)
+            for at_s, _, timer in sorted(wanted):
+                taken.setdefault(timer, at_s - self._now_s)
+        return taken
+
+    def sleep(
+        self, run: RunState, duration_s: float, caller: FrameType, on_scheduled: OnScheduled | None = None
+    ) -> None:
         """An injected wait of this thread, which may be for ever."""
         run.refuse_if_over()
-        if duration_s > 0 and not self.skip(run, duration_s):
-            self.park(Wait(Binding(run, serial=0), "injected", caller), duration_s)
+        if duration_s > 0 and (on_scheduled or not self.skip(run, duration_s)):
+            self.park(Wait(Binding(run, serial=0), "injected", caller), duration_s, on_scheduled)
 
     def skip(self, run: RunState, duration_s: float) -> bool:
         """Lets time pass at once, if this thread is the only one at work and nothing else is due by then."""
@@ -285,13 +313,13 @@ class Clock:
             self._jump(end_s, account)
             return True
 
-    def park(self, wait: Wait, timeout_s: float) -> bool:
+    def park(self, wait: Wait, timeout_s: float, on_scheduled: OnScheduled | None = None) -> bool:
         """Blocks this thread. True if it was woken, False if the time ran out."""
         run = wait.run
         try:
             with self.lock:
                 if wait.pending:
-                    self._begin(wait, timeout_s)
+                    self._begin(wait, timeout_s, on_scheduled)
             if run.ended:
                 run.close_if_done()
             while wait.pending:
@@ -308,7 +336,7 @@ class Clock:
             raise run.raising(wait.error)
         return wait.woken
 
-    def _begin(self, wait: Wait, timeout_s: float) -> None:
+    def _begin(self, wait: Wait, timeout_s: float, on_scheduled: OnScheduled | None) -> None:
         run, worker = wait.run, workers.get(wait.ident)
         if not wait.inside and (worker is None or not worker.runs):
             worker = self.enlist(wait.ident, run)
@@ -316,7 +344,9 @@ class Clock:
         run.waits.add(wait)
         if worker is not None and run.virtual and not wait.inside:
             if wait.timed:
-                self.schedule(self._now_s + timeout_s, _Alarm(wait))
+                self.schedule(self._now_s + timeout_s, alarm := _Alarm(wait))
+                if on_scheduled:
+                    on_scheduled(alarm)
             self.rest(worker, wait)
             return
         if worker is not None:
@@ -488,12 +518,13 @@ class Clock:
         if account.spins >= _SPINS:
             at_s = real.monotonic()
             if account.spins > _SPINS:
-                self._pass(min(at_s - account.spun_at_s, 0.001))
+                self.let_pass(min(at_s - account.spun_at_s, 0.001))
             account.spun_at_s = at_s
         elif account.spins == _NUDGE:
-            self._pass(_STEP_S)
+            self.let_pass(INSTANT_S)
 
-    def _pass(self, real_s: float) -> None:
+    def let_pass(self, real_s: float) -> None:
+        """Moves time on although a thread is busy."""
         with self.lock:
             self._flowed_s = 0.0
             end_s = _on_grid(self._now_s + real_s)
@@ -513,10 +544,10 @@ class Clock:
 class _Alarm:
     """The timer of a thread's wait."""
 
-    __slots__ = ("is_injected", "is_sleep", "run", "wait")
+    __slots__ = ("is_injected", "is_sleep", "lineage", "run", "wait")
 
     def __init__(self, wait: Wait) -> None:
-        self.wait, self.run = wait, wait.run
+        self.wait, self.run, self.lineage = wait, wait.run, wait.lineage
         self.is_sleep, self.is_injected = wait.kind != "wait", wait.kind == "injected"
 
     @property
@@ -537,7 +568,7 @@ def _open(wait: Wait) -> None:
 
 
 def _on_grid(moment_s: float) -> float:
-    return math.ceil(moment_s / _STEP_S) * _STEP_S if moment_s < 1e15 else moment_s
+    return math.ceil(moment_s / INSTANT_S) * INSTANT_S if moment_s < 1e15 else moment_s
 
 
 clock = Clock()

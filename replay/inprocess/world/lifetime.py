@@ -36,6 +36,7 @@ from replay.inprocess.world.scope import (
     placed,
     workers,
 )
+from replay.inprocess.world.steps import Step
 
 _SWALLOWED = 25
 """An error that had to be raised this often is being swallowed."""
@@ -112,7 +113,7 @@ class World(RunState):
             ending.end_waits(self)
             self._leave_the_clock()
             ending.end_tasks(self)
-            self.log.finish(self._final_s)
+            self.log.finish(self._final_s, self.order.to_store() if was_live else [])
             if self.log.seeded is not None:
                 entropy.keep_seed(self.log.seeded)
             self._until_ended.undo()
@@ -164,9 +165,13 @@ class World(RunState):
 
     async def asleep(self, duration_s: float) -> None:
         """As `sleep`, under asyncio or trio."""
-        self.refuse_if_over()
-        if duration_s > 0:
-            await loops.sleep(self, duration_s)
+        await loops.sleep(self, duration_s)
+
+    def begin_call(self, site: str, duration_s: float) -> Step:
+        """`duration_s`: the waits that serving it takes, in all."""
+        binding = bound()
+        lineage = 0 if binding is None else self.lineage(binding)
+        return Step(self, self.order.name_call(site, lineage), lineage, duration_s)
 
     def real_io(self) -> AbstractContextManager[None]:
         """While this block lasts time doesn't jump, and no wait is a hang."""
@@ -223,6 +228,7 @@ class World(RunState):
 
     def _leave_the_clock(self) -> None:
         if self.virtual:
+            self.order.abandon()
             clock.leave(self)
             entropy.global_generator.take_back(self)
             clock.advance()

@@ -17,7 +17,7 @@ from typing import Any
 
 from replay.inprocess.patcher import Patches
 from replay.inprocess.world import real, tasks
-from replay.inprocess.world.clock import clock
+from replay.inprocess.world.clock import OnScheduled, clock
 from replay.inprocess.world.scope import (
     Binding,
     RunState,
@@ -36,14 +36,15 @@ _original: dict[str, Any] = {}
 
 
 class LoopTimer:
-    __slots__ = ("handle", "loop", "run")
+    __slots__ = ("fired", "handle", "lineage", "loop", "run")
 
-    def __init__(self, run: RunState, loop: Loop, handle: Any) -> None:
-        self.run, self.loop, self.handle = run, loop, handle
+    def __init__(self, run: RunState, loop: Loop, handle: Any, lineage: int = 0) -> None:
+        self.run, self.loop, self.handle, self.lineage = run, loop, handle, lineage
+        self.fired = False
 
     @property
     def pending(self) -> bool:
-        return not (self.handle._cancelled or self.loop._closed)
+        return not (self.fired or self.handle._cancelled or self.loop._closed)
 
     @property
     def is_sleep(self) -> bool:
@@ -54,6 +55,7 @@ class LoopTimer:
         return self.is_sleep and self.handle._args[0] in self.run.injected
 
     def fire(self) -> None:
+        self.fired = True
         self.loop._ready.append(self.handle)
         _rouse(self.loop, self.run)
         if self.loop._thread_id != get_ident():
@@ -152,18 +154,20 @@ def _call_at(loop: Loop, when: float, callback: Any, *args: Any, context: Any = 
             raise run.raising(run.ending)
         with clock.lock:
             if run.virtual and not binding.inside and is_driven(loop):
-                return _virtual_timer(run, loop, asyncio.TimerHandle(when, callback, args, loop, context))
+                handle = asyncio.TimerHandle(when, callback, args, loop, context)
+                _schedule(LoopTimer(run, loop, handle, run.lineage(binding)))
+                return handle
         when += real.monotonic() - clock.monotonic_s(run, binding.inside)
     return _original["call_at"](loop, when, callback, *args, context=context)
 
 
-def _virtual_timer(run: RunState, loop: Loop, handle: asyncio.TimerHandle) -> asyncio.TimerHandle:
-    loop._check_closed()
-    if handle.when() <= clock.now_s:
-        loop._ready.append(handle)
-    elif handle.when() != math.inf:
-        clock.schedule(handle.when(), LoopTimer(run, loop, handle))
-    return handle
+def _schedule(timer: LoopTimer) -> None:
+    timer.loop._check_closed()
+    if (when_s := timer.handle.when()) <= clock.now_s:
+        timer.fired = True
+        timer.loop._ready.append(timer.handle)
+    elif when_s != math.inf:
+        clock.schedule(when_s, timer)
 
 
 def _call_soon_threadsafe(loop: Loop, callback: Any, *args: Any, context: Any = None) -> Any:
@@ -215,22 +219,26 @@ async def _wait_for_process(transport: Any) -> Any:
         return await _original["_wait"](transport)
 
 
-async def sleep(run: RunState, duration_s: float) -> None:
+async def sleep(run: RunState, duration_s: float, on_scheduled: OnScheduled | None = None) -> None:
     """An injected wait, on the run's clock even in a task that the run didn't start."""
+    run.refuse_if_over()
+    if duration_s <= 0:
+        return None
     loop: Loop = tasks.running_loop()
     if loop is None:
         return await _sleep_under_trio(run, duration_s)
     alone = run.virtual and not getattr(loop, "_ready", True) and not tasks.watches_files(loop)
-    if alone and clock.skip(run, duration_s):
+    if alone and not on_scheduled and clock.skip(run, duration_s):
         return None
     future, handle = loop.create_future(), None
     with clock.lock:
         if run.virtual and is_driven(loop):
             _rouse(loop, run)
             end_s = clock.now_s + duration_s
-            handle = _virtual_timer(
-                run, loop, asyncio.TimerHandle(end_s, _END_OF_SLEEP, (future, None), loop)
-            )
+            handle = asyncio.TimerHandle(end_s, _END_OF_SLEEP, (future, None), loop)
+            _schedule(timer := LoopTimer(run, loop, handle))
+            if on_scheduled:
+                on_scheduled(timer)
         elif duration_s != math.inf:
             handle = loop.call_later(duration_s, _END_OF_SLEEP, future, None)
         run.injected[future] = asyncio.current_task()

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from _thread import get_ident
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures import thread as executors
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Semaphore, local
 from typing import Any
 
+from replay.code.frames import is_user_file
 from replay.inprocess.patcher import Patches
-from replay.inprocess.world import force
+from replay.inprocess.world import force, steps
 from replay.inprocess.world.clock import clock
 from replay.inprocess.world.scope import (
     Binding,
@@ -22,6 +26,7 @@ from replay.inprocess.world.scope import (
     workers,
 )
 
+_RESOLVERS = ("set_result", "set_exception")
 _original: dict[str, Any] = {}
 _pools: dict[int, Pool] = {}
 _submitting = local()
@@ -50,6 +55,8 @@ class Job:
     name: str
     binding: Binding
     pool: Pool
+    is_users: bool
+    """A library may have jobs that it runs only when it is live."""
 
     def drop_if_queued(self, _: object = None) -> None:
         """Its future is done although it never ran: it was cancelled, or the pool is broken."""
@@ -70,12 +77,12 @@ class Job:
         clock.advance()
 
 
-def _name_of(function: Any) -> str:
-    # `asyncio.to_thread` and its like submit `partial(context.run, function)`.
+def _work_in(function: Any) -> Any:
+    """`asyncio.to_thread` and its like submit `partial(context.run, function)`."""
     while hasattr(function, "func") and hasattr(function, "args"):
         runs_another = getattr(function.func, "__name__", "") == "run" and function.args
         function = function.args[0] if runs_another else function.func
-    return str(getattr(function, "__qualname__", type(function).__qualname__))
+    return function
 
 
 def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -84,13 +91,14 @@ def _submit(executor: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs
     parent = bound()
     if parent is None or parent.run.closed:
         return _original["submit"](executor, function, *args, **kwargs)  # type: ignore[no-any-return]
-    run, name = parent.run, _name_of(function)
+    run, work = parent.run, _work_in(function)
+    name, code = str(getattr(work, "__qualname__", type(work).__qualname__)), getattr(work, "__code__", None)
     binding = Binding(run, parent.inside, run.new_lineage(parent, name))
     with clock.lock:
         if (pool := _pools.get(id(executor))) is None:
             pool = _pools[id(executor)] = Pool(executor)
             clock.watch_pool(pool)
-        job = Job(f"job {name}", binding, pool)
+        job = Job(f"job {name}", binding, pool, code is not None and is_user_file(code.co_filename))
         pool.queued.add(job)
         if not parent.inside:
             run.jobs[job] = job.name
@@ -135,16 +143,31 @@ def _run(item: Any, *args: Any) -> None:
     """Wraps the whole work item, so that time stands still until the future's waiters have been told."""
     job: Job | None = getattr(item, "_replay_job", None)
     worker = None if job is None else _begin(job)
+    if worker is not None and job is not None:
+        for name in _RESOLVERS:
+            setattr(item.future, name, functools.partial(_resolve, job, getattr(item.future, name)))
     try:
         _original["run"](item, *args)
     finally:
         if worker is not None and job is not None:
+            for name in _RESOLVERS:
+                delattr(item.future, name)
             force.disarm()
             with clock.lock:
                 clock.dismiss(worker)
                 job.pool.running -= 1
                 job.retire()
             job.binding.run.close_if_done()
+
+
+def _resolve(job: Job, resolve: Callable[[Any], None], outcome: Any) -> None:
+    """Jobs end in their recorded order too: they may compute after their last call."""
+    binding = job.binding
+    counts = job.is_users or binding.lineage in binding.run.order.callers
+    if counts and (step := steps.of_other(binding, "job")):
+        with suppress(BaseException):  # The run was stopped. A future that is never done would hang its pool.
+            step.end()
+    resolve(outcome)
 
 
 def _begin(job: Job) -> Worker | None:

@@ -16,11 +16,13 @@ from threading import RLock
 from types import FrameType
 from typing import Any
 
+from replay.cassette.entries import ORDER
 from replay.inprocess.world.readers import CodeLine, former_keys, locate
 
 Readings = dict[str, list[Any]]
 
 ZONE = "zone"
+_QUEUED = "queued"
 _WORDS = "words"
 _OUTSIDERS = "outsiders"
 _LASTED = "lasted_ms"
@@ -142,6 +144,18 @@ class ReadingLog:
                 return offset_s, name
         return None
 
+    @property
+    def order(self) -> list[Any]:
+        return self._stored.get(ORDER, [])
+
+    def goes_by_items(self) -> bool:
+        """Whether a queue's workers read as their items do. In older cassettes they read as threads."""
+        if self._stored and _QUEUED not in self._stored:
+            return False
+        with self.lock:
+            self._read.setdefault(_QUEUED, [[0, 1]])
+        return True
+
     def _count(self, key: str) -> int:
         pairs = (pair for pair in self._stored.get(key, ()) if isinstance(pair, list | tuple))
         return sum(pair[1] for pair in pairs if len(pair) == 2 and _fits("elapsed", pair[1]))
@@ -151,7 +165,9 @@ class ReadingLog:
             self.outsiders_due -= 1
             self._keep(_OUTSIDERS, 0, 1)
 
-    def finish(self, elapsed_s: float) -> None:
+    def finish(self, elapsed_s: float, order: list[Any]) -> None:
+        if order:
+            self._read[ORDER] = order
         if _OUTSIDERS in self._read:
             self._keep(_LASTED, 0, round(elapsed_s * 1000))
         if self.unread_words:

@@ -21,6 +21,7 @@ from typing import Any, Literal
 
 from replay.code.frames import passes_through
 from replay.inprocess.world import tasks
+from replay.inprocess.world.order import Order
 from replay.inprocess.world.probe import Probe
 from replay.inprocess.world.readers import CodeLine
 from replay.inprocess.world.readings import ReadingLog
@@ -54,6 +55,7 @@ class RunState(ABC):
         self.owner = owner
         self.scopes = (Scope(owner, False), Scope(owner, True))
         self.log = log
+        self.order = Order(log.order)
         self.parent: RunState | None = None
         """The run that this one is nested in."""
         self.ended = self.closed = False
@@ -67,7 +69,10 @@ class RunState(ABC):
         """With the lineage of each."""
         self.injected: dict[Any, Task] = {}
         """The futures of injected waits, with the task that awaits each."""
+        self._items: dict[Binding, int] = {}
+        """The lineage of each thread that works on an item from a queue."""
         self._started: dict[tuple[int, str], int] = {}
+        self._taken: dict[object, int] = {}
 
         self.error: BaseException | None = None
         """What it was stopped with."""
@@ -80,6 +85,8 @@ class RunState(ABC):
         self.real_limit_s = real_limit_s
         self.idle_real_s = self.stopped_real_s = 0.0
         self.forced = False
+        self.spin_limits: dict[object, float] = {}
+        """For each step that waits to end in order, the process's CPU time at which it has waited enough."""
 
         # The clock's
         self.virtual = not log.live
@@ -97,13 +104,22 @@ class RunState(ABC):
 
     def lineage(self, binding: Binding) -> int:
         """Of the running code."""
-        return self.tasks.get(tasks.current_task(), binding.lineage) if self.tasks else binding.lineage
+        of_thread = self._items.get(binding, binding.lineage)
+        return self.tasks.get(tasks.current_task(), of_thread) if self.tasks else of_thread
 
     def new_lineage(self, parent: Binding, work: str) -> int:
         """Counts by kind of work, because an HTTP client starts tasks and jobs only when it is live."""
         key = (self.lineage(parent), work)
         count = self._started[key] = self._started.get(key, 0) + 1
-        return zlib.crc32(f"{work}{count}".encode(errors="replace"), key[0])
+        lineage = zlib.crc32(f"{work}{count}".encode(errors="replace"), key[0])
+        self.order.born(lineage, key[0])
+        return lineage
+
+    def takes_item(self, binding: Binding, queue: object, taker: str) -> None:
+        """Which worker gets an item is a race, so until its next it has a lineage that goes by the item."""
+        if self.log.goes_by_items():
+            count = self._taken[queue] = self._taken.get(queue, 0) + 1
+            self._items[binding] = zlib.crc32(f"{taker}{count}".encode(errors="replace"))
 
     @abstractmethod
     def raising(self, error: BaseException) -> BaseException:
@@ -187,6 +203,7 @@ class Wait:
     ) -> None:
         self.run = binding.run
         self.inside = binding.inside
+        self.lineage = binding.run.lineage(binding)
         self.kind = kind
         self.frame = frame
         self.ident = get_ident()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import queue
 import subprocess
 import sys
 import threading
@@ -12,10 +13,10 @@ from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 from typing import Any
 
-from replay.code.frames import package_of, user_frame
+from replay.code.frames import is_user_file, package_of, user_frame
 from replay.errors import Halt
 from replay.inprocess.patcher import Patches
-from replay.inprocess.world import force, probe
+from replay.inprocess.world import force, probe, steps, tasks
 from replay.inprocess.world.clock import clock
 from replay.inprocess.world.scope import (
     Binding,
@@ -129,11 +130,35 @@ def _is_on_loan(worker: Worker) -> bool:
 
 
 def _notify(condition: Any, n: int = 1) -> None:
+    # `Queue.get` tells of the free place while it still has the queue locked.
+    if probe.takes_from_queue(caller := sys._getframe(1)) and (found := _users_worker(caller)):
+        found[0].run.takes_item(found[0], condition, found[1].f_code.co_name)
     if condition._waiters and bound() is not None:
         gates = [gate for gate in tuple(condition._waiters)[:n] if type(gate) is LockType]
         if gates:
             _hand_work(gates)
     _original["notify"](condition, n)
+
+
+def _users_worker(frame: FrameType | None) -> tuple[Binding, FrameType] | None:
+    """If the user's code called this frame of `queue`, in a thread that did not enter the run."""
+    binding, worker = bound(), workers.get(get_ident())
+    if binding is None or binding.inside or worker is None or worker.kind == "root":
+        return None
+    while frame is not None and package_of(frame.f_code.co_filename) == "queue":
+        frame = frame.f_back
+    return (binding, frame) if frame is not None and is_user_file(frame.f_code.co_filename) else None
+
+
+def _put(items: queue.Queue[Any], *args: Any, **kwargs: Any) -> None:
+    """What workers report after their calls comes in its recorded order."""
+    if (found := _users_worker(sys._getframe(1))) is not None and tasks.running_loop() is None:
+        binding = found[0]
+        if binding.run.lineage(binding) in binding.run.order.callers and (
+            step := steps.of_other(binding, "put")
+        ):
+            step.end()
+    _original["put"](items, *args, **kwargs)
 
 
 def _hand_work(gates: list[LockType]) -> None:
@@ -262,6 +287,7 @@ _POPEN_PATCHES = {"wait": _wait_for_process, "communicate": _communicate, "poll"
 def install(patches: Patches) -> None:
     _original["wait"] = patches.wrap(threading.Condition, "wait", _wait)
     _original["notify"] = patches.wrap(threading.Condition, "notify", _notify)
+    _original["put"] = patches.wrap(queue.Queue, "put", _put)
     _original["start"] = patches.wrap(threading.Thread, "start", _start)
     _original["join"] = patches.wrap(threading.Thread, "join", _join)
     for name, patch in _POPEN_PATCHES.items():

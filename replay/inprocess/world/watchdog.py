@@ -6,7 +6,7 @@ import _thread
 import sys
 
 from replay.code.frames import passes_through
-from replay.inprocess.world import force, real
+from replay.inprocess.world import force, real, steps
 from replay.inprocess.world.clock import clock
 from replay.inprocess.world.scope import (
     RunState,
@@ -56,6 +56,7 @@ def _watch() -> None:
 def _tick(passed_s: float) -> None:
     clock.tick(passed_s)
     for run in (*active, *lingering):
+        steps.watch(run)
         if run.error is not None:
             _insist(run, passed_s)
         elif run.real_limit_s is not None and not run.ended:
