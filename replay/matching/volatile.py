@@ -118,10 +118,10 @@ class Volatile:
             self._formats(day[0], _THEN) for day in _SHAPE["date"].finditer(token.string)
         ):
             return False  # By itself, it is today's by chance once in seven.
-        then = self._formats(recorded, _THEN)
-        if self.clock_shifted or not then:
-            return bool(then)
-        return any(dates.same_format(one, other) for one in then for other in self._formats(live, _NOW))
+        forms = self._formats(recorded, _THEN)
+        if self.clock_shifted or not forms:
+            return bool(forms)
+        return any(dates.same_format(one, other) for one in forms for other in self._formats(live, _NOW))
 
     def _formats(self, text: str, moment: int) -> list[list[set[str]]]:
         return [found for day in self._days[moment] if (found := dates.formats_of(text, day))]

@@ -81,7 +81,7 @@ class Tap:
         self.timeout_s = timeout_s
         self.finished = False
         self._exchange = exchange
-        self._step = exchange and run.step_of(exchange)
+        self._step = None if exchange is None else run.step_of(exchange)
         self._decodes = decodes
         self._decode: Callable[[bytes], bytes] | None = None
         self._since_s = real.monotonic()

@@ -28,7 +28,7 @@ class _End(NamedTuple):
 class Order:
     def __init__(self, stored: list[Any]) -> None:
         due = {pair[0]: pair[1] / 1e6 for pair in stored if _is_step(pair)}
-        self._due_s = list(due.values())
+        self._due_s: list[float] = list(due.values())
         self._ranks = {name: rank for rank, name in enumerate(due)}
         self._next = 0
         """The rank of the first step that is still expected."""
