@@ -81,6 +81,8 @@ class Setup:
     """The input was never recorded, so the stand-in may answer from the start."""
     observe: bool = False
     """Keep what the sweep needs to know of each site."""
+    hurried: bool = False
+    """One of a fuzz's many runs, whose findings are run again: a host may skip time on less evidence."""
     known_tools: tuple[ToolInfo, ...] = ()
     """Tools that an earlier run met without their being listed: decorated ones, and an MCP server's."""
     rerun: Site | None = None

@@ -68,14 +68,18 @@ class Trials:
         self._stalling: set[str] = set()
         """Kinds of fault after which the watchdog had to end a run."""
 
-    def play(self, plan: Plan, *, early: bool = False, observe: bool = False) -> Played | Summary:
+    def play(
+        self, plan: Plan, *, early: bool = False, observe: bool = False, hurried: bool = False
+    ) -> Played | Summary:
         """A run that diverged has no result, so it is given as it is."""
         limits = self._limits
         if early and limits.model_calls > _EARLY_CALLS:
             limits = replace(limits, model_calls=_EARLY_CALLS)
         if any(fault.name in self._stalling for fault in plan.faults):
             limits = replace(limits, real_s=min(limits.real_s, _SHORT_WATCH_S))
-        setup = self.runner.setup(faults=plan.faults, reaction=plan.reaction, limits=limits, observe=observe)
+        setup = self.runner.setup(
+            faults=plan.faults, reaction=plan.reaction, limits=limits, observe=observe, hurried=hurried
+        )
         played = self.runner.attempt(setup, plan.input)
         if isinstance(played, Summary):
             return played
@@ -85,7 +89,7 @@ class Trials:
         return played
 
     def attempt(self, plan: Plan, stage: Stage, *, early: bool = False) -> Trial:
-        return self.read(plan, stage, self.play(plan, early=early))
+        return self.read(plan, stage, self.play(plan, early=early, hurried=True))
 
     def read(self, plan: Plan, stage: Stage, played: Played | Summary) -> Trial:
         run = played if isinstance(played, Summary) else played.run

@@ -18,8 +18,9 @@ from replay.matching.rounds import Round, Rounds
 from replay.values import encode
 from replay.wire.tokens import Estimator
 
-PLUMBING = "mcp:"
-"""Calls with this prefix set a connection up. They are never faulted, used up or shown."""
+SIDE_CALL = "side:"
+PLUMBING = ("mcp:", SIDE_CALL)
+"""Calls with these prefixes are no part of the conversation. They are never faulted, used up or shown."""
 
 _CALIBRATION_SAMPLES = 12
 

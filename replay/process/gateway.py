@@ -32,6 +32,7 @@ from replay.errors import Halt, ReplayError
 from replay.host import HttpExchange
 from replay.http import framing, keys, playback
 from replay.matching.ignore import Ignore
+from replay.matching.recording import SIDE_CALL
 from replay.process import upstream
 from replay.process.mcp import Named, Servers
 from replay.process.profile import Profile, filled
@@ -40,7 +41,6 @@ from replay.process.run import ChildRun
 from replay.process.server import Caller, Incoming, Server
 from replay.wire.payloads import load_object
 
-SIDE_CALL = "side:"
 _POLL_S = 0.05
 _LINGER_S = 2.0
 """How long a client may take to leave a reply that it also left early when that was recorded."""
@@ -139,8 +139,8 @@ class Gateway:
                 self._servers.relay(caller.switch(), self._halted)
             elif target.startswith("/mcp/"):
                 self._servers.post(target.removeprefix("/mcp/"), caller, request)
-            elif url := self._routes.url_for(target):
-                self._call(caller, request, url)
+            elif urls := self._routes.urls_for(target):
+                self._call(caller, request, *urls)
             else:
                 _refuse(caller, 404, "No provider is under this path. Use the whole base URL of yours.")
         except OSError:
@@ -161,7 +161,7 @@ class Gateway:
         self._on_halt()
         return str(error)
 
-    def _call(self, caller: Caller, incoming: Incoming, url: str) -> None:
+    def _call(self, caller: Caller, incoming: Incoming, url: str, real_url: str) -> None:
         if "upgrade" in dict(incoming.headers):
             _refuse(caller, 426, "replay records HTTP requests, and no WebSocket.")
             return
@@ -171,14 +171,14 @@ class Gateway:
         if dialect and (self._profile.side_calls or self._servers.unnamed):
             asked = dialect.read_request(load_object(request.body) or {}, lambda id: None)
             if name := self._profile.side_call(asked.system):
-                self._side_call(caller, request, name)
+                self._side_call(caller, replace(request, url=real_url), name)
                 return
             self._servers.offered(asked.tools)
         if dialect:
             self.clock.gave_up_on_tools()
         exchange = self.run.begin_http(request)
         if exchange is None or exchange.reply is None:
-            self._forward(caller, request, exchange)
+            self._forward(caller, replace(request, url=real_url), exchange)
         else:
             self._serve(caller, request.method, exchange, exchange.reply)
 

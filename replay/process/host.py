@@ -309,7 +309,8 @@ def _ending(status: int) -> str:
 
 
 def _tail(data: bytes | bytearray) -> str:
-    """Whole lines where it can, since half a secret would no longer be redacted."""
-    text = data[-(2**16) :].decode(errors="replace").strip()
-    start = text.rfind("\n", 0, max(0, len(text) - _SHOWN_CHARS))
-    return text[start + 1 :].strip()
+    """The last whole lines, since half a secret is not redacted. Indented ones are a stack trace's."""
+    lines = data[-(2**16) :].decode(errors="replace").splitlines()
+    worded = [line for line in lines if any(map(str.isalpha, line))]
+    text = "\n".join([line for line in worded if not line[0].isspace()] or worded)
+    return text[text.rfind("\n", 0, max(0, len(text) - _SHOWN_CHARS)) + 1 :].strip()

@@ -56,20 +56,22 @@ class Routes:
             for variable in provider.variables
         }
 
-    def url_for(self, target: str) -> str | None:
-        """`target` follows the gateway's address. None if it is under no provider."""
+    def urls_for(self, target: str) -> tuple[str, str] | None:
+        """The URL that the run is told of, and the one to send to. None if `target` is under no provider."""
         name, slash, rest = target.removeprefix("/").partition("/")
         if (base := self._bases.get(name)) is None:
             return None
         given, mark, query = (slash + rest).partition("?")
-        path = _V1.sub("", given, count=1)
-        for url in self._recorded if path.strip("/") else ():
-            if url.endswith(path):
-                return url + mark + query
-        root = base.removesuffix("/v1")
-        is_bare = self._providers[name].implies_v1 and not urlsplit(root).path
-        implied = is_bare and (wire.dialect_for("POST", path) or wire.is_provider_endpoint(path))
-        return root + ("/v1" if path != given or root != base or implied else "") + path + mark + query
+        path, root = _V1.sub("", given, count=1), base.removesuffix("/v1")
+        told = sent = root + ("/v1" if path != given or root != base else "") + path
+        versioned = f"{root}/v1{path}"
+        if self._providers[name].implies_v1 and (
+            wire.dialect_for("POST", versioned) or wire.is_provider_endpoint(versioned)
+        ):
+            # A gateway's own path may hold the version.
+            told, sent = versioned, sent if urlsplit(root).path else versioned
+        told = next((url for url in self._recorded if path.strip("/") and url.endswith(path)), told)
+        return told + mark + query, sent + mark + query
 
 
 def _base(provider: Provider, env: Mapping[str, str]) -> str:

@@ -15,7 +15,7 @@ from replay.trace.events import Call
 
 class ChildRun(Run):
     def __init__(self, setup: Setup) -> None:
-        self.clock = SkippingClock()
+        self.clock = SkippingClock(hurried=setup.hurried)
         super().__init__(setup, self.clock, lambda: None)
         self._thread = threading.local()
 

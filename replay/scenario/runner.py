@@ -17,9 +17,9 @@ from replay.errors import Divergence, DivergenceError, UsageError
 from replay.faults import Fault
 from replay.host import Run
 from replay.host.driver import drive
-from replay.inprocess import agents
 from replay.inprocess.host import PythonAgent
 from replay.inprocess.tools.listed import Listed
+from replay.inprocess.tools.listing import resolve
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
 from replay.process.command import Command
@@ -55,7 +55,7 @@ class Runner:
         self.settings = settings = settings_of(spec)
         self.path = path or cassette_path(spec)
         self.input = spec.input if input is NO_INPUT else input
-        self.listed = agents.listing(spec.agent, spec.tools)
+        self.listed = resolve(spec.tools, spec.agent, served=isinstance(spec.agent, Command))
         declared.project(settings.root)
         declared.functions(item.located.function for item in self.listed if item.located)
         self._agent = _agent_of(spec, self.listed)

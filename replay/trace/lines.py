@@ -16,7 +16,18 @@ from replay.trace.history import History
 from replay.trace.traffic import AskedUse, find_results, open_asks
 
 Kind = Literal[
-    "user", "model", "text", "decision", "result", "approval", "http", "answer", "crash", "stop", "fold"
+    "user",
+    "model",
+    "text",
+    "decision",
+    "result",
+    "approval",
+    "http",
+    "answer",
+    "crash",
+    "stop",
+    "fold",
+    "changed",
 ]
 
 _PADDED_CHARS = 2_000
@@ -194,6 +205,8 @@ def _lines(trace: History, events: Sequence[Event]) -> Iterator[Line]:
     if trace.stop:
         place = f" ({trace.stop.place})" if trace.stop.place else ""
         yield Line(kind="stop", text=trace.stop.message + place)
+    if trace.changed_files:
+        yield Line(kind="changed", text=", ".join(trace.changed_files))
 
 
 def _turn_parts(events: Sequence[Event]) -> list[list[Event]]:

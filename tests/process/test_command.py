@@ -205,9 +205,7 @@ def test_a_fuzz_finds_shrinks_and_gives_a_command_that_shows_it_again(project):
     project.record(*words)
     assert project.asked[0].prompt == "a//b {input}"
     project.replay("fuzz", "--examples", "0", "--json", "-", *words, status=1)
-    findings = {
-        each["check"]: each for each in json.loads(project.stdout)["scenarios"][0]["fuzz"]["findings"]
-    }
+    findings = {each["check"]: each for each in json.loads(project.stdout)["entries"][0]["fuzz"]["findings"]}
     assert {"complete_answer", "recovers"} <= set(findings)
     assert "no_crash" not in findings
     assert "recovers" in project.replay(*shlex.split(findings["recovers"]["command"])[1:], status=1)

@@ -36,8 +36,13 @@ class Declared:
     options: Mapping[str, Any]
 
 
-def resolve(tools: Iterable[object] | None, agent: object = None) -> tuple[Listed, ...]:
-    """With the agent's own tools. One listed twice takes its last options, so it can be overridden."""
+def resolve(
+    tools: Iterable[object] | None, agent: object = None, *, served: bool = False
+) -> tuple[Listed, ...]:
+    """With the agent's own tools. One listed twice takes its last options, so it can be overridden.
+
+    `served`: a name may be that of an MCP server's tool, whatever is imported.
+    """
     if tools is None:
         tools = ()
     if isinstance(tools, str) or not isinstance(tools, Iterable) or _is_frameworks(tools):
@@ -60,7 +65,7 @@ def resolve(tools: Iterable[object] | None, agent: object = None) -> tuple[Liste
             for item in group:
                 _keep(found, item)
     listed = _with_own(tuple(found.values()), [*of_agents, *(own_tools(agent) or ())])
-    served = any(adapter.serves_tools() for adapter in registry.ADAPTERS)
+    served = served or any(adapter.serves_tools() for adapter in registry.ADAPTERS)
     if not served and not any(item.info.dispatcher for item in listed):
         for item in listed:
             if item.pending:
