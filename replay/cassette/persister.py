@@ -13,10 +13,10 @@ from vcr.persisters.filesystem import CassetteNotFoundError
 from vcr.request import Request
 
 from replay.calls import HttpRequest
-from replay.cassette import files, store
+from replay.cassette import conversion, files, store
 from replay.cassette.entries import StoredRequest
 from replay.cassette.files import StrPath
-from replay.cassette.foreign import conversion, reading
+from replay.cassette.foreign import reading
 from replay.cassette.requests import body_of
 from replay.errors import CassetteError
 from replay.redaction import PLACEHOLDER, Redactor

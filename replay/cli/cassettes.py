@@ -37,7 +37,7 @@ def open_redacted(path: Path) -> Cassette:
         return cassette
     from dataclasses import replace
 
-    from replay.cassette.foreign.conversion import redacted
+    from replay.cassette.conversion import redacted
     from replay.config import load_settings
     from replay.redaction import Redactor
 
@@ -108,7 +108,7 @@ def import_(source: Path, target: str | None, redact: tuple[str, ...], force: bo
     that ends in .jsonl is written as text.
     """
     from replay import report
-    from replay.cassette import foreign
+    from replay.cassette import conversion
     from replay.config import load_settings
     from replay.report.words import count
 
@@ -116,7 +116,7 @@ def import_(source: Path, target: str | None, redact: tuple[str, ...], force: bo
     for old, new in _pairs(source, target):
         try:
             _check_target(old, new, force)
-            cassette = foreign.convert(old, new, (*load_settings().redact, *redact))
+            cassette = conversion.convert(old, new, (*load_settings().redact, *redact))
         except (CassetteError, UsageError) as error:
             if not source.is_dir():
                 raise
@@ -176,11 +176,11 @@ def export(source: Path, target: str | None, force: bool) -> None:
     DEST is a file or a folder; by default, CASSETTE with the suffix .yaml.
     """
     from replay import report
-    from replay.cassette import foreign, store
+    from replay.cassette import conversion, store
     from replay.config import load_settings
 
     cassette = store.load(source)
     file = _target(source, target, ".yaml")
     _check_target(source, file, force)
-    lost = foreign.export_vcr(cassette, file, load_settings().redact)
+    lost = conversion.export_vcr(cassette, file, load_settings().redact)
     report.Terminal().say(f"Wrote {file}" + ("".join(f"\n  Left out: {phrase}" for phrase in lost)))

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from replay.cassette.requests import body_of
 from replay.matching.ignore import Ignore, Path
+from replay.matching.imported import folded
 from replay.matching.probe import content_of, endpoint, fields_of
 from replay.matching.recording import RecordedHttp, Recording
 from replay.matching.volatile import may_vary
@@ -58,10 +59,15 @@ class Addresses:
                 found |= {(part, (name,)): value for name, value in fields.items()}
         mask = self._ignore.mask
         return {
-            place: mask(value) if type(value) is str else value
+            place: folded(mask(value)) if type(value) is str else _digits(value)
             for place, value in found.items()
             if type(value) is str or (type(value) in (int, float) and not self._ignore.patterns)
         }
+
+
+def _digits(number: float) -> str:
+    """As text, since another recorder may keep a form's field as a number, or round a large one."""
+    return str(float(number) if abs(number) < 1e300 else number).removesuffix(".0")
 
 
 _built: WeakKeyDictionary[Recording, dict[Ignore, Addresses]] = WeakKeyDictionary()

@@ -11,7 +11,9 @@ from typing import Any, Final, NamedTuple
 import orjson
 
 from replay.matching.ignore import Ignore, Path
+from replay.matching.imported import folded
 from replay.matching.volatile import Volatile
+from replay.redaction import placeholder
 from replay.values.arguments import was_not_stored
 from replay.values.plain import HANDLE, TAG
 from replay.wire.payloads import as_block_like
@@ -72,6 +74,8 @@ class Comparison:
     """True for a tool's result that is known only as text, which the agent may spell another way."""
     retold: Container[str]
     """Those of them that a listed tool has given back in this run."""
+    rewritten: bool = False
+    """The recorded value is what another recorder made of a request."""
 
     def same(self, recorded: Any, live: Any, path: Path = ()) -> bool:
         return next(self.differences(recorded, live, path), None) is None
@@ -107,10 +111,16 @@ class Comparison:
 
     def _same_leaf(self, recorded: Any, live: Any) -> bool:
         if type(recorded) in (int, float) and type(live) in (int, float):
+            if self.rewritten and type(recorded) is float and 2**63 <= abs(live) < 1e300:
+                live = float(live)
             return bool(recorded == live) or self._same_text(repr(recorded), repr(live))
+        if self.rewritten and recorded == placeholder("token"):
+            return True  # Its filter goes by a field's name, whatever the field holds.
         if not (isinstance(recorded, str) and isinstance(live, str)):
             return False
         if self._same_text(recorded, live):
+            return True
+        if self.rewritten and not live.isascii() and self._same_text(folded(recorded), folded(live)):
             return True
         if len(live) > 8 * len(recorded) + 8 or not self.is_result(recorded):
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from json import dumps, loads
 from typing import Any
@@ -12,6 +13,7 @@ from replay.cassette.entries import Value
 from replay.cassette.requests import body_of
 from replay.matching.addresses import addresses_of
 from replay.matching.compare import Comparison, Difference, identical
+from replay.matching.imported import is_rewritten, readings
 from replay.matching.probe import Probe, content_of, endpoint, fields_of, history_length
 from replay.matching.recording import RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round
@@ -62,9 +64,9 @@ def same_meaning(
         theirs, recorded = item.round.dialect, item.round.body()
         if theirs == dialect and _equal(dialect, recorded, body):
             equal.append(item)
-        elif _same_ending(dialect, recorded, body, comparison()) and comparison().same(
-            *_meanings(item.round, round_)
-        ):
+        elif _same_ending(dialect, recorded, body, _for(item, comparison())) and _for(
+            item, comparison()
+        ).same(*_meanings(item.round, round_)):
             similar.append(item)
     return equal + similar
 
@@ -96,6 +98,10 @@ def _name_of(item: Any) -> str:
     return repr(next((part["name"] for part in parts if isinstance(part, dict) and "name" in part), item))
 
 
+def _for(item: RecordedHttp, by: Comparison) -> Comparison:
+    return replace(by, rewritten=True) if is_rewritten(item.entry) else by
+
+
 def _equal(dialect: Dialect, recorded: dict[str, Any], live: dict[str, Any]) -> bool:
     """Types are checked only where earlier requests have not shown them: all but the older history."""
     if recorded != live:
@@ -123,6 +129,7 @@ def _same_ending(dialect: Dialect, recorded: dict[str, Any], live: dict[str, Any
 def http_differences(
     item: RecordedHttp, probe: Probe, round_: Round | None, by: Comparison
 ) -> Iterator[Difference]:
+    by = _for(item, by)
     if item.round and round_:
         yield from by.differences(*_meanings(item.round, round_))
         return
@@ -138,7 +145,9 @@ def http_differences(
         json = stored.load_json() if stored.load_json else None
         recorded = content_of(stored.headers, b"" if json is not None else body_of(stored), json)
         live = content_of(request.headers, request.body, probe.json)
-        yield from by.differences(recorded, live, () if isinstance(live, dict) else ("body",))
+        others = readings(item.entry, recorded, request, live) if item.entry.site is None else ()
+        if not any(by.same(*pair) for pair in others):
+            yield from by.differences(recorded, live, () if isinstance(live, dict) else ("body",))
 
 
 def nearest_http(

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import replay
-from replay.cassette import foreign, store
+from replay.cassette import conversion, store
 from replay.cassette.requests import body_of
 from tests.support.corpus import CORPUS, index, needs_corpus
 
@@ -46,7 +46,7 @@ def recorded_bodies(path):
 def test_a_file_imports_and_replays(file, tmp_path):
     source = CORPUS / file["path"]
     sent = [entry.request for entry in store.load(source).entries]
-    imported = foreign.convert(source, tmp_path / "a.cassette")
+    imported = conversion.convert(source, tmp_path / "a.cassette")
     # No body in the corpus holds a secret, so any change would be a false redaction.
     assert [body_of(entry.request) for entry in imported.entries] == [body_of(request) for request in sent]
 

@@ -13,7 +13,7 @@ import pytest
 import vcr
 
 import replay
-from replay.cassette import foreign, store
+from replay.cassette import conversion, store
 from tests.cassette.samples import contents
 from tests.cassette.test_durability import child
 from tests.cassette.test_redaction import KEY, RANDOM
@@ -185,7 +185,7 @@ def test_the_sdk_streams_from_an_export_and_through_the_persister(tmp_path):
             agent(server.url, "Hello")
         with persisting.use_cassette(tmp_path / "persisted.yaml"):
             assert agent(server.url, "Hello") == f"Use {KEY} now."
-    foreign.export_vcr(store.load(tmp_path / "a.cassette"), tmp_path / "exported.yaml")
+    conversion.export_vcr(store.load(tmp_path / "a.cassette"), tmp_path / "exported.yaml")
     for recorder, name in ((vcr.VCR(), "exported.yaml"), (persisting, "persisted.yaml")):
         with recorder.use_cassette(tmp_path / name, record_mode="none", match_on=["uri", "body"]):
             assert agent(server.url, "Hello") == "Use [redacted:key] now."

@@ -18,7 +18,7 @@ import yaml
 import zstandard
 
 import replay
-from replay.cassette import foreign, store
+from replay.cassette import conversion, store
 from replay.cassette.requests import body_of
 from tests.cassette.samples import every_record
 from tests.cassette.test_redaction import KEY, RANDOM
@@ -94,7 +94,7 @@ def test_another_recorders_file_replays_directly_and_after_import(recorded, tmp_
     source = tmp_path / "no-suffix"
     source.write_bytes(resave((folder / name).read_bytes()))
     assert store.load(source).layout.lower() == name.replace("-httpx", "").replace(".", " ")
-    foreign.convert(source, tmp_path / "a.cassette")
+    conversion.convert(source, tmp_path / "a.cassette")
     for path in (source, tmp_path / "a.cassette"):
         with replay.use(path, mode="replay"):
             visit(url, binary=name != "vcrpy.json", client=httpx)
@@ -170,8 +170,8 @@ def test_an_upload_from_a_file_object(tmp_path):
 def test_import_and_export_redact(recorded, tmp_path):
     source = recorded[0] / "secret.yaml"
     assert RANDOM in source.read_text()
-    foreign.convert(source, tmp_path / "a.jsonl")
-    foreign.export_vcr(store.load(source), tmp_path / "a.yaml")
+    conversion.convert(source, tmp_path / "a.jsonl")
+    conversion.export_vcr(store.load(source), tmp_path / "a.yaml")
     for name in ("a.jsonl", "a.yaml"):
         assert RANDOM not in (tmp_path / name).read_text() + everything_in(tmp_path / name)
     for key in (RANDOM, "dummy"):
@@ -183,7 +183,7 @@ def test_import_and_export_redact(recorded, tmp_path):
 def test_stock_vcrpy_replays_an_export(tmp_path, client):
     with Server(shop) as server, replay.use(tmp_path / "a.cassette", mode="record"):
         visit(server.url, client=client)
-    foreign.export_vcr(store.load(tmp_path / "a.cassette"), tmp_path / "a.yaml")
+    conversion.export_vcr(store.load(tmp_path / "a.cassette"), tmp_path / "a.yaml")
     options = {"record_mode": "none", "match_on": ["method", "uri", "body"]}
     with vcr.use_cassette(tmp_path / "a.yaml", **options) as cassette:
         visit(server.url, client=client)
@@ -193,12 +193,12 @@ def test_stock_vcrpy_replays_an_export(tmp_path, client):
 def test_an_export_says_what_it_left_out_and_replaces_no_cassette_of_ours(tmp_path):
     for _ in range(2):
         lost = [
-            phrase.partition(" (")[0] for phrase in foreign.export_vcr(every_record(), tmp_path / "a.yaml")
+            phrase.partition(" (")[0] for phrase in conversion.export_vcr(every_record(), tmp_path / "a.yaml")
         ]
         assert lost[:4] == ["1 tool call", "1 approval", "1 failed call", "1 branch"]
     store.save(tmp_path / "a.cassette", every_record())
     with pytest.raises(replay.CassetteError, match="won't replace"):
-        foreign.export_vcr(every_record(), tmp_path / "a.cassette")
+        conversion.export_vcr(every_record(), tmp_path / "a.cassette")
     assert store.load(tmp_path / "a.cassette") == every_record()
 
 

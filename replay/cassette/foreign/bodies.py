@@ -80,13 +80,18 @@ def _decoded(headers: Headers, body: bytes) -> bytes:
     left = [coding.strip() for coding in named if coding.strip() in codings.NAMES]
     media_type = _media_type(headers)
     expects_text = media_type.startswith("text/") or media_type.endswith(("json", "xml"))
-    # A download that is itself an archive stays one: only the codings that are named come off.
-    rounds = min(len(left), _MAX_CODINGS) if media_type and not expects_text else _MAX_CODINGS
-    for _ in range(rounds):
-        decoded = _decode_once(body, left.pop() if left else "")
+    if media_type and not expects_text and header(headers, "content-length") not in (None, str(len(body))):
+        left = left[1:]  # The recorder took it off and kept the header. What is left may be an archive.
+    plain = body
+    for _ in range(min(len(left), _MAX_CODINGS) if media_type and not expects_text else _MAX_CODINGS):
+        is_named = bool(left)
+        decoded = _decode_once(plain, left.pop() if left else "")
         if decoded is None:
             break
-        body = decoded
+        plain = decoded
+        # A filter may have dropped the header of an API's reply. Any other download stays an archive.
+        if is_named or media_type in (_JSON, events.SSE) or _true_type("", plain) in (_JSON, events.SSE):
+            body = plain
     return body
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -9,7 +10,11 @@ from urllib.parse import urlencode
 from replay.calls import Headers, HttpReply, HttpRequest, header
 from replay.cassette import exact_json
 from replay.cassette.foreign import bodies
-from replay.cassette.foreign.safe_yaml import PythonObject
+from replay.cassette.foreign.safe_yaml import PythonCall, PythonObject
+from replay.redaction import placeholder
+
+_FILTERED = re.compile(r"\[FILTERED\]|%5BFILTERED%5D")
+"""What cassetter puts in a secret's place."""
 
 
 class Exchange(NamedTuple):
@@ -55,11 +60,18 @@ def exchange(interaction: Any) -> Exchange:
     typed = _is_cassetter(response)
     headers = _headers(request.get("headers"))
     sent, exact = _body(request, headers, typed=typed)
+    if typed:
+        url = _FILTERED.sub(placeholder("token"), url)
+        text = sent.decode("latin-1")
+        sent = _FILTERED.sub(placeholder("token"), text).encode("latin-1")
+        # It composes the accents of a text, and filters that too.
+        exact = exact and sent.isascii() and not _FILTERED.search(text)
     reply_headers = _headers(response.get("headers"))
     if "content" in response and "body" not in response:
         received = _raw(response["content"])
     elif "status_code" not in response and not typed and isinstance(response.get("body"), dict):
-        if "string" not in response["body"] and "parsed_body" not in response:
+        # Of a redirect that aiohttp followed, vcrpy keeps an empty map.
+        if response["body"] and "string" not in response["body"] and "parsed_body" not in response:
             raise ValueError("the response's body has no 'string'")
         received, _ = _body({**response, "body": response["body"].get("string")}, (), typed=False)
     elif response.keys().isdisjoint(("body", "parsed_body", "body_type")) and not typed:
@@ -139,8 +151,8 @@ def _body(message: Mapping[str, Any], headers: Headers, *, typed: bool) -> tuple
         return (_raw(content), False) if kind == "json" else _typed(kind, content)
     if typed and isinstance(body, dict):
         return _typed(body.get("type"), body.get("content"))
-    is_pieces = isinstance(body, list) and any(isinstance(item, bytes | list) for item in body)
-    if isinstance(body, PythonObject) or (is_pieces and _only_pieces(body)):
+    is_pieces = isinstance(body, list) and any(isinstance(item, bytes) for item in body)
+    if isinstance(body, PythonObject | PythonCall) or (is_pieces and _only_pieces(body)):
         return _joined(body), True
     if isinstance(body, dict) and "x-www-form-urlencoded" in (header(headers, "content-type") or ""):
         return urlencode(body, doseq=True).encode(), False

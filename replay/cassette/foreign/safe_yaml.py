@@ -37,6 +37,10 @@ class PythonObject(dict[str, Any]):
     """A mapping under a Python tag, such as the state of the `BytesIO` that a body was sent from."""
 
 
+class PythonCall(list[Any]):
+    """A sequence under a Python tag, such as the arguments that make the iterator that a body came from."""
+
+
 @dataclass(slots=True)
 class _Open:
     anchor: str | None = None
@@ -67,7 +71,7 @@ def _build(text: bytes, floats: re.Pattern[str]) -> Any:
     for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         if isinstance(event, yaml.ScalarEvent):
             parent = stack[-1]
-            is_key = parent.kind is not list and len(parent.items) % 2 == 0
+            is_key = not issubclass(parent.kind, list) and len(parent.items) % 2 == 0
             value, depth = event.value if is_key and not event.tag else _scalar(event, floats), 0
             size_bytes += len(event.value) + _NODE_BYTES
             anchors[event.anchor] = (value, len(event.value) + _NODE_BYTES, depth)
@@ -79,7 +83,10 @@ def _build(text: bytes, floats: re.Pattern[str]) -> Any:
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
             done = stack.pop()
-            value, depth = done.items if done.kind is list else _mapping(done), done.depth + 1
+            value, depth = (
+                done.kind(done.items) if issubclass(done.kind, list) else _mapping(done),
+                done.depth + 1,
+            )
             anchors[done.anchor] = (value, size_bytes - done.start_bytes, depth)
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
@@ -99,9 +106,10 @@ def _build(text: bytes, floats: re.Pattern[str]) -> Any:
 
 
 def _kind(event: Any) -> type:
+    tagged = (event.tag or "").startswith(_STANDARD + "python/object")
     if isinstance(event, yaml.SequenceStartEvent):
-        return list
-    return PythonObject if (event.tag or "").startswith(_STANDARD + "python/object") else dict
+        return PythonCall if tagged else list
+    return PythonObject if tagged else dict
 
 
 def _mapping(done: _Open) -> Any:
