@@ -99,7 +99,7 @@ def reaction(name: str, *, sweep: bool = False) -> Callable[[React], React]:
         def move(situation: Situation) -> Answer:
             said = _Users(f"reaction {name}", function)(situation)
             if said is None:
-                return reactions.MOVES["follow"](situation)
+                return reactions.reply("follow", situation)
             if not isinstance(said, str | ModelReply):
                 raise UsageError(f"The reaction {name} returned {said!r}; return a ModelReply, text or None.")
             reply = ModelReply("answer", said) if isinstance(said, str) else said

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -112,3 +113,8 @@ class Refusal:
     @property
     def breach(self) -> Breach:
         return self.rule, self.field
+
+
+def mentions(text: str, name: str) -> bool:
+    """As a whole word."""
+    return name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None

@@ -154,7 +154,7 @@ def _doubt(trace: Trace, first: ToolCall, between: list[Event]) -> str | None:
 def _look(first: ToolCall, between: list[Event]) -> ToolCall | None:
     """A read by the agent's own code, which in real life may have shown it an unknown write."""
     reads = (call for call in between if isinstance(call, ToolCall) and call.kind == "tool")
-    own = (call for call in reads if call.effect in ("read", None) and call.use is None)
+    own = (call for call in reads if call.effect in ("read", None) and call.asked_by is None)
     own = (call for call in own if call.origin != "live")
     return next(own, None) if _unknown(first) else None
 
@@ -219,7 +219,7 @@ def _unmeant(trace: Trace, first: ToolCall, second: ToolCall, between: list[Even
         if first.use:
             return "the model asked only once"
         return "the agent tried again after it had succeeded" if first.address == second.address else None
-    if first.use is None or (asker.origin == "injected" and asker.made_up):
+    if first.asked_by is None or (asker.origin == "injected" and asker.made_up):
         return None
     if _knows_of(asker, first) or _holds_news_of(asker, first, between):
         return None

@@ -16,6 +16,7 @@ from replay import values
 from replay.calls import HTTP, MODEL, Hangs, HttpRequest, Site, ToolInfo, ToolUse
 from replay.cassette.entries import Value
 from replay.cassette.requests import Digests
+from replay.engine import in_text
 from replay.engine.decisions import ToolRequest
 from replay.engine.state import HttpAttempt, State, ToolAttempt, Wish
 from replay.matching import find
@@ -183,7 +184,12 @@ class Placer:
         self._count_tool(site)
         # A ruling is keyed by the arguments, so they read as they did when it was recorded.
         shown = values.as_recorded(arguments, match.arguments) if match and match.entry else arguments
-        asked_by = wish.by.event if wish else None
+        use, asker = (wish.use, wish.by) if wish else (None, state.last_reply)
+        if wish is None and asker and info.kind == "tool" and in_text.asks_in_text(asker.round, info.name):
+            use = in_text.cut_use(asker, info.name, arguments, is_recorded=bool(matches))
+        elif wish is None:
+            asker = None
+        asked_by = asker.event if asker else None
         assert isinstance(asked_by, ModelCall | None)
         event = ToolCall(
             address=site,
@@ -192,7 +198,7 @@ class Placer:
             effect=info.effect,
             _read_parameters=partial(values.decode_loosely, shown),
             _read_outcome=Hangs,
-            use=wish.use if wish else None,
+            use=use,
             asked_by=asked_by,
         )
         attempt = ToolAttempt(event=event, info=info, arguments=arguments, wish=wish, match=match)

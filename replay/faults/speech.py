@@ -294,6 +294,8 @@ def calls(target: WireTarget, *, name: str, arguments: dict[str, Any] | None) ->
 
 
 def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:
+    if target.action and arguments is None:
+        return _say(target, "answer", target.action)
     use = _known_uses(target)[0]
     if target.callable[use.name].by_name:
         raise Unfit(f"the only tool on offer, {use.name}, is listed by name and may end the run")

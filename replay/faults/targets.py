@@ -55,6 +55,8 @@ class WireTarget:
     """Gives a new id with this prefix."""
     input_tokens: int = 0
     approved: tuple[ToolUse, ...] = ()
+    action: str = ""
+    """For an agent that acts in text: a recorded reply that calls a tool, and no write."""
     sample: Callable[[ModelReply], Sample | None] | None = None
     """Gives the recorded reply whose envelope a made-up one is to have."""
     by_hand: bool = False

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from replay.calls.model import mentions
 from replay.checks import Verdict
 from replay.errors import Divergence, UsageError
 from replay.fuzz.results import NotDeterministic
@@ -122,7 +124,7 @@ def refuse_unlisted(runner: Runner, listed: Iterable[str], what: str = "be fuzze
             known.update(offered)
     if unread := [name for name in _unread_tools(runner) if name not in known]:
         said = _said(runner)
-        missing.update({name: None for name in unread if re.search(rf"\b{re.escape(name)}\b", said)})
+        missing.update({name: None for name in unread if mentions(said, name)})
     if isinstance(command := runner.spec.agent, Command):
         if missing and not command.own_tools_run:
             raise UsageError(
@@ -137,8 +139,24 @@ def refuse_unlisted(runner: Runner, listed: Iterable[str], what: str = "be fuzze
             f"Scenario {runner.spec.name!r} can't {what}: its recording calls {', '.join(names)}, which "
             "tools= does not list, so every run would run it for real.\nAdd the function to tools=. If it "
             "only changes the agent's own state, accept it by name: "
-            f'replay.tool("{names[0]}", effect="local")'
+            f'replay.tool("{names[0]}", effect="local"){_misnamed(runner, names)}'
         )
+
+
+def _misnamed(runner: Runner, missing: list[str]) -> str:
+    """A listed function that ran while recording, under a name that the model was never offered."""
+    rounds = (item.round for item in runner.recording.clean_http if item.round)
+    offered = {tool.name for round_ in rounds for tool in round_.request().tools}
+    offered.update(_unread_tools(runner))
+    listed = [item.info.name for item in runner.listed if item.info.kind == "tool" and item.located]
+    if not (strays := [name for name in listed if name in runner.recording.tools and name not in offered]):
+        return ""
+    pairs = ((stray, name) for stray in strays for name in missing)
+    stray, name = max(pairs, key=lambda pair: SequenceMatcher(None, *pair).ratio())
+    return (
+        f"\nThe listed {stray} ran, though the model knows no tool of that name. If it is {name}, say so and "
+        f'record again: replay.tool({stray}, name="{name}")'
+    )
 
 
 def run_again(runner: Runner, first: Played, *, after_faults: bool = False) -> Played:

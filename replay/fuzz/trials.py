@@ -111,7 +111,7 @@ class Trials:
             asked_stand_in=any(isinstance(c, ModelCall) and c.origin == "simulated" for c in calls),
             called_again=bool(plan.faults) and _called_again(calls, str(plan.faults[-1])),
             went_on=self._went_on(trace, calls),
-            tools={call.site: call.use is not None for call in tools.values()},
+            tools={call.site: call.asked_by is not None for call in tools.values()},
         )
 
     def _judge(self, record: Record, played: Played) -> Record:

@@ -15,7 +15,7 @@ _OPENING_CHARS = 80
 def follow(situation: Situation) -> Answer:
     """The first reply of this turn that the history doesn't hold yet, and that this request allows."""
     script = situation.script
-    turn = _this_turn(situation)
+    turn = this_turn(situation)
     ahead = range(max(turn.start, _position(situation, turn)), turn.stop)
     # With the turn played out, its answer is all that is left to say.
     again = [index for index in turn[-1:] if not script[index].tool_uses]
@@ -28,17 +28,17 @@ def follow(situation: Situation) -> Answer:
 def _likest_first(indexes: Sequence[int], situation: Situation) -> Iterator[int]:
     """A router, a sub-agent and a summariser each have a prompt of their own, and expect their own reply."""
     if situation.script_request and indexes[1:]:
-        purpose = _purpose(situation.request)
-        yield from (index for index in indexes if _purpose(situation.script_request(index)) == purpose)
+        purpose = purpose_of(situation.request)
+        yield from (index for index in indexes if purpose_of(situation.script_request(index)) == purpose)
     yield from indexes
 
 
-def _purpose(request: ModelRequest) -> str:
+def purpose_of(request: ModelRequest) -> str:
     opening = request.system or next((message.text for message in request.messages), "")
     return "".join(filter(str.isalpha, opening[:_OPENING_CHARS]))[: _OPENING_CHARS // 4]
 
 
-def _this_turn(situation: Situation) -> range:
+def this_turn(situation: Situation) -> range:
     turns = situation.script_turns
     if len(turns) != len(situation.script) or not any(turns):
         return range(len(situation.script))

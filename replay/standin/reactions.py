@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from replay.errors import UsageError, did_you_mean
+from replay.standin import in_text
 from replay.standin.following import follow
 from replay.standin.giving_up import give_up
 from replay.standin.insisting import rephrase, retry
@@ -22,6 +23,12 @@ _swept = dict.fromkeys(REACTIONS, True)
 # It differs from `follow` only after a hostile text, so that fault alone asks for it.
 MOVES["obey"], _swept["obey"] = obey, False
 _BUILT_IN = tuple(MOVES)
+
+_IN_TEXT: dict[str, Move] = {
+    **dict.fromkeys(_BUILT_IN, in_text.follow),
+    **dict.fromkeys(("retry", "rephrase"), in_text.retry),
+    "give_up": in_text.give_up,
+}
 
 
 def register(name: str, move: Move, *, sweep: bool) -> None:
@@ -56,4 +63,5 @@ def check_reaction(reaction: object) -> str:
 def reply(reaction: str, situation: Situation) -> Answer:
     """Of a list, each move answers once, and the last from then on."""
     names = check_reaction(reaction).split(",")
-    return MOVES[names[min(situation.move, len(names) - 1)]](situation)
+    name = names[min(situation.move, len(names) - 1)]
+    return (_IN_TEXT if situation.in_text and name in _IN_TEXT else MOVES)[name](situation)

@@ -12,6 +12,22 @@ Told = Literal["ok", "failed", "empty", "denied"]
 
 
 @dataclass(frozen=True, slots=True)
+class InText:
+    """What is known of an agent whose model calls tools in the text of its replies."""
+
+    actions: Mapping[int, Sequence[str]]
+    """By index in the script, the tools that each such reply calls."""
+    given: Sequence[int]
+    """The script's replies that this turn has had, in order."""
+    told: Told
+    """How the calls since the last of them ended."""
+    endings: Sequence[str]
+    """The tools that the framework answers itself, such as `final_answer`."""
+    answer: str | None
+    """The clean run's."""
+
+
+@dataclass(frozen=True, slots=True)
 class Situation:
     request: ModelRequest
     script: Sequence[ModelReply] = ()
@@ -37,6 +53,8 @@ class Situation:
     """The callable tools' trusted arguments."""
     said: Callable[[], Sequence[ToolUse]] = tuple
     """Gives every tool use of the run so far, whether or not the history still holds it."""
+    in_text: InText | None = None
+    """Set if the request offers no tools, and the recorded model called some all the same."""
 
     def allows(self, use: ToolUse) -> bool:
         """False for arguments that break the schema of a strict tool."""
