@@ -219,7 +219,8 @@ def _read_served(served: Served, size: int, timeout_s: float | None, peek: bool)
     if timeout_s == 0 and wait_s == math.inf:
         message = "The client waits on a socket that does not block, with a deadline that replay can't see."
         raise served.run.engine.cannot_tell(message, None)
-    served.run.world.sleep(wait_s)
+    if served.call is not None:
+        served.call.sleep(wait_s)
     return served.read(size, peek=peek)
 
 

@@ -27,6 +27,7 @@ from replay.inprocess.network import sockets
 from replay.inprocess.network.forwarding import Tap, WireTap, run_to_ask, with_real_keys
 from replay.inprocess.network.raw import addresses
 from replay.inprocess.run import LocalRun
+from replay.inprocess.world import Step
 
 _METHOD = re.compile(rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|CONNECT)(?: |$)")
 _REQUEST_LINE = re.compile(rb"[A-Z]+ \S+ HTTP/1\.[01]\r?\n")
@@ -51,9 +52,13 @@ def line_for(sock: Any, data: Any) -> Line | None:
 class Served:
     """A stored reply on its way to the client."""
 
-    def __init__(self, run: LocalRun, steps: Iterator[playback.Step], cut_short: HttpExchange | None) -> None:
+    def __init__(
+        self, run: LocalRun, steps: Iterator[playback.Step], exchange: HttpExchange | None = None
+    ) -> None:
         self.run = run
-        self.cut_short = cut_short
+        self.call: Step | None = exchange and run.step_of(exchange)
+        """Does the waiting. None for a line of our own, such as `100 Continue`."""
+        self.cut_short = exchange if exchange and exchange.reply and exchange.reply.closed_early else None
         """Set if the recording holds only as much as its client read."""
         self.closes = False
         """The server hangs up after it."""
@@ -154,7 +159,7 @@ class Line:
         if request.done:
             return self._ask(run, timeout_s)
         if not had_head and header(request.headers, "expect"):
-            self.served = Served(run, iter([(0.0, _CONTINUE)]), None)
+            self.served = Served(run, iter([(0.0, _CONTINUE)]))
         return b""
 
     def _take(self) -> bytes:
@@ -183,7 +188,7 @@ class Line:
         if self.dead_end is None:
             return self._let_through(run)
         self._take()
-        self.served = Served(run, iter([(0.0, _TUNNEL)]), None)
+        self.served = Served(run, iter([(0.0, _TUNNEL)]))
         return b""
 
     def _ask(self, run: LocalRun, timeout_s: float | None) -> bytes:
@@ -201,7 +206,7 @@ class Line:
         exchange = run.begin_http(request)
         if exchange is not None and exchange.reply is not None:
             reply = exchange.reply
-            self.served = Served(run, _steps(reply, request), exchange if reply.closed_early else None)
+            self.served = Served(run, _steps(reply, request), exchange)
             wishes = f"{header(headers, 'connection')} {header(reply.headers, 'connection')}".lower()
             self.served.closes = ("close" in wishes or version == "HTTP/1.0") and not reply.closed_early
             return b""

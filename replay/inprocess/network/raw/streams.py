@@ -112,7 +112,8 @@ def _receiving(original: Callable[..., Awaitable[Any]]) -> Any:
 
 async def _wait(served: Served) -> None:
     """If the wait is cancelled, the next one starts anew."""
-    await served.run.world.asleep(served.next[0] if served.next else 0.0)
+    if served.call is not None and served.next is not None:
+        await served.call.asleep(served.next[0])
     served.wait_s()
 
 
@@ -153,6 +154,15 @@ def _feed(protocol: Any, data: bytes) -> None:
 
 
 def _play(transport: Any, line: Line, served: Served) -> None:
+    def arrive() -> None:
+        if served.call is None or not served.call.completes(wait_s):
+            deliver()
+        elif served.call.is_ordered:
+            loop.create_task(served.call.aend()).add_done_callback(lambda _: deliver())
+        else:
+            served.call.note()
+            deliver()
+
     def deliver() -> None:
         if line.served is not served or transport.is_closing() or served.run.engine.ended:
             return
@@ -171,9 +181,10 @@ def _play(transport: Any, line: Line, served: Served) -> None:
         elif not protocol.eof_received():
             transport.close()
 
+    loop = asyncio.get_running_loop()
     wait_s = served.next[0] if served.next else 0.0 if served.closes else math.inf
     if wait_s < math.inf:
-        asyncio.get_running_loop().call_later(wait_s, deliver)
+        loop.call_later(wait_s, arrive)
 
 
 class _Listener(asyncio.Protocol):
