@@ -474,7 +474,7 @@ async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -
 
 
 class MCP(Adapter):
-    contexts = Contexts(packages=("mcp", "fastmcp"), classes=("Context",))
+    contexts = Contexts(packages=("mcp", "fastmcp"), classes=("Context",), nested=("Context",))
     hooks = (
         # One hook for sessions and stdio, so that no server is started for a session that can't be recorded.
         Group("mcp", _install, entries=("ClientSession.__init__", "stdio_client")),
