@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from replay.code import frames
 from replay.errors import Halt
+from replay.inprocess.adapters import registry  # noqa: F401  It tells the world of libraries.
 from replay.inprocess.world import World
 
 START_S = 1_700_000_000.0

@@ -25,6 +25,7 @@ from typing import Any, TypeVar
 from replay.faults.shapes import Opened
 from replay.inprocess.patcher import Group, Patches
 from replay.inprocess.run import LocalRun
+from replay.inprocess.world.libraries import Habits as Habits
 
 T = TypeVar("T")
 
@@ -92,6 +93,7 @@ class Adapter:
     """One framework."""
 
     contexts = Contexts()
+    habits = Habits()
     assistant_roles: tuple[str, ...] = ()
     """What its messages have as `role` or `type` in place of "assistant"."""
     tool_methods: tuple[str, ...] = ()

@@ -13,6 +13,7 @@ from replay.inprocess.adapters import stainless
 from replay.inprocess.adapters.adapter import (
     Adapter,
     FrameworkTool,
+    Habits,
     TakeTurn,
     field_of,
     is_a,
@@ -67,6 +68,7 @@ def _skip_profile_search(clients: ModuleType, patches: Patches) -> None:
 
 
 class Anthropic(Adapter):
+    habits = Habits(own_readings=("anthropic",))
     tool_methods = ("call",)
     hooks = (
         *stainless.client_groups("anthropic"),

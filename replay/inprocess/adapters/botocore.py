@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from replay.http import keys
-from replay.inprocess.adapters.adapter import Adapter
+from replay.inprocess.adapters.adapter import Adapter, Habits
 from replay.inprocess.network.credentials import is_offline, may_replay, unrecorded
 from replay.inprocess.network.http_client import CallSocket
 from replay.inprocess.patcher import Group, Patches, are_held
@@ -93,6 +93,7 @@ def _skip_continue(requests: ModuleType, patches: Patches) -> None:
 
 
 class Botocore(Adapter):
+    habits = Habits(own_readings=("botocore", "boto3"))
     hooks = (
         Group(
             "botocore.credentials",

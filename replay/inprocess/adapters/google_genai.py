@@ -10,7 +10,7 @@ from typing import Any
 
 from replay.http import keys
 from replay.inprocess.adapters import stainless
-from replay.inprocess.adapters.adapter import Adapter
+from replay.inprocess.adapters.adapter import Adapter, Habits
 from replay.inprocess.network.credentials import is_offline, unrecorded
 from replay.inprocess.patcher import Group, Patches
 
@@ -53,6 +53,7 @@ def _skip_default_credentials(module: ModuleType, patches: Patches) -> None:
 
 
 class GoogleGenAI(Adapter):
+    habits = Habits(own_readings=("google",))
     hooks = (
         Group(_CLIENT, _do_without_a_key),
         Group(_CLIENT, _skip_default_credentials),

@@ -16,6 +16,7 @@ from replay.inprocess.adapters.adapter import (
     Adapter,
     Contexts,
     FrameworkTool,
+    Habits,
     Output,
     Piece,
     TakeTurn,
@@ -44,6 +45,16 @@ def _stop_uploads(utils: ModuleType, patches: Patches) -> None:
 
 
 class LangChain(Adapter):
+    habits = Habits(
+        own_readings=(
+            "langchain",
+            "langchain_core",
+            "langchain_anthropic",
+            "langchain_openai",
+            "langgraph",
+            "langsmith",
+        )
+    )
     contexts = Contexts(
         packages=("langchain", "langchain_core", "langgraph"),
         classes=(

@@ -27,7 +27,7 @@ from replay.errors import UsageError
 from replay.host import ToolExchange
 from replay.host.mcp import MOST_PAGES, Envelope, Json, plumbing_of, stamp_of, tool_info
 from replay.inprocess import swaps, world
-from replay.inprocess.adapters.adapter import Adapter, Contexts, Options
+from replay.inprocess.adapters.adapter import Adapter, Contexts, Habits, Options
 from replay.inprocess.network.forwarding import owning_run
 from replay.inprocess.patcher import Group, Patches, version_of
 from replay.inprocess.run import LocalRun, current_run
@@ -474,6 +474,7 @@ async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -
 
 
 class MCP(Adapter):
+    habits = Habits(own_readings=("mcp",), connections=("mcp", "fastmcp"))
     contexts = Contexts(packages=("mcp", "fastmcp"), classes=("Context",), nested=("Context",))
     hooks = (
         # One hook for sessions and stdio, so that no server is started for a session that can't be recorded.

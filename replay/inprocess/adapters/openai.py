@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from replay.inprocess.adapters import stainless
-from replay.inprocess.adapters.adapter import Adapter
+from replay.inprocess.adapters.adapter import Adapter, Habits
 
 
 class OpenAI(Adapter):
+    habits = Habits(own_readings=("openai",))
     hooks = (
         *stainless.client_groups("openai"),
         stainless.cloud_group("openai.lib.azure", "AzureOpenAI", "AZURE_OPENAI_API_KEY"),

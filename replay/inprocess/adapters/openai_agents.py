@@ -14,6 +14,7 @@ from replay.inprocess.adapters.adapter import (
     Adapter,
     Contexts,
     FrameworkTool,
+    Habits,
     Output,
     TakeTurn,
     after,
@@ -52,6 +53,7 @@ def _stop_uploads(module: ModuleType, patches: Patches) -> None:
 
 
 class OpenAIAgents(Adapter):
+    habits = Habits(own_readings=("agents",))
     contexts = Contexts(
         packages=("agents",),
         # The second row is not the SDK's. A user's own package may be named `agents` too, and stored

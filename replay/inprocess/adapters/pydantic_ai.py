@@ -11,6 +11,7 @@ from replay.inprocess.adapters.adapter import (
     Adapter,
     Contexts,
     FrameworkTool,
+    Habits,
     Output,
     TakeTurn,
     field_of,
@@ -20,6 +21,7 @@ from replay.inprocess.adapters.adapter import (
 
 
 class PydanticAI(Adapter):
+    habits = Habits(own_readings=("pydantic_ai", "pydantic_graph"))
     contexts = Contexts(
         packages=("pydantic_ai",), classes=("RunContext",), words=("RunContext",), nested=("RunContext",)
     )

@@ -23,6 +23,8 @@ from replay.inprocess.adapters.openai_agents import OpenAIAgents
 from replay.inprocess.adapters.pydantic_ai import PydanticAI
 from replay.inprocess.adapters.smolagents import Smolagents
 from replay.inprocess.adapters.strands import Strands
+from replay.inprocess.adapters.utilities import Utilities
+from replay.inprocess.world.libraries import declare
 from replay.values import libraries
 
 T = TypeVar("T")
@@ -34,10 +36,11 @@ def register(*adapters: Adapter) -> None:
     for adapter in adapters:
         ADAPTERS.append(adapter)
         patcher.register(*adapter.hooks)
+        declare(adapter.habits)
 
 
 register(Anthropic(), PydanticAI(), OpenAIAgents(), LangChain(), MCP(), OpenAI(), Botocore(), GoogleGenAI())
-register(CrewAI(), Smolagents(), LlamaIndex(), Strands(), GoogleADK(), DSPy(), LiteLLM())
+register(CrewAI(), Smolagents(), LlamaIndex(), Strands(), GoogleADK(), DSPy(), LiteLLM(), Utilities())
 
 
 def put_first(adapter: Adapter) -> None:
@@ -46,6 +49,7 @@ def put_first(adapter: Adapter) -> None:
     others = [item for item in ADAPTERS if (type(item).__module__, type(item).__qualname__) != name]
     if len(others) == len(ADAPTERS):
         patcher.register(*adapter.hooks)
+    declare(adapter.habits)
     ADAPTERS[:] = [adapter, *others]
 
 

@@ -15,17 +15,13 @@ from types import CodeType, FrameType
 from typing import Literal
 
 from replay.code.frames import REPLAY, TOOLING, USER, is_stdlib_file, is_user_file, package_of
+from replay.inprocess.world import libraries
 
-_MACHINERY = (
-    TOOLING
-    | {REPLAY, "logging", "asyncio", "threading", "concurrent", "tempfile", "importlib", "http", "ssl"}
-    | {"socketserver", "anthropic", "openai", "botocore", "boto3", "google", "litellm", "mcp", "agents"}
-    | {"httpx", "httpx2", "httpcore", "httpcore2", "requests", "urllib3", "aiohttp", "anyio", "vcr"}
-    | {"langchain", "langchain_core", "langchain_anthropic", "langchain_openai", "langgraph", "langsmith"}
-    | {"pydantic_ai", "pydantic_graph", "opentelemetry", "logfire", "structlog", "loguru", "sentry_sdk"}
-    | {"rich", "tqdm", "stamina", "tenacity", "backoff"}
-)
-"""What these read is for their own use. Any other library is taken to read on behalf of its caller."""
+_MACHINERY = TOOLING | {
+    *(REPLAY, "logging", "asyncio", "threading", "concurrent", "tempfile", "importlib"),
+    *("http", "ssl", "socketserver"),
+}
+"""What these read is for their own use, as with a library's `own_readings`."""
 _LAYOUT = re.compile(r"""\s#.*|[\s"',()]""")
 _DEFINED = re.compile(r"^[ \t]*(?:async +def|def|class) +(\w+)", re.MULTILINE)
 _DEEPEST = 25
@@ -73,7 +69,7 @@ def _lines_outwards(frame: FrameType | None) -> Iterator[tuple[CodeLine, int, bo
             return
         code = frame.f_code
         package = package_of(code.co_filename)
-        if package in _MACHINERY:
+        if package in _MACHINERY or package in libraries.own_readings:
             return
         if code.co_name == "__init__" and (package == "pydantic" or code.co_filename.startswith("<string")):
             model = type(frame.f_locals.get("self"))

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from replay.code.frames import REPLAY, is_user_file, package_of
+from replay.inprocess.world import libraries
 
 # Both are used through private attributes, which have been stable from Python 3.7 to 3.15.
 Loop = Any
@@ -29,7 +30,7 @@ _STARTS_WORK = frozenset(
     {"create_task", "_create_task", "ensure_future", "run_in_executor", "submit", "_submit"}
 )
 _SUBPROCESS = ("asyncio.subprocess", "asyncio.base_subprocess")
-_MCP = ("mcp", "fastmcp")
+_RUNTIMES = frozenset({"anyio", "asyncio", "contextlib"})
 _IDLE_WAITS = frozenset({"Queue.get", "MemoryObjectReceiveStream.receive"})
 
 
@@ -93,9 +94,9 @@ def await_io(loops: Iterable[Loop], tasks: Iterable[Task], *, background_too: bo
 
 
 def keeps_a_connection(task: Task) -> bool:
-    """An MCP client's own task. The client would keep an error thrown into it, for the next run."""
+    """A client's own task. The client would keep an error thrown into it, for the next run."""
     packages = {package_of(frame.f_code.co_filename) for frame in frames_of(task)}
-    return not packages.isdisjoint(_MCP) and packages <= {*_MCP, "anyio", "asyncio", "contextlib"}
+    return bool(packages - _RUNTIMES) and packages - _RUNTIMES <= libraries.connections
 
 
 def _wakeup(task: Task) -> tuple[Any, Context] | None:

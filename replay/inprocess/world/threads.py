@@ -16,7 +16,7 @@ from typing import Any
 from replay.code.frames import is_user_file, package_of, user_frame
 from replay.errors import Halt
 from replay.inprocess.patcher import Patches
-from replay.inprocess.world import force, probe, steps, tasks
+from replay.inprocess.world import force, libraries, probe, steps, tasks
 from replay.inprocess.world.clock import clock
 from replay.inprocess.world.scope import (
     Binding,
@@ -32,9 +32,6 @@ _SERVICES = frozenset(
         ("multiprocessing", "Pool._handle_workers"),
         ("socketserver", "BaseServer.serve_forever"),
         ("asyncio", "ThreadedChildWatcher._do_waitpid"),
-        ("rich", "_RefreshThread"),
-        ("rich", "_TrackThread"),
-        ("tqdm", "TMonitor"),
     }
 )
 _original: dict[str, Any] = {}
@@ -196,7 +193,8 @@ def _is_service(thread: Any) -> bool:
     """A pool's worker belongs to a run job by job, and a server or a progress bar to none."""
     work = getattr(thread, "_target", None) or type(thread)
     package = (getattr(work, "__module__", None) or "").partition(".")[0]
-    return (package, getattr(work, "__qualname__", "")) in _SERVICES
+    name = package, getattr(work, "__qualname__", "")
+    return name in _SERVICES or name in libraries.services
 
 
 def _own(thread: Any, parent: Binding) -> Callable[[], None]:
