@@ -20,7 +20,7 @@ from replay.engine import in_text
 from replay.engine.decisions import ToolRequest
 from replay.engine.state import HttpAttempt, State, ToolAttempt, Wish
 from replay.matching import find
-from replay.matching.explain import brief, explain
+from replay.matching.explain import brief, explain, once_a_process
 from replay.matching.probe import Probe
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round, Rounds
@@ -342,12 +342,15 @@ class Placer:
         if nearest is None:
             nearest = find.nearest_http(list(state.recording.clean_http), probe, round_, state.comparison())
             headline += " Every call of its kind has been played." if nearest else " It holds none like it."
+        advice = state.if_meant
+        if request.method == "GET":
+            advice += f"\n{once_a_process(request.url)}"
         if nearest is None:
-            state.diverge(headline)
+            state.diverge(headline, advice=advice)
         state.diverge(
             f"{headline} The nearest is {nearest[0].site}, which differs at:",
             explain(nearest[1], state.redactor.text),
-            advice=f"{state.if_meant}\nIf that part varies from run to run, name it in ignore=.",
+            advice=f"{advice}\nIf that part varies from run to run, name it in ignore=.",
         )
 
     def _tool_diverges(self, info: ToolInfo, arguments: Any, matches: list[RecordedTool]) -> NoReturn:

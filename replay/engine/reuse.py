@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from replay import values
 from replay.calls import Hangs, ToolInfo
 from replay.cassette.entries import Entry, ToolEntry, Value
-from replay.errors import UsageError
+from replay.errors import CassetteError, UsageError
 from replay.matching import find
 from replay.matching.compare import Comparison
 from replay.matching.recording import RecordedTool
@@ -55,6 +55,8 @@ class Reuse:
             return not self._unused.get(info.name)
         if self._order[id(entry)] >= self._finished:
             return False
+        if info.effect not in _WRITES and not _can_be_rebuilt(entry):
+            return False
         self._use(info, entry)
         return True
 
@@ -74,6 +76,8 @@ class Reuse:
                     "with --all --fresh-tools --allow-writes, or in mode 'record'."
                 )
             return False
+        if not _can_be_rebuilt(entry):
+            return False
         if info.kind == "approval" or info.effect in _WRITES:
             return True
         # Tools with no declared effect may run in parallel, so the order among them counts for nothing.
@@ -89,3 +93,12 @@ class Reuse:
             self._last_write = max(self._last_write, place)
         elif info.effect is None and info.kind == "tool":
             self._last_undeclared = max(self._last_undeclared, place)
+
+
+def _can_be_rebuilt(entry: ToolEntry) -> bool:
+    """Its class may have changed, in a module that the tool's code doesn't name."""
+    try:
+        values.decode_outcome(entry.outcome)
+    except CassetteError:
+        return False
+    return True

@@ -8,6 +8,7 @@ from typing import Any
 
 from replay.matching.compare import ABSENT, Difference
 from replay.matching.ignore import show_path
+from replay.matching.probe import host_of, is_loopback
 
 _SHOWN = 3
 _BEFORE_CHARS = 30
@@ -23,6 +24,16 @@ def explain(differences: Sequence[Difference], scrub: Callable[[str], str]) -> l
     if len(differences) > _SHOWN:
         lines.append(f"  and {len(differences) - _SHOWN} or more other differences")
     return lines
+
+
+def once_a_process(url: str) -> str:
+    """Advice on a GET that only one of the recording and the run has."""
+    host, port = host_of(url)
+    address = f"{host}:{port}" if is_loopback(host) else host
+    return (
+        "If that is a download that is cached or made once for each process, such as a tokenizer's, make it "
+        f"before the run, or let it through with allow=[{address!r}]."
+    )
 
 
 def excerpts(recorded: Any, live: Any, scrub: Callable[[str], str]) -> tuple[str, str]:

@@ -116,6 +116,14 @@ class Recording:
         dialect = wire.dialect_for(request.method, request.url, request.body)
         return None if dialect is None or dialect.name in self._as_plain_http else dialect
 
+    @cached_property
+    def downloads(self) -> dict[str, str]:
+        """By site, the URLs of the clean run's plain GETs. A program may need each only once a process."""
+        plain = (
+            item for item in self.clean_http if item.round is None and item.entry.request.method == "GET"
+        )
+        return {str(item.site): item.entry.request.url for item in plain}
+
     def site_meant(self, site: Site) -> Site:
         """A fault may be aimed at `http#N` from when that call of a model was taken for plain HTTP."""
         if site.name != HTTP:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from replay.code import frames
 from replay.engine import Summary
 from replay.errors import Divergence, DivergenceError, ReplayWarning, UsageError
+from replay.matching.explain import once_a_process
 from replay.trace.events import ToolCall
 
 
@@ -75,6 +76,8 @@ def _unplayed(run: Summary) -> str:
         advice = f"tools= does not list {', '.join(unlisted)}, and what is not listed runs for real."
     else:
         advice = f"If the agent is meant to make fewer calls, record it again: {setup.record_command}"
+    if url := next(filter(None, map(setup.recording.downloads.get, trace.unplayed)), None):
+        advice += f"\nIt did not fetch {url[:200]}. {once_a_process(url)}"
     return f"{len(trace.unplayed)} recorded call(s) in {setup.path} were left unplayed: {shown}. {advice}"
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from replay.cassette import files, journal
-from replay.errors import Divergence
+from replay.errors import CassetteError, Divergence
 from replay.host.driver import drive
+from replay.matching.explain import once_a_process
 from replay.scenario.memory import forgotten
 from replay.scenario.runner import Runner
 from replay.scenario.spec import draws_input
@@ -40,9 +41,14 @@ def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
     except Divergence as divergence:
         headline = str(divergence).partition("\nCassette: ")[0].partition("\nIf ")[0]
         return Need("record", f"its cassette is stale. {headline}", lost)
+    except CassetteError as error:  # A stored result no longer fits its class.
+        return Need("record", f"its cassette is stale. {str(error).partition('. ')[0]}", lost)
     trace = played.run.trace
     if trace.unplayed:
-        return Need("record", f"its cassette is stale. The agent no longer calls {trace.unplayed[0]}", lost)
+        why = f"its cassette is stale. The agent no longer calls {trace.unplayed[0]}"
+        if url := runner.recording.downloads.get(trace.unplayed[0]):
+            why += f". {once_a_process(url).removesuffix('.')}"
+        return Need("record", why, lost)
     if trace.model_calls and trace.model_calls[-1].status != 200:
         return Need("record", "its recording ends in a failed call to the model", lost)
     unruled = any(ruling.verdict == "inconclusive" for ruling in played.result.criteria)
