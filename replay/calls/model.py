@@ -90,6 +90,9 @@ class ModelReply:
     output_tokens: int = 0
     cached_tokens: int = 0
     """Input that `input_tokens` leaves out."""
+    cache_read_tokens: int = field(default=0, kw_only=True)
+    """Of the whole request, however the provider counts it: what it read from its cache."""
+    cache_write_tokens: int = field(default=0, kw_only=True)
     error: str | None = None
     thinking: str = field(default="", compare=False)
     """What can be read of the model's thinking. It is never written: `native` carries it."""

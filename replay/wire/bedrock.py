@@ -489,6 +489,8 @@ def _read_response(response: Json, uses: list[ToolUse] | None = None) -> ModelRe
         stop_reason=reason,
         input_tokens=as_count(usage.get("inputTokens")),
         output_tokens=as_count(usage.get("outputTokens")),
+        cache_read_tokens=as_count(usage.get("cacheReadInputTokens")),
+        cache_write_tokens=as_count(usage.get("cacheWriteInputTokens")),
         cached_tokens=as_count(usage.get("cacheReadInputTokens"))
         + as_count(usage.get("cacheWriteInputTokens")),
         thinking="\n".join(

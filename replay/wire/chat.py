@@ -355,6 +355,8 @@ def _read_completion(completion: Json) -> ModelReply | None:
         stop_reason=reason,
         input_tokens=as_count(usage.get("prompt_tokens")),
         output_tokens=as_count(usage.get("completion_tokens")),
+        cache_read_tokens=as_count(as_dict(usage.get("prompt_tokens_details")).get("cached_tokens")),
+        cache_write_tokens=as_count(as_dict(usage.get("prompt_tokens_details")).get("cache_write_tokens")),
         error=(error_text(choice) or "the reply ended in an error") if ending == "error" else None,
         thinking=next(filter(None, (as_text(message.get(name)) for name in _REASONING_FIELDS)), ""),
         native=completion,

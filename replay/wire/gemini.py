@@ -576,6 +576,7 @@ def _read_response(response: Json) -> ModelReply | None:
         model=as_text(response.get("modelVersion")),
         stop_reason=reason or None,
         input_tokens=as_count(usage.get("promptTokenCount")),
+        cache_read_tokens=as_count(usage.get("cachedContentTokenCount")),
         output_tokens=as_count(usage.get("candidatesTokenCount")) + as_count(usage.get("thoughtsTokenCount")),
         thinking="".join([as_text(part.get("text")) for part in parts if part.get("thought")]),
         native=response,

@@ -357,6 +357,8 @@ def _reply(message: Json, uses: list[ToolUse]) -> ModelReply:
         stop_reason=reason,
         input_tokens=as_count(usage.get("input_tokens")),
         output_tokens=as_count(usage.get("output_tokens")),
+        cache_read_tokens=as_count(usage.get("cache_read_input_tokens")),
+        cache_write_tokens=as_count(usage.get("cache_creation_input_tokens")),
         cached_tokens=as_count(usage.get("cache_read_input_tokens"))
         + as_count(usage.get("cache_creation_input_tokens")),
         thinking="\n".join(

@@ -454,6 +454,8 @@ def _read_response(response: Json) -> ModelReply | None:
         stop_reason=status,
         input_tokens=as_count(usage.get("input_tokens")),
         output_tokens=as_count(usage.get("output_tokens")),
+        cache_read_tokens=as_count(as_dict(usage.get("input_tokens_details")).get("cached_tokens")),
+        cache_write_tokens=as_count(as_dict(usage.get("input_tokens_details")).get("cache_write_tokens")),
         error=(error_text(response) or f"the response {status}") if ending == "error" else None,
         thinking=_thought(output),
         native=response,
