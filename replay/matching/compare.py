@@ -103,7 +103,8 @@ class Comparison:
             if not self._all_ignored(live if recorded is ABSENT else recorded, path):
                 yield Difference(path, recorded, live)
         elif not self._same_leaf(recorded, live):
-            yield Difference(path, recorded, live)
+            # Masked, or a part that is ignored would be shown as the one that differs.
+            yield Difference(path, *(self.ignore.mask(x) if type(x) is str else x for x in (recorded, live)))
 
     def _all_ignored(self, value: object, path: Path) -> bool:
         keys = value if isinstance(value, dict) else ()

@@ -13,7 +13,6 @@ from __future__ import annotations
 import hmac
 import json
 import math
-import os
 import queue
 import re
 import secrets
@@ -22,6 +21,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from replay import wire
@@ -74,7 +74,7 @@ class Gateway:
         self._profile, self._env, self._on_halt = profile, env, on_halt
         self._recorded = [item.entry.request.url for item in setup.recording.http]
         self._routes = Routes(profile.all_providers, env, () if setup.policy.live else self._recorded)
-        self._servers = Servers(self.run, named)
+        self.servers = Servers(self.run, named)
         self._token = "" if is_open else f"/{secrets.token_hex(12)}"
         self.server = Server(self._handle, port)
         self.address = f"http://127.0.0.1:{self.server.port}{self._token}"
@@ -94,8 +94,8 @@ class Gateway:
         urls = self._routes.variables(self.address)
         values = {**urls, "files": folder}
         for name, text in profile.files.items():
-            with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
-                file.write(filled(text, values))
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_text(filled(text, values), encoding="utf-8")
         own = {**profile.env, **(profile.faulted_env if setup.faults and not setup.policy.live else {})}
         found = {name: filled(text, values) for name, text in own.items() if name not in self._env}
         return {**found, **urls, **self._placeholders(), **self._past_proxies()}
@@ -122,7 +122,7 @@ class Gateway:
 
     def in_front_of_mcp(self, text: str) -> str:
         """With the gateway's own URL in place of each `{mcp:URL}`."""
-        return _MCP_URL.sub(lambda found: f"{self.address}/mcp/{self._servers.number(found[1])}", text)
+        return _MCP_URL.sub(lambda found: f"{self.address}/mcp/{self.servers.number(found[1])}", text)
 
     # Requests
 
@@ -136,9 +136,9 @@ class Gateway:
             if target == "/clock":
                 self.clock.steer(caller.switch())
             elif target == "/relay":
-                self._servers.relay(caller.switch(), self._halted)
+                self.servers.relay(caller.switch(), self._halted)
             elif target.startswith("/mcp/"):
-                self._servers.post(target.removeprefix("/mcp/"), caller, request)
+                self.servers.post(target.removeprefix("/mcp/"), caller, request)
             elif urls := self._routes.urls_for(target):
                 self._call(caller, request, *urls)
             else:
@@ -168,12 +168,12 @@ class Gateway:
         headers = without(incoming.headers, upstream.HOP_BY_HOP)
         request = framing.reported(incoming.method, url, headers, incoming.body, None)
         dialect = wire.dialect_for(request.method, url, request.body)
-        if dialect and (self._profile.side_calls or self._servers.unnamed):
+        if dialect and (self._profile.side_calls or self.servers.unnamed):
             asked = dialect.read_request(load_object(request.body) or {}, lambda id: None)
             if name := self._profile.side_call(asked.system):
                 self._side_call(caller, replace(request, url=real_url), name)
                 return
-            self._servers.offered(asked.tools)
+            self.servers.offered(asked.tools)
         if dialect:
             self.clock.gave_up_on_tools()
         exchange = self.run.begin_http(request)

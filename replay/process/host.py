@@ -112,7 +112,7 @@ class Subprocess:
             raise UsageError(
                 "The input holds a NUL, which no argument can. Leave {input} out, and read stdin."
             )
-        variables = gateway.variables(str(self._scratch))
+        variables = gateway.variables(files := str(self._scratch / "files"))
         fronts = {name: gateway.in_front_of_mcp(self._env[name]) for name in self._own_env}
         env = {**self._env, **fronts, **variables, "PWD": self._folder}
         if not setup.policy.live and (setup.faults or _holds_a_failure(setup)):
@@ -126,7 +126,7 @@ class Subprocess:
         if Path(program).name in profile.programs:
             is_faulted = setup.faults and not setup.policy.live
             own = (*profile.arguments, *(profile.faulted_arguments if is_faulted else ()))
-            rest[:0] = [filled(word, {**variables, "files": str(self._scratch)}) for word in own]
+            rest[:0] = [filled(word, {**variables, "files": files}) for word in own]
         return Orders(
             program=_located(program, self._folder, env),
             arguments=[program, *rest],
@@ -274,6 +274,12 @@ class Subprocess:
             run.trace.changed_files = child.changed_files(self._scratch / "changes")
         if run.engine.off_script:
             return
+        accepted = {info.name for info in self._given.accepted}
+        if unmet := [name for name in self.gateway.servers.unmet() if name not in accepted]:
+            run.engine.note(
+                f"tools= gives options for {', '.join(unmet)}, but no server behind replay mcp has such a "
+                "tool, so they did nothing. Check the spelling."
+            )
         calls = run.trace.get_all_tool_calls()
         if recorded := ", ".join(dict.fromkeys(call.name for call in calls if call.listed)):
             run.say(f"Tools recorded behind replay mcp: {recorded}.")

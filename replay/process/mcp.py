@@ -43,6 +43,7 @@ class Servers:
         self.run, self._named = run, named
         self.unnamed: list[Json] = []
         """Listed tools that the model has not been offered yet."""
+        self.listed: set[str] = set()
         self._names: dict[int, str] = {}
         self._urls: list[str] = []
         self._fronts: dict[str, tuple[_Session, Posted]] = {}
@@ -64,6 +65,10 @@ class Servers:
 
     def options(self, tool: Json) -> Mapping[str, Any]:
         return self._named.get(self._names.get(id(tool), "")) or self._named.get(tool["name"], {})
+
+    def unmet(self) -> list[str]:
+        """The names in `tools=` that no server has listed."""
+        return [name for name in self._named if name not in {*self.listed, *self._names.values()}]
 
     def info(self, tool: Json) -> ToolInfo:
         return tool_info(self._names.get(id(tool), str(tool["name"])), tool, self.options(tool))
@@ -243,6 +248,7 @@ class _Session:
             for tool in listing.get("tools", ()):
                 if self._tools.setdefault(tool["name"], tool) is tool:
                     self._servers.unnamed.append(tool)
+                    self._servers.listed.add(tool["name"])
         return reply
 
     def _find(self, params: Json, has_left: HasLeft) -> Json:

@@ -113,8 +113,8 @@ def _load(file: Path) -> Profile:
         for name, sign in profile.side_calls.items():
             _check_pattern(name, sign)
         for name in profile.files:
-            if Path(name).name != name or name in ("", ".."):
-                raise UsageError(f"files holds {name!r}; give a file's name, with no folder.")
+            if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
+                raise UsageError(f"files holds {name!r}; give a relative path with no '..' in it.")
     except UsageError as error:
         raise UsageError(f"The profile {file}: {error}") from None
     return profile
@@ -131,11 +131,10 @@ def _checked(key: str, value: Any) -> Any:
     if name in _TABLES and not isinstance(value, dict):
         raise UsageError(f'{key} is {value!r}; write a table: a line [{key}], and then lines NAME = "text".')
     for inner, item in value.items() if name in _TABLES else ():
+        if inner.replace("-", "_") in names:
+            raise UsageError(f"{inner} stands under [{key}]; move it above the first table.")
         if not isinstance(item, str):
-            misplaced = f" If {inner} is meant for the whole profile, move it above the first table."
-            raise UsageError(
-                f"{key}.{inner} is {item!r}; write text, in quotes.{misplaced * (inner in names)}"
-            )
+            raise UsageError(f"{key}.{inner} is {item!r}; write text, in quotes.")
     return value
 
 

@@ -105,3 +105,8 @@ def test_outside_a_run_it_is_the_server(log):
         for words in ([*PYTHON, AGENTS / "shop.py", log], [server.url]):
             done = subprocess.run(json.loads(mcp(*words)), input=asked + "\n", capture_output=True, text=True)
             assert json.loads(done.stdout)["result"]["serverInfo"]["name"] == "shop"
+
+
+def test_options_for_a_tool_that_no_server_has_are_pointed_out(record):
+    with pytest.warns(replay.ReplayWarning, match="options for check_stock, but no server"):
+        record(scenario(plain(), tools=[replay.tool("check_stock", effect="write")]))
