@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from replay import report
+from replay import replies, report
 from replay.api.running import guarded, judged, stale_branches, take_name
 from replay.api.scenario import runner_for
 from replay.config import Severity
@@ -43,6 +43,7 @@ class Recordings:
     afresh: bool = False
     reuse_tools: bool = True
     allow_writes: bool = False
+    keep_replies: bool = False
     _recorded: dict[Path, str] = field(default_factory=dict)
     """The scenario that has just recorded each cassette."""
 
@@ -64,7 +65,9 @@ class Recordings:
     def _take(self, spec: Spec, name: str, path: Path, started: list[Run]) -> Entry:
         started_s = time.perf_counter()
         runner = runner_for(spec, path=path)
-        need = rerecording.need_of(runner, afresh=self.afresh and path not in self._recorded)
+        need = rerecording.need_of(
+            runner, afresh=self.afresh and path not in self._recorded, keep_replies=self.keep_replies
+        )
         if need is None:
             return report.of_skip(name, _up_to_date(runner), action="record")
         if need.mode == "record" and path in self._recorded:
@@ -72,7 +75,8 @@ class Recordings:
                 f"It shares {importing.shown(path)} with {self._recorded[path]!r}, and does not replay what "
                 "that has just recorded. Give it a cassette= of its own."
             )
-        self.say(_announcement(name, need))
+        script = runner.script or (replies.kept(runner.recording) if self.keep_replies else None)
+        self.say(_announcement(name, need, script))
         played = drive(
             runner.record(
                 need.mode,
@@ -80,6 +84,7 @@ class Recordings:
                 reuse=cassette_path(spec) if self.reuse_tools else None,
                 allow_writes=self.allow_writes,
                 on_start=started.append,
+                script=script,
             )
         )
         self.budget.count(played.run.trace)
@@ -102,6 +107,8 @@ class Recordings:
             return entry
 
         name, before = f"{spec.name} (branches)", replace(self.budget)
+        if spec.replies is not None:
+            return report.of_skip(name, "it has replies=, so no model is asked", action="record")
         entry = guarded(spec, "record", work, name)
         entry["usage"]["calls_live"] = self.budget.calls - before.calls
         entry["usage"]["tokens_spent"] = self.budget.tokens - before.tokens
@@ -154,8 +161,9 @@ def _up_to_date(runner: Runner) -> str:
     return f"up to date{but}"
 
 
-def _announcement(name: str, need: Need) -> str:
-    text = f"Recording {name}: {need.why}"
+def _announcement(name: str, need: Need, script: replies.Script | None) -> str:
+    how = "" if script is None else " with its old replies" if script.kept else " from its replies="
+    text = f"Recording {name}{how}: {need.why}"
     if lost := need.lost_branches:
         more = f", and {len(lost) - _LISTED_BRANCHES} more" if lost[_LISTED_BRANCHES:] else ""
         text += f"\nThese branches will be lost: {', '.join(lost[:_LISTED_BRANCHES])}{more}"
@@ -172,12 +180,15 @@ def _unsaved(name: str, path: Path, played: Played) -> Entry:
         cause = f"The agent raised {importing.describe(turn.error)}"
     else:
         cause = trace.stop.message if trace.stop else "No call to the model succeeded."
-    if crashed:
+    if crashed or (trace.harness.scripted and not trace.model_calls):
         advice = "Correct the agent and run again."
+    elif trace.harness.scripted:
+        advice = "Correct the agent or the replies, and run again."
     elif any(map(keys.real_key, keys.VARIABLES)):
         advice = "Check the key and the service's address, and run again."
     else:
         advice = "Recording calls the real model. Set its key, such as ANTHROPIC_API_KEY, and run again."
+        advice += " With no key, give the scenario replies=, or keep its old ones with --keep-replies."
     message = trace.harness.scrub(f"{cause}\n{importing.shown(path)} was not written. {advice}")
     return report.of_error(
         name, message, action="record", trace=trace, status="failed" if crashed else "error"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,19 +13,21 @@ from replay import report
 from replay.api.scenario import runner_for
 from replay.checks import Verdict
 from replay.config import Severity
-from replay.errors import Divergence, ReplayError
+from replay.errors import Divergence, ReplayError, UsageError
 from replay.faults import Fault
 from replay.fuzz import branches
 from replay.fuzz.trials import silenced as silenced
 from replay.host.driver import drive
 from replay.report import Entry
 from replay.report.shape import Action
-from replay.scenario import importing
+from replay.report.words import count
+from replay.scenario import importing, verifying
 from replay.scenario.memory import forgotten
 from replay.scenario.result import Result, of_verdicts
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, cassette_path, file_of, settings_of
 from replay.scenario.takes import Samples, takes_on_disk
+from replay.trace import Trace
 
 if TYPE_CHECKING:
     from replay.fuzz.options import Options
@@ -59,6 +63,7 @@ def run(
         results.append(result)
         stale = [] if faults else list(stale_branches(runner).values())
         notes = [str(Samples(tuple(results)))] if len(results) == len(paths) > 1 else []
+        notes += _other_replies(runner)
         seconds = time.perf_counter() - started_s
         return judged(
             spec, name, result, fail_on, cassette=runner.path, stale=stale, notes=notes, seconds=seconds
@@ -66,6 +71,48 @@ def run(
 
     names = {take: take_name(spec, take, len(paths)) for take in range(1, len(paths) + 1)}
     return [guarded(spec, "run", partial(play, take, name), name) for take, name in names.items()]
+
+
+def _other_replies(runner: Runner) -> list[str]:
+    """A replay needs only the cassette, so a file of replies that is not there is no error."""
+    with contextlib.suppress(UsageError):
+        if runner.script and runner.script.digest != runner.recording.cassette.script:
+            return [f"replies= is not what the cassette holds. Record it again: {runner.record_command}"]
+    return []
+
+
+def verify(specs: Sequence[Spec]) -> list[Entry]:
+    """A scenario with nothing to run is skipped, unless that is so of them all."""
+    entries = [guarded(spec, "verify", partial(_verified, spec)) for spec in specs]
+    if all(entry["status"] == "skipped" for entry in entries):
+        for entry in entries:
+            entry["status"] = "unjudged"
+    return entries
+
+
+def _verified(spec: Spec) -> Entry:
+    runner = runner_for(spec)
+    found = verifying.verify(runner)
+    unknown = ", ".join(found.undeclared)
+    notes = [f'Not run, since nothing says that it only reads: {unknown}. Give it effect="read".'] * bool(
+        unknown
+    )
+    trace = Trace()
+    trace.harness.scrub = found.scrub
+    entry = report.of_run(
+        spec.name, Result(trace, _details=found.verdicts), action="verify", cassette=runner.path, notes=notes
+    )
+    outcomes = Counter(verdict.outcome for verdict in found.verdicts.values())
+    if not outcomes:
+        entry["status"], entry["message"] = "skipped", 'its recording has no result of a "read" tool'
+    elif outcomes["fail"]:
+        entry["message"] = f"{outcomes['fail']} of {count(outcomes.total(), 'result')} changed"
+    elif outcomes["inconclusive"]:
+        entry["status"] = "unjudged"
+        entry["message"] = f"{outcomes['inconclusive']} of {count(outcomes.total(), 'call')} could not be run"
+    else:
+        entry["message"] = f"{count(outcomes.total(), 'result')} with the recorded shape"
+    return entry
 
 
 def stale_branches(runner: Runner) -> dict[int, str]:

@@ -44,6 +44,7 @@ class Scenario(Spec):
         turns: A conversation: one value for each turn.
         answer: Turns what the agent returns into text.
         tools: The functions to record and replay.
+        replies: What the model says while this is recorded, so that none is called: a list, or a file.
         cassette: A path, from the project's root.
         success_criteria: Statements in plain words, for the judge.
         expect_tools: Tools that the clean run calls, in this order, among any others.

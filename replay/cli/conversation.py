@@ -63,7 +63,8 @@ class _Reader:
 
     def _model(self, entry: HttpEntry, round_: Round) -> Iterator[str]:
         request, reply = round_.request(), round_.reply()
-        settings = {"url": _url(entry), **self._settings_of(request, round_.sent())}
+        origin = {"replies": "scripted"} if entry.scripted else {}
+        settings = {"url": _url(entry), **origin, **self._settings_of(request, round_.sent())}
         yield from (f"{name}: {text}" for name, text in settings.items() if self._settings.get(name) != text)
         yield from (f"{name}: (no longer sent)" for name in self._settings if name not in settings)
         self._settings = settings

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import os
 import re
 import subprocess
 from collections.abc import Iterator
@@ -32,24 +33,38 @@ _TEXTCONV = ("diff.replay.textconv", "replay show --textconv")
     short_help="Write a first scenario for your agent.",
     epilog="""
         replay init agent:run_agent --input 'How much is the mood lamp?'
+        replay init agent:run_agent --input 'How much is the mood lamp?' --scripted
         replay init shop/agent.py:ShopAgent --name lamp
+        replay init server:app --replies incident.har
     """,
 )
 @click.argument("target", metavar="MODULE:FUNCTION")
 @click.option("--input", "message", metavar="TEXT", help="What the user says to the agent.")
 @click.option("--name", metavar="NAME", help="The scenario's name. By default, the function's.")
 @click.option("--output", metavar="FILE", type=PATH, help="By default, scenarios/NAME_scenario.py.")
-def init(target: str, message: str | None, name: str | None, output: Path | None) -> None:
+@click.option("--scripted", is_flag=True, help="Write the model's replies too, so that no key is needed.")
+@click.option("--replies", metavar="FILE", help="Take the model's replies from YAML, a HAR file or a trace.")
+def init(
+    target: str,
+    message: str | None,
+    name: str | None,
+    output: Path | None,
+    scripted: bool,
+    replies: str | None,
+) -> None:
     """Write a scenario for an agent, with the tools that can be found, and the git settings for cassettes.
 
-    The agent is a function, an object with run, invoke or chat, its class, or a framework's agent. Its
-    module is imported; the agent is not run.
+    The agent is a function, an object with run, invoke or chat, its class, a framework's agent, or a
+    FastAPI app. Its module is imported; the agent is not run.
     """
     from replay import report
-    from replay.cli import toolfinder
+    from replay.cli import toolfinder, webapp
     from replay.config import load_settings
+    from replay.replies import read
     from replay.scenario.importing import shown
 
+    if scripted and replies:
+        raise UsageError("--scripted writes replies, and --replies reads them from a file. Give one of them.")
     root, say = load_settings().root, report.Terminal().say
     module, attribute, agent = _agent(target)
     name = name or attribute.replace(".", "_")
@@ -60,9 +75,21 @@ def init(target: str, message: str | None, name: str | None, output: Path | None
             f"{shown(file)} exists already, and is left as it is. Give another --name or --output."
         )
     found = toolfinder.find(module, agent)
-    field = _agent_field(f"{module.__name__}.{attribute}", agent)
+    if served := webapp.app_of(module, attribute, agent):
+        app_name, app, path = served
+        helper = [*webapp.source(f"{module.__name__}.{app_name}", webapp.requests_to(app, path))]
+        fields = ["agent=send,"]
+    else:
+        helper, fields = [], _agent_field(f"{module.__name__}.{attribute}", agent)
+    if replies:
+        script = read(replies, [Path.cwd()])
+        message = message or script.opening or None
+        fields_after = [f"replies={_quoted(Path(os.path.relpath(replies, root)).as_posix())},"]
+    else:
+        fields_after = [*_replies(found, active=scripted)]
+    lines = [*_head(module, found, file, helper), *_scenario(name, fields, message, fields_after)]
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text("\n".join(_source(module, name, field, message, found, file)) + "\n", encoding="utf-8")
+    file.write_text("\n".join(lines) + "\n", encoding="utf-8")
     names = [*dict.fromkeys([*found.tools, *found.own]), *([found.dispatcher[0]] if found.dispatcher else [])]
     listed = f"the tools {', '.join(names)}" if names else "no tool: list yours there"
     say(f"Wrote {shown(file)}, with {listed}.")
@@ -71,7 +98,10 @@ def init(target: str, message: str | None, name: str | None, output: Path | None
     for line in _set_git_up(root):
         say(line)
     todo = "check the tools' effects" if message else "write the input and check the tools' effects"
+    todo += " and the replies" if scripted else ""
     say(f"\nNext, {todo} in that file. Then:\n  replay record {shown(file)}\n  replay fuzz {shown(file)}")
+    if not (scripted or replies):
+        say("Recording calls the real model. With no key, take the # off the lines of replies= in that file.")
 
 
 def _agent(target: str) -> tuple[ModuleType, str, object]:
@@ -123,9 +153,7 @@ def _agent_field(expression: str, agent: object) -> list[str]:
     return ["# Fill in its other arguments.", f"agent=lambda {given}: {expression}({arguments}),"]
 
 
-def _source(
-    module: ModuleType, name: str, agent: list[str], message: str | None, found: Found, file: Path
-) -> Iterator[str]:
+def _head(module: ModuleType, found: Found, file: Path, helper: list[str]) -> Iterator[str]:
     from replay.cli.toolfinder import effect_of
     from replay.scenario.importing import folder_to_add
 
@@ -133,7 +161,7 @@ def _source(
     if folder := folder_to_add(module, file):
         yield "import sys\nfrom pathlib import Path\n"
         yield f"sys.path.insert(0, str((Path(__file__).parent / {_quoted(folder)}).resolve()))\n"
-    yield "import replay\n"
+    yield "import replay\n" + ("from fastapi.testclient import TestClient\n" if helper else "")
     yield from (f"import {name}" for name in sorted({module.__name__, *found.modules}))
     yield '\n# Each effect is a guess: "read", "write" (not safe to repeat), "dangerous" (a write that'
     yield '# needs an approval first) or "local" (changes only the agent\'s own state).'
@@ -151,12 +179,43 @@ def _source(
         yield f"    replay.tool({expression}, name=lambda {parameter}: {parameter}),"
     yield from (f"    replay.approval({expression})," for expression in found.approvals)
     yield from (f"    # List the function behind {_quoted(tool)} here." for tool in found.missing)
-    yield f"]\n\nscenario = replay.Scenario(\n    name={_quoted(name)},"
+    yield "]\n"
+    yield from ("", *helper, "\n") if helper else ()
+
+
+def _scenario(name: str, agent: list[str], message: str | None, replies: list[str]) -> Iterator[str]:
+    yield f"scenario = replay.Scenario(\n    name={_quoted(name)},"
     yield from (f"    {line}" for line in agent)
     if message is None:
         yield "    # Replace this with a request that makes the agent use its tools."
     yield f"    input={_quoted('What can you help me with?' if message is None else message)},"
-    yield "    tools=TOOLS,\n)"
+    yield "    tools=TOOLS,"
+    yield from (f"    {line}" for line in replies)
+    yield ")"
+
+
+def _replies(found: Found, *, active: bool) -> Iterator[str]:
+    """A call of each tool that needs no approval. One that may write gets a result, and so does not run."""
+    from replay.cli.toolfinder import effect_of
+
+    lines = ["replies=["]
+    for tool in dict.fromkeys([*found.tools, *found.own]):
+        if tool not in found.guarded:
+            result = "" if effect_of(tool) == "read" else ', "result": "done"'
+            arguments = found.arguments.get(tool, {})
+            lines.append(f'    {{"call": {_quoted(tool)}, "arguments": {_literal(arguments)}{result}}},')
+    lines += ['    "Here is what I found.",', "],"]
+    yield "# With replies=, recording needs no key: they stand for the model, in order. Correct their"
+    yield '# arguments. A call with a "result" is answered with that; any other runs the tool.'
+    yield from lines if active else (f"# {line}" for line in lines)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return _quoted(value) if isinstance(value, str) else repr(value)
 
 
 def _quoted(text: str) -> str:

@@ -37,6 +37,7 @@ _fail_on = click.option(
     epilog="""
         replay record scenarios
         replay record scenarios/shop.py --scenario refund --all --allow-writes
+        replay record scenarios --keep-replies
         replay record scenarios --branches --max-calls 40
         replay record --name stock -- node agent.mjs "Is A1 in stock?"
     """,
@@ -45,6 +46,7 @@ _fail_on = click.option(
 @click.option("--all", "afresh", is_flag=True, help="Also those that are up to date.")
 @click.option("--allow-writes", is_flag=True, help="Let write and dangerous tools run for real.")
 @click.option("--fresh-tools", is_flag=True, help="Run tools again, also where their result is recorded.")
+@click.option("--keep-replies", is_flag=True, help="Call no model: take its replies from the stale cassette.")
 @click.option("--takes", type=click.IntRange(1), metavar="K", help="Keep K recordings of each scenario.")
 @click.option("--branches", is_flag=True, help="Also record how the model reacts to each tool fault.")
 @click.option(
@@ -63,6 +65,7 @@ def record(
     afresh: bool,
     allow_writes: bool,
     fresh_tools: bool,
+    keep_replies: bool,
     takes: int | None,
     branches: bool,
     max_calls: int | None,
@@ -80,6 +83,8 @@ def record(
 
     if max_calls is not None and not branches:
         raise UsageError("--max-calls caps the recording of branches. Add --branches, or leave it out.")
+    if keep_replies and branches:
+        raise UsageError("--branches asks the real model, and --keep-replies asks none. Give one of them.")
     if source:
         _set_for_command("REPLAY_SOURCE", source)
     output = Output(**reports)
@@ -90,11 +95,12 @@ def record(
         afresh=afresh,
         reuse_tools=not fresh_tools,
         allow_writes=allow_writes,
+        keep_replies=keep_replies,
     )
     with output.working():
         ready = []
         # One that draws its input may borrow another's cassette, so it goes last.
-        for spec in sorted(find(paths, names, recording=True), key=draws_input):
+        for spec in sorted(find(paths, names, recording=not keep_replies), key=draws_input):
             for entry in recordings.record(spec, takes):
                 output.add(entry)
             ready += [spec] if output.entries[-1]["status"] != "error" else []

@@ -11,7 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType, ModuleType
+from typing import Any
 
+from replay.calls import schemas
 from replay.errors import UsageError
 from replay.inprocess import agents
 from replay.inprocess.adapters import registry
@@ -19,6 +21,14 @@ from replay.inprocess.tools.declare import resolve
 from replay.scenario.importing import is_users
 
 _SCHEMA_KEYS = {"input_schema", "parameters", "inputSchema"}
+_JSON_TYPES = {
+    **dict.fromkeys(("str", "_empty"), "string"),
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _READS = "get|list|search|find|look|lookup|check|fetch|read|query|count|calc|calculate|convert|describe|show"
 _WRITES = (
@@ -46,6 +56,8 @@ class Found:
     own: list[str] = field(default_factory=list)
     """A framework agent's, which need no listing."""
     modules: set[str] = field(default_factory=set)
+    arguments: dict[str, object] = field(default_factory=dict)
+    """For each tool, some that the model might give it."""
 
 
 def effect_of(name: str) -> str | None:
@@ -61,7 +73,8 @@ def find(module: ModuleType, agent: object) -> Found:
     things: list[tuple[str, str, object]] = [
         (home.__name__, name, value) for home in modules for name, value in list(vars(home).items())
     ]
-    offered = [name for *_, value in things for name in _offered(value)]
+    schemas_of = {name: schema for *_, value in things for name, schema in _offered(value)}
+    offered = list(schemas_of)
     offered += [name for home in modules for name in _offered_in_source(home)]
     by_name: dict[str, tuple[str, str, object]] = {}
     for home, name, value in things:
@@ -98,6 +111,14 @@ def find(module: ModuleType, agent: object) -> Found:
         elif name not in found.own:
             found.missing.append(name)
     _find_helpers(found, by_name, modules)
+    functions = {name: function for name, (*_, function) in by_name.items()}
+    for *_, value in [*things, ("", "", agent)]:
+        with suppress(UsageError):
+            own = resolve([value]) if registry.read_tools(value) is not None else agents.listing(value, ())
+            functions.update({item.info.name: item.info.source for item in own})
+    for name in (*found.tools, *found.own):
+        schema = schemas_of.get(name) or _schema_of(functions.get(name))
+        found.arguments[name] = schemas.example({"type": "object", **schema}, "example")
     return found
 
 
@@ -148,9 +169,24 @@ def _module_name(value: object) -> str:
     return value.__module__ if type(value) is FunctionType else ""
 
 
-def _offered(value: object, depth: int = 3) -> Iterator[str]:
+def _schema_of(function: object) -> dict[str, Any]:
+    """Of the parameters that need a plain value."""
+    parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+    kinds = {
+        item.name: _JSON_TYPES.get(
+            getattr(item.annotation, "__name__", str(item.annotation)).partition("[")[0]
+        )
+        for item in parameters
+        if item.default is item.empty and item.name != "self" and item.kind is not item.VAR_KEYWORD
+    }
+    properties = {name: {"type": kind} for name, kind in kinds.items() if kind}
+    return {"properties": properties, "required": list(properties)}
+
+
+def _offered(value: object, depth: int = 3) -> Iterator[tuple[str, dict[str, Any]]]:
     if type(value) is dict and isinstance(value.get("name"), str) and _SCHEMA_KEYS & value.keys():
-        yield value["name"]
+        schema = value[min(_SCHEMA_KEYS & value.keys())]
+        yield value["name"], schema if isinstance(schema, dict) else {}
     elif depth and isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _offered(item, depth - 1)

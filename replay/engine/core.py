@@ -7,6 +7,7 @@
     Injected     a fault that is due
     Unwritten    a read, after a write that had no effect
     Recorded     the cassette: the clean run, or a branch
+    Scripted     while recording with no model: a reply or a result of the script
     Reused       an earlier recording's tool result that still holds
     Live         the real service, as far as the policy allows; the body of a tool that runs
     StandIn      whatever is left
@@ -32,6 +33,7 @@ from replay.engine.injected import Injected
 from replay.engine.live import Live
 from replay.engine.placing import Placer
 from replay.engine.recorded import Recorded, Reused
+from replay.engine.scripted import Scripted
 from replay.engine.setup import Setup
 from replay.engine.simulated import StandIn, TokenLimit
 from replay.engine.state import State
@@ -93,12 +95,15 @@ class Engine:
         self._guard = Guard(state, wishes)
         self._injected = Injected(state, wishes, stand_in)
         self._live = Live(state, wishes)
+        script, draft = setup.script, setup.draft
+        self._scripted = (Scripted(state, wishes, script, draft),) if script and draft else ()
         self._sources = (
             TokenLimit(state, wishes, stand_in),
             self._guard,
             self._injected,
             Unwritten(state, wishes),
             Recorded(state, wishes),
+            *self._scripted,
             Reused(state, wishes),
             self._live,
             stand_in,
@@ -290,7 +295,7 @@ class Engine:
     def begin_remark(self) -> Slot | None:
         """None if this run may not ask for one."""
         state = self._state
-        if state.setup.draft is None or not state.policy.records:
+        if state.setup.draft is None or not state.policy.records or state.policy.scripted:
             return None
         state.go_live()
         return state.setup.draft.begin()
@@ -343,6 +348,8 @@ class Engine:
             )
         with suppress(Halt):  # It is kept, for the summary.
             self._guard.check_passed_over()
+            for source in self._scripted:
+                self._notes += source.finish()
 
     def _renumber(self, sites: Mapping[int, Site]) -> None:
         for attempt in self._state.attempts:

@@ -200,7 +200,10 @@ class State:
     def if_meant(self) -> str:
         if self.recording.cassette.layout != "replay":
             return "If the change is meant, record to a new path: another recorder's cassette is read-only."
-        return f"If the change is meant, record it again: {self.setup.record_command}"
+        command = self.setup.record_command
+        may_keep = command.startswith("replay record") and not self.recording.cassette.script
+        keep = "\nWith --keep-replies, that keeps the old replies and calls no model." if may_keep else ""
+        return f"If the change is meant, record it again: {command}{keep}"
 
     def diverge(self, headline: str, details: Sequence[str] = (), advice: str = "") -> NoReturn:
         """The agent left the recording."""

@@ -101,7 +101,7 @@ def _leaves(call: Heard) -> Iterator[Hashable]:
 
 
 def _opening(call: Heard) -> str:
-    return next((message.text for message in call.messages if message.role == "user"), "")
+    return call.cue.question.opening if call.cue.question else ""
 
 
 def _listing(groups: list[list[Heard]]) -> str:

@@ -113,7 +113,8 @@ def _attributes(holder: dict[str, Any], key: str = "attributes") -> dict[str, An
 
 
 def _value(typed: dict[str, Any]) -> Any:
-    kind, value = next(iter(typed.items()), ("", None))
+    kind = next(iter(typed), "")
+    value: Any = typed.get(kind)
     if kind.startswith("array"):
         return [_value(item) for item in value.get("values") or ()]
     if kind.startswith("kvlist"):

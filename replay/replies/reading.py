@@ -133,8 +133,9 @@ def _json_documents(text: str) -> Iterator[Any]:
 def _refuse_losses(text: str) -> None:
     """YAML would drop these without a word: the rest of "Order #12", a mark, the first of two equal keys."""
     open_: list[list[str | None] | None] = []
-    for event in yaml.parse(text, yaml.SafeLoader):
-        line = event.start_mark.line + 1
+    events: Iterator[Any] = yaml.parse(text, yaml.SafeLoader)
+    for event in events:
+        line, end = event.start_mark.line + 1, event.end_mark.index
         if isinstance(event, yaml.NodeEvent) and open_ and (held := open_[-1]) is not None:
             value = getattr(event, "value", None)
             if len(held) % 2 == 0 and value in held[::2]:
@@ -147,7 +148,7 @@ def _refuse_losses(text: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             open_.pop()
         elif isinstance(event, yaml.ScalarEvent) and not event.style:
-            cut = _NUMBER_SIGN.match(text, event.end_mark.index)
+            cut = _NUMBER_SIGN.match(text, end)
             if lost := (cut and cut[1]) or (event.tag or "").removeprefix("tag:yaml.org,2002:str"):
                 raise Unusable(
                     f"has {lost!r} at line {line}, which YAML drops. Put the whole text in quotes."

@@ -27,6 +27,8 @@ class Question:
     answered: tuple[str, ...]
     """The tools whose results it brings."""
     words: frozenset[str]
+    opening: str = ""
+    """The user's first message."""
 
     @classmethod
     def of(cls, system: str, messages: Sequence[Message]) -> Question:
@@ -36,7 +38,9 @@ class Question:
         results = [result for message in new for result in message.tool_results]
         texts = [system, *(part.text for part in (*messages[:2], *new)), *(part.text for part in results)]
         words = frozenset(word for text in texts for word in text[:_COMPARED_CHARS].split())
-        return cls(len(spoken), tuple(sorted(names.get(result.id, "a tool") for result in results)), words)
+        answered = tuple(sorted(names.get(result.id, "a tool") for result in results))
+        opening = next((message.text for message in messages if message.role == "user"), "")
+        return cls(len(spoken), answered, words, opening)
 
     def likeness(self, other: Question) -> float:
         return len(self.words & other.words) / (len(self.words | other.words) or 1)
@@ -72,6 +76,11 @@ class Script:
     """It is the scenario's own earlier run, so the agent must take the same steps, and all of them."""
     base: Cassette = field(default_factory=Cassette)
     """What the run starts from: the earlier run's time, entropy and rulings, and none of its calls."""
+
+    @property
+    def opening(self) -> str:
+        """The user's first message, where that is known."""
+        return self.cues[0].question.opening if self.cues and self.cues[0].question else ""
 
 
 def next_cue(unused: Sequence[Cue], request: ModelRequest) -> Cue:

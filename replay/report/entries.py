@@ -141,7 +141,7 @@ def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
     recording = Recording(cassette)
     clean = trace_of(recording)
     entry = _entry(cassette.scenario or Path(path).name, "show", "passed", Trace(), path)
-    entry["source"] = label(cassette.source)
+    entry["source"], entry["scripted"] = label(cassette.source), recording.scripted
     background = Background()
     entry["trace"] = all_lines_of(clean, background)
     entry["usage"], entry["calls_without_usage"] = usage_of(clean), without_usage(clean)
@@ -163,6 +163,7 @@ def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: St
         message="",
         cassette=None if cassette is None else label(_near(cassette), trace.harness.scrub),
         source=label(trace.harness.source, trace.harness.scrub),
+        scripted=trace.harness.scripted,
         recorded_at=None,
         seconds=0.0,
         notes=[],

@@ -42,6 +42,7 @@ def _fitting(parts: list[str], room: int) -> tuple[str, int]:
 def _row(entry: Entry) -> str:
     status = words.STATUS[entry["status"]]
     status = status if entry["status"] in ("passed", "skipped") else f"**{status}**"
+    status += " (the replies are scripted)" if entry["scripted"] else ""
     cells = [_code(entry["name"]), entry["action"], status, _code(words.headline(entry))]
     # A table is split at bars before code is read, and a backslash before the bar would undo its escape.
     return "| " + " | ".join(re.sub(r"(\\?)\|", _bar, cell) for cell in cells) + " |\n"

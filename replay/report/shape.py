@@ -14,7 +14,7 @@ from replay.trace.lines import Kind
 VERSION = 1
 """Raised when a key is removed or changes its meaning."""
 
-Action = Literal["run", "record", "fuzz", "show"]
+Action = Literal["run", "record", "fuzz", "verify", "show"]
 Status = Literal["passed", "failed", "unjudged", "error", "skipped"]
 Outcome = Literal["held", "failed", "unjudged", "skipped"]
 Inner = Literal["prompt", "definition"]
@@ -148,6 +148,8 @@ class Entry(TypedDict):
     message: str
     cassette: str | None
     source: str
+    scripted: bool
+    """The recorded replies came from a script, and not from a model."""
     recorded_at: str | None
     seconds: float
     notes: list[str]

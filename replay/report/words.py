@@ -121,6 +121,9 @@ def is_error(entry: Entry) -> bool:
 def replies(finding: Finding) -> str:
     if finding["real"]:
         return "real, as recorded"
+    origins = {line["origin"] for line in finding["trace"]}
+    if "scripted" in origins and "simulated" not in origins:
+        return "scripted, so this tests the code"
     return f"simulated (reaction {finding['reaction']}), so this tests the code"
 
 
@@ -140,6 +143,8 @@ def notices(entry: Entry) -> list[str]:
     found = [*entry["stale"], *(f"Not judged: {doubt}" for doubt in entry["doubts"])]
     if fuzz := entry["fuzz"]:
         found += [f"The known finding {id} no longer occurs. Take it out of known=." for id in fuzz["fixed"]]
+    if entry["scripted"]:
+        found.append("The replies are scripted, so this tests the code and says nothing of a model.")
     return found + entry["notes"]
 
 

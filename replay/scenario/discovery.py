@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 from collections import Counter
@@ -39,8 +40,10 @@ def discover(paths: Sequence[Path], names: Sequence[str] = (), *, recording: boo
 def load(files: Iterable[Path], *, recording: bool = False) -> list[Spec]:
     from replay.inprocess import hooks  # Slow to import, and only a run needs it.
 
-    with contextlib.nullcontext() if recording else hooks.placeholders():
-        modules = {file: import_file(file) for file in dict.fromkeys(files)}
+    files = list(dict.fromkeys(files))
+    needs_no_key = not recording or any(map(gives_replies, files))
+    with hooks.placeholders() if needs_no_key else contextlib.nullcontext():
+        modules = {file: import_file(file) for file in files}
     found: dict[tuple[object, ...], Spec] = {}
     for file, module in modules.items():
         held = (value for name, value in list(vars(module).items()) if not name.startswith("_"))
@@ -55,6 +58,15 @@ def load(files: Iterable[Path], *, recording: bool = False) -> list[Spec]:
     specs = list(dict.fromkeys(found.values()))
     check_distinct(specs)
     return specs
+
+
+def gives_replies(file: Path) -> bool:
+    """It must be known before the import, which may build a client that refuses to start with no key."""
+    try:
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return any(isinstance(node, ast.keyword) and node.arg == "replies" for node in nodes)
 
 
 def scenarios_in(value: object, depth: int = 2) -> Iterator[Spec]:

@@ -66,18 +66,20 @@ def _rule_on(spec: Spec, run: Run, criterion: str, story: list[Any], meaning: li
         found = run.remark("judge", key, partial(_ask, spec, key, criterion, story))
     except _NoRuling as problem:
         return Ruling(criterion, "inconclusive", run.trace.harness.scrub(str(problem)))
+    if found is None and run.trace.harness.scripted:
+        return Ruling(criterion, "inconclusive", "The replies are scripted, so no judge was asked.")
     if found is None:
         command = run.setup.record_command.replace("=record", "=extend").replace('"record"', '"extend"')
         return Ruling(criterion, "inconclusive", f"No ruling is recorded. To record only that: {command}")
     return Ruling(criterion, "pass" if found[0]["verdict"] == "pass" else "fail", str(found[0]["reason"]))
 
 
-def verdict_of(rulings: tuple[Ruling, ...]) -> Verdict:
+def verdict_of(rulings: tuple[Ruling, ...], *, real: bool) -> Verdict:
     for outcome in ("fail", "inconclusive"):
         if found := [ruling for ruling in rulings if ruling.verdict == outcome]:
             message = "\n".join(f"{ruling.criterion}: {ruling.reason}" for ruling in found)
-            return Verdict(found[0].verdict, message, real=True)
-    return Verdict("pass", real=True)
+            return Verdict(found[0].verdict, message, real=real)
+    return Verdict("pass", real=real)
 
 
 def _story(trace: Trace) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from replay.cassette import files, journal
-from replay.errors import CassetteError, Divergence
+from replay.errors import CassetteError, Divergence, UsageError
 from replay.host.driver import drive
 from replay.matching.explain import once_a_process
 from replay.scenario.memory import forgotten
@@ -23,10 +23,16 @@ class Need:
     lost_branches: tuple[str, ...] = ()
 
 
-def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
+def need_of(runner: Runner, *, afresh: bool = False, keep_replies: bool = False) -> Need | None:
     """None: the cassette is up to date. Finding that out is a replay, so it costs nothing."""
+    script = runner.script
     if not os.path.lexists(runner.path):
-        if _journal_of(runner.path).exists() and not afresh:
+        if keep_replies and script is None:
+            raise UsageError(
+                f"There is no cassette at {runner.path}, so there are no replies to keep. Record it from the "
+                f"model ({runner.record_command}), or give it replies=."
+            )
+        if _journal_of(runner.path).exists() and not (afresh or script):
             return Need("extend", "an unfinished recording is picked up")
         return Need("record", "it has no cassette")
     cassette = runner.recording.cassette
@@ -35,6 +41,11 @@ def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
     borrowed = draws_input(runner.spec) and cassette.scenario != runner.spec.name
     if afresh and cassette.layout == "replay" and not borrowed:
         return Need("record", "--all was given", lost)
+    if script and script.digest != cassette.script and not borrowed:
+        why = "its replies= have changed" if cassette.script else "it has replies= now"
+        return Need("record", why, lost)
+    if runner.recording.scripted and not (script or keep_replies or borrowed):
+        return Need("record", "its replies are scripted, so the model is asked for real ones", lost)
     try:
         with forgotten(runner.spec.agent):
             played = drive(runner.clean())
@@ -52,7 +63,7 @@ def need_of(runner: Runner, *, afresh: bool = False) -> Need | None:
     if trace.model_calls and trace.model_calls[-1].status != 200:
         return Need("record", "its recording ends in a failed call to the model", lost)
     unruled = any(ruling.verdict == "inconclusive" for ruling in played.result.criteria)
-    if unruled and not (played.run.off_script or played.run.halt):
+    if unruled and not (script or keep_replies or played.run.off_script or played.run.halt):
         return Need("extend", "only the judge is asked, for the criteria that have no ruling")
     return None
 

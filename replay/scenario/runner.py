@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from replay import checks
+from replay.calls.results import as_text
 from replay.checks import Verdict
 from replay.code import declared
 from replay.engine import Setup, Summary
@@ -23,11 +24,20 @@ from replay.inprocess.tools.listing import resolve
 from replay.matching.ignore import Ignore
 from replay.matching.recording import Recording
 from replay.process.command import Command
+from replay.replies import Script
 from replay.scenario import ending, judge, lasting
 from replay.scenario.conversation import converse
 from replay.scenario.recorder import Recorder, all_refused, dead_recording, open_recording
 from replay.scenario.result import Result
-from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input, record_command, settings_of
+from replay.scenario.spec import (
+    NO_INPUT,
+    Spec,
+    cassette_path,
+    draws_input,
+    record_command,
+    script_of,
+    settings_of,
+)
 from replay.trace import Trace
 from replay.trace.events import Record
 
@@ -77,6 +87,10 @@ class Runner:
     @cached_property
     def recording(self) -> Recording:
         return open_recording(self.path, self.record_command)
+
+    @cached_property
+    def script(self) -> Script | None:
+        return script_of(self.spec)
 
     def setup(self, **options: Any) -> Setup:
         if "recording" not in options:
@@ -148,7 +162,7 @@ class Runner:
         if self.spec.expect_tools:
             details["expect_tools"] = self._expected_tools(run)
         if rulings:
-            details["success_criteria"] = judge.verdict_of(rulings)
+            details["success_criteria"] = judge.verdict_of(rulings, real=not run.trace.harness.scripted)
         result = Result(run.trace, rulings, tuple(map(run.trace.harness.scrub, notes)), details)
         return Played(run, result, invariants=invariants)
 
@@ -206,13 +220,14 @@ class Runner:
         reuse: Path | None = None,
         allow_writes: bool = True,
         on_start: Callable[[Run], None] | None = None,
+        script: Script | None = None,
     ) -> Played:
         """`strict`: a run in which the agent raised is not saved even as a first recording.
 
         The caller then explains an unsaved run itself.
         """
         __tracebackhide__ = True
-        with Recorder(self.path, mode, self.spec.name, reuse) as recorder:
+        with Recorder(self.path, mode, self.spec.name, reuse, script or self.script) as recorder:
             setup = self.setup(**recorder.options, allow_writes=allow_writes)
             played = await self.aplay(setup, on_start=on_start)
             trace = played.run.trace
@@ -231,9 +246,11 @@ class Runner:
             return UsageError(
                 "\n".join([f"Scenario {self.spec.name!r}: no call was heard.", *trace.harness.unheard])
             )
+        returned = trace.turns[-1].returned if trace.turns else None
+        said = "" if returned is None else f"\nIt returned: {trace.harness.scrub(as_text(returned))[:400]}"
         return UsageError(
             f"Scenario {self.spec.name!r}: the agent called no model and no listed tool, so there is nothing "
-            "to test. Check that agent= is the function that talks to the model."
+            f"to test. Check that agent= is the function that talks to the model.{said}"
         )
 
     def _expected_tools(self, run: Summary) -> Verdict:
@@ -242,9 +259,9 @@ class Runner:
         called = [call.name for call in run.trace.get_all_tool_calls()]
         remaining = iter(called)
         if all(name in remaining for name in self.spec.expect_tools):
-            return Verdict("pass", real=True)
+            return Verdict("pass", real=run.trace.real)
         expected, got = ", then ".join(self.spec.expect_tools), ", ".join(called) or "no tool"
-        return Verdict("fail", f"Expected {expected}; the agent called {got}.", real=True)
+        return Verdict("fail", f"Expected {expected}; the agent called {got}.", real=run.trace.real)
 
 
 def _agent_of(spec: Spec, listed: tuple[Listed, ...]) -> PythonAgent | CommandAgent:

@@ -19,6 +19,7 @@ from replay.code import declared, frames
 from replay.config import Limits, Settings, load_settings
 from replay.errors import UsageError
 from replay.process.command import Command, takes_input, words_of
+from replay.replies import Script, reading
 from replay.scenario.options import as_tools, as_tuple, how_to_record
 
 
@@ -46,6 +47,7 @@ class Spec:
     turns: Sequence[Any] = ()
     answer: Callable[[Any], str | None] | None = None
     tools: Iterable[object] = ()
+    replies: Sequence[Any] | str | os.PathLike[str] | None = None
     cassette: str | os.PathLike[str] | None = None
     success_criteria: Sequence[str] = ()
     expect_tools: Sequence[str] = ()
@@ -116,6 +118,10 @@ class Spec:
             return "give input= for one message or turns= for a conversation, not both."
         if self.input is NO_INPUT and not self.turns and not self.description.strip():
             return "give input=, turns=, or a description= for the simulated user to play."
+        if self.replies is not None and self.input is NO_INPUT and not self.turns:
+            return "with replies= no model plays the user, so give input= or turns=."
+        if self.replies is not None and (problem := reading.check(self.replies)):
+            return problem
         if self.answer is not None and not callable(self.answer):
             return "answer= must be a function from the agent's result to text. To expect one, use checks=."
         if self.cassette is not None and not (isinstance(self.cassette, str | os.PathLike) and self.cassette):
@@ -213,6 +219,14 @@ def typed(name: str, agent: Command) -> Spec:
     spec = Spec(name=name, agent=agent, input=None)
     spec._typed = True
     return spec
+
+
+def script_of(spec: Spec) -> Script | None:
+    """A file of replies is beside the scenario's, or its path starts at the project's root."""
+    if spec.replies is None:
+        return None
+    beside = [Path(spec._written_at.rpartition(":")[0]).absolute().parent] if spec._written_at else []
+    return reading.read(spec.replies, [*beside, settings_of(spec).root, Path.cwd()])
 
 
 def command(spec: Spec, verb: str, *options: str) -> str | None:

@@ -99,7 +99,11 @@ def hide_from_tests(patches: Patches, is_test_file: Callable[[str], bool]) -> No
 def is_offline() -> bool:
     """Whether a credential is not needed here: in replay, under a script, or while importing for them."""
     run = owning_run()
-    return _lending.held if run is None else not run.policy.live or run.policy.scripted
+    if run is None:
+        return _lending.held
+    scope = world.current()
+    # Under a script, only a tool's body reaches anything real.
+    return not run.policy.live or (run.policy.scripted and not (scope and scope.inside))
 
 
 def may_replay() -> bool:
