@@ -10,6 +10,7 @@ from itertools import count
 from replay import standin, wire
 from replay.calls import HttpReply, ModelReply, ModelRequest, Returned, ToolInfo, ToolUse, Yielded
 from replay.calls.results import is_empty, looks_failed
+from replay.engine import in_text
 from replay.engine.decisions import Decision
 from replay.engine.placing import Wishes
 from replay.engine.source import Source, recorded_outcome
@@ -37,6 +38,7 @@ class StandIn(Source):
         self._approved: list[ToolUse] = []
         self._attempts_read = 0
         self._tokens_spent = 0
+        self._in_text = in_text.Reader(state, _told)
 
     def http(self, call: HttpAttempt) -> Decision:
         self._state.amend(call, origin="simulated")
@@ -96,6 +98,7 @@ class StandIn(Source):
         written = self._write(round_, event.url, answer.reply)
         if answer.script_index is not None:
             round_.wire = written
+            self._in_text.simulated[round_] = answer.script_index
             for key in [use.id for use in round_.reply().tool_uses] or [answer.reply.text]:
                 self._followed[key] = answer.script_index
         return written
@@ -137,6 +140,7 @@ class StandIn(Source):
             fresh=self._fresh,
             input_tokens=tokens,
             approved=tuple(self._approved),
+            action=self._in_text.harmless_action(request),
             sample=partial(recording.sample, round_, url) if round_ else None,
         )
 
@@ -164,6 +168,7 @@ class StandIn(Source):
                 writes=frozenset(name for name in tools if tools[name].effect in ("write", "dangerous")),
                 trusted={name: info.trusted for name, info in tools.items()},
                 said=self._said,
+                in_text=self._in_text.read(request),
                 outcomes=self._outcomes,
                 followed=self._followed,
                 move=self._moves,
