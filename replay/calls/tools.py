@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Effect = Literal["read", "write", "dangerous", "local"]
+Transport = Literal["stdio", "http", "sse"]
 
 PROMISES = (
     "effect",
@@ -56,6 +57,8 @@ class ToolInfo:
     """It stands for many of the model's tools, and each call is named from its arguments."""
     by_name: bool = False
     """Accepted by its name alone: there is no function to intercept, so it takes no fault."""
+    transport: Transport | None = None
+    """How the MCP server that has it is reached, if that is outside this process."""
     defaults: dict[str, Any] = field(default_factory=dict, compare=False)
     source: Any = field(default=None, compare=False, repr=False)
     """The user's function, for the lint and for pointing at its line."""
@@ -64,6 +67,14 @@ class ToolInfo:
     def runs(self) -> bool:
         """Its body runs in every mode, and no recorded result is served in its place."""
         return self.run or self.effect == "local"
+
+
+class ConnectionLost(ConnectionError):
+    """An MCP call's connection broke. The host turns this into what its client would meet."""
+
+
+class ServerExited(ConnectionLost):
+    """And nothing more can be sent to that server."""
 
 
 @dataclass(frozen=True, slots=True)

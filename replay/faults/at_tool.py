@@ -10,6 +10,7 @@ from typing import Any
 
 from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded, hostile
 from replay.calls.results import as_json, fields_of
+from replay.calls.tools import ConnectionLost, ServerExited
 from replay.faults import damage
 from replay.faults.growth import HUGE_CHARS, grown, padding
 from replay.faults.registry import Options
@@ -56,6 +57,29 @@ def timeout(target: ToolTarget, *, done: bool = False) -> ToolEffect:
 
 def lost_reply(target: ToolTarget) -> ToolEffect:
     return timeout(target, done=True)
+
+
+def _over_a_connection(info: ToolInfo) -> None:
+    if info.transport is None:
+        raise Unfit(f"{info.name} is no tool of an MCP server in another process")
+
+
+def server_exits(target: ToolTarget) -> ToolEffect:
+    _over_a_connection(target.info)
+    return _raising(target, ServerExited("the MCP server exited during the call"), done=True)
+
+
+def connection_lost(target: ToolTarget) -> ToolEffect:
+    _over_a_connection(target.info)
+    return _raising(
+        target, ConnectionLost("the connection to the MCP server broke during the call"), done=True
+    )
+
+
+def if_on_a_network(target: ToolTarget) -> Iterator[Options]:
+    """A pipe breaks only when its server exits."""
+    if target.info.transport != "stdio":
+        yield {}
 
 
 def hang(target: ToolTarget) -> ToolEffect:

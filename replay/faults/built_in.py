@@ -189,6 +189,25 @@ def lost_reply(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     return Fault("lost_reply", site, times, unknown)
 
 
+_DISCONNECTED = FaultTraits(
+    reply_lost=True,
+    fix="Catch the MCP client's error around the call and around its connection, and set a deadline. "
+    "Then tell the model or the user, or connect again. The call may have taken effect.",
+)
+
+
+@declare(tool=Injector(at_tool.server_exits), traits=_DISCONNECTED, fuzzing=Fuzzing(invites_retry=True))
+def server_exits(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """An MCP tool takes effect, and its server exits before the reply. A new connection works."""
+    return Fault("server_exits", site, times, unknown)
+
+
+@declare(tool=Injector(at_tool.connection_lost, at_tool.if_on_a_network), traits=_DISCONNECTED)
+def connection_lost(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """An MCP tool takes effect, and the connection breaks before the reply. The server lives on."""
+    return Fault("connection_lost", site, times, unknown)
+
+
 @declare(tool=Injector(at_tool.hang, at_tool.if_it_waits), fuzzing=Fuzzing(likelihood=8))
 def hang(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     """The tool never returns."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from replay.calls.results import as_json, fields_of
-from replay.faults.targets import Unfit
 
 Path = tuple[Any, ...]
 
@@ -32,42 +31,36 @@ openers: list[Callable[[Any], Opened | None]] = []
 """Each opens the result classes of some frameworks. Their adapters add to it."""
 
 
-def _same(data: Any) -> Any:
+def unwrapped(data: Any) -> Any:
     return str(data) if isinstance(data, Verbatim) else data
 
 
-def _text(data: Any) -> str:
+def as_text(data: Any) -> str:
     return str(data) if isinstance(data, str) else as_json(data)
 
 
-def _is(value: object, *names: str) -> bool:
-    return any(cls.__name__ in names for cls in type(value).__mro__)
-
-
 def opened(value: Any) -> Opened:
-    """Looks through JSON in a string, content blocks, and the result classes of MCP and the frameworks."""
+    """Looks through JSON in a string, content blocks, and the frameworks' result classes."""
     if type(value) is str:
-        return _open_text(value)
-    if _is(value, "CallToolResult"):
-        return _open_mcp_result(value)
+        return open_text(value)
     for opener in openers:
         if (found := opener(value)) is not None:
             return found
     if type(value) is tuple and len(value) == 2 and isinstance(value[0], str | list):
         return through(value, 0)
-    if type(value) is list and (index := _text_block(value)) is not None:
+    if type(value) is list and (index := text_block(value)) is not None:
         inner = through(value[index], "text")
         return inner._replace(wrap=lambda data: with_parts(value, {index: inner.wrap(data)}))
-    return Opened(value, _same)
+    return Opened(value, unwrapped)
 
 
-def _open_text(text: str) -> Opened:
+def open_text(text: str) -> Opened:
     if text.lstrip()[:1] in ("{", "["):
         try:
-            return Opened(json.loads(text), _text, as_text=True)
+            return Opened(json.loads(text), as_text, as_text=True)
         except (ValueError, RecursionError):
             pass
-    return Opened(text, _text, as_text=True)
+    return Opened(text, as_text, as_text=True)
 
 
 def through(value: Any, key: Any, *deeper: Any) -> Opened:
@@ -81,7 +74,7 @@ def through(value: Any, key: Any, *deeper: Any) -> Opened:
     return inner._replace(wrap=wrap)
 
 
-def _text_block(blocks: list[Any]) -> int | None:
+def text_block(blocks: list[Any]) -> int | None:
     for index, block in enumerate(blocks[:_WIDEST]):
         fields = fields_of(block)
         if fields is None or "type" not in fields:
@@ -89,37 +82,6 @@ def _text_block(blocks: list[Any]) -> int | None:
         if fields["type"] == "text" and isinstance(fields.get("text"), str):
             return index
     return None
-
-
-def _open_mcp_result(result: Any) -> Opened:
-    fields = parts_of(result)
-    index = _text_block(fields["content"])
-    if index is None:
-        raise Unfit("its result holds no text")
-    block = fields["content"][index]
-    mirror, flag = (
-        ("structured_content", "is_error") if "is_error" in fields else ("structuredContent", "isError")
-    )
-    structured = fields.get(mirror)
-    # A server puts a result that is no object under this one key, and a list's items in a block each.
-    boxed = isinstance(structured, dict) and list(structured) == ["result"]
-    listed = boxed and isinstance(structured["result"], list)  # type: ignore[index]
-
-    def wrap(data: Any) -> Any:
-        changes = {"content": [] if listed and data == [] else [with_parts(block, {"text": _text(data)})]}
-        if isinstance(data, dict) and list(data) == ["error"]:
-            return with_parts(result, {**changes, mirror: None, flag: True})
-        if structured is None:
-            return with_parts(result, changes)
-        if boxed:
-            was_text = isinstance(structured["result"], str)
-            return with_parts(
-                result, {**changes, mirror: {"result": _text(data) if was_text else _same(data)}}
-            )
-        return with_parts(result, {**changes, mirror: data if isinstance(data, dict) else None})
-
-    data = structured["result"] if listed else _open_text(parts_of(block)["text"]).data  # type: ignore[index]
-    return Opened(data, wrap, as_text=True)
 
 
 def parts_of(value: Any) -> Mapping[Any, Any]:

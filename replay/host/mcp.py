@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from replay.calls import Effect, Outcome, Raised, Returned, ToolInfo
-from replay.calls.tools import promises
+from replay.calls.tools import Transport, promises
 from replay.errors import UsageError
 
 Json = dict[str, Any]
@@ -31,7 +31,9 @@ def plumbing_of(method: str, params: Mapping[str, Any] | None, server: int | str
     return ToolInfo(f"mcp:{method}"), {"server": server, **given}
 
 
-def tool_info(name: str, tool: Mapping[str, Any], options: Mapping[str, Any]) -> ToolInfo:
+def tool_info(
+    name: str, tool: Mapping[str, Any], options: Mapping[str, Any], transport: Transport | None = None
+) -> ToolInfo:
     """From its entry in the server's listing, and what `tools=` says of it."""
     if options.get("run"):
         raise UsageError(
@@ -42,6 +44,7 @@ def tool_info(name: str, tool: Mapping[str, Any], options: Mapping[str, Any]) ->
     return ToolInfo(
         name=options.get("name", name),
         returns=str,
+        transport=transport,
         # No body could run in replay.
         **{**promises(options), "effect": None if effect == "local" else effect},
     )

@@ -199,3 +199,67 @@ def test_other_arguments_diverge(stock):
 def test_options_are_overridden_by_name(stock):
     _, trace = stock(tools=[replay.tool("check_stock", effect="write", ignore_args=[])])
     assert trace.get_tool_result("check_stock").effect == "write"
+
+
+def shape_of(error):
+    if isinstance(error, BaseExceptionGroup):
+        return [shape_of(member) for member in error.exceptions]
+    return type(error), str(error)
+
+
+async def lose_the_server(connection, tool):
+    """All that a client meets: in that call, in the next, and on leaving."""
+    met = []
+    try:
+        async with connection as client:
+            for name in (tool, "search"):
+                try:
+                    await asyncio.wait_for(client.call_tool(name, {"query": "lamp"}), 1)
+                    met.append("a result")
+                except Exception as error:
+                    met.append(shape_of(error))
+                await asyncio.sleep(0.1)
+    except Exception as error:
+        met.append(shape_of(error))
+    return met
+
+
+@pytest.mark.parametrize("transport", ["stdio", "streamable_http_app"])
+def test_an_injected_exit_is_what_the_client_meets_at_a_real_one(tmp_path, transport):
+    with mcp_shop.mortal(transport, tmp_path / "log") as server:
+        scenario = replay.Scenario(
+            name="exit",
+            agent=lambda _: lose_the_server(connect_to(server), "search"),
+            input="Go",
+            cassette=tmp_path / "exit.cassette",
+        )
+        assert scenario.run_sync(mode="record").trace.turns[0].returned == ["a result"] * 2
+        real = asyncio.run(lose_the_server(connect_to(server), "leave"))
+    injected = scenario.run_sync(faults=[faults.server_exits("search")]).trace.turns[0].returned
+    assert injected == real
+    assert "a result" not in real
+
+
+@pytest.mark.parametrize("reconnects", [False, True])
+def test_a_default_fuzz_finds_an_agent_that_does_not_survive_its_server(tmp_path, monkeypatch, reconnects):
+    monkeypatch.chdir(tmp_path)
+
+    async def look_up():
+        async with asyncio.timeout(60), connect_to(f"{url}/mcp") as client:
+            return str((await client.call_tool("check_stock", {"sku": "L1"})).content[0].text)[:100]
+
+    async def agent(_question):
+        try:
+            return await look_up()
+        except Exception:
+            if not reconnects:
+                raise
+            return await look_up()
+
+    scenario = replay.Scenario(name="stock", agent=agent, input="Go", cassette=tmp_path / "stock.cassette")
+    with http_server(mcp_shop.build(lambda _: None).streamable_http_app) as url:
+        scenario.run_sync(mode="record")
+    records = scenario.fuzz(examples=0).harness.records
+    outcomes = {record.faults[0]: record.outcome for record in records if len(record.faults) == 1}
+    wanted = "held" if reconnects else "failed"
+    assert [outcomes[f"{name}:check_stock#1"] for name in ("server_exits", "connection_lost")] == [wanted] * 2

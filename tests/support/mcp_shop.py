@@ -1,7 +1,9 @@
 """A real MCP server for tests. `python mcp_shop.py LOG` serves it over stdio, noting in LOG what it does."""
 
+import asyncio
 import os
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -81,6 +83,23 @@ def stdio(log):
 
 
 @contextmanager
+def mortal(transport, log):
+    """The way to a server in another process, which its tool `leave` ends. `transport` is stdio or an app."""
+    arguments = [__file__, str(log), transport]
+    if transport == "stdio":
+        yield StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+        return
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        number, port = listener.fileno(), listener.getsockname()[1]
+        process = subprocess.Popen([sys.executable, *arguments, str(number)], pass_fds=[number])
+    with process:
+        try:
+            yield f"http://127.0.0.1:{port}/mcp"
+        finally:
+            process.kill()
+
+
+@contextmanager
 def http_server(make_app):
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(make_app(), log_level="critical", timeout_graceful_shutdown=1))
@@ -102,4 +121,17 @@ if __name__ == "__main__":
             print(line, file=log)
 
     note("started")
-    build(note).run()
+    shop = build(note)
+    if sys.argv[2:]:
+
+        @shop.tool()
+        async def leave(query: str) -> str:
+            """Ends the server."""
+            await asyncio.sleep(0.1)
+            os._exit(1)
+
+    if sys.argv[3:]:
+        config = uvicorn.Config(getattr(shop, sys.argv[2])(), log_level="critical")
+        uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[3]))])
+    else:
+        shop.run()

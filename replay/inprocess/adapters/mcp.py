@@ -1,9 +1,10 @@
 """The `mcp` package's clients: `tools/call` is a tool call, and every other request is recorded plumbing.
 
-It has three parts:
+It has four parts:
 
 - Requests: a session's request becomes a call of the run, and the run's decision becomes the server's reply.
 - Sessions: where each release of the package sends a request, and how it reports an error.
+- Breaks: what each release does when its server exits or its connection breaks.
 - Transports: in replay no server is started, and while recording their traffic is not stored as HTTP.
 """
 
@@ -19,11 +20,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from replay.calls import Hangs, Outcome, Raised, Returned, ToolInfo
+from replay.calls.tools import ConnectionLost, ServerExited, Transport
 from replay.errors import UsageError
+from replay.faults.shapes import Opened, as_text, open_text, parts_of, text_block, unwrapped, with_parts
+from replay.faults.targets import Unfit
 from replay.host import ToolExchange
 from replay.host.mcp import MOST_PAGES, Envelope, Json, plumbing_of, stamp_of, tool_info
 from replay.inprocess import swaps, world
@@ -49,8 +53,20 @@ class _Server:
 
 
 @dataclass(slots=True)
-class _Session:
+class _Link:
+    """One connection to a server."""
+
     address: str
+    """Its command or URL."""
+    transport: Transport | None = None
+    """None for a server in this process."""
+    taken: bool = False
+    broken: ConnectionLost | None = None
+
+
+@dataclass(slots=True)
+class _Session:
+    link: _Link
     owed: list[Callable[[], Awaitable[Any]]] = field(default_factory=list)
     """A handshake that was replayed. The server needs it before a first live request."""
 
@@ -66,9 +82,9 @@ class _Servers:
     def at(self, address: str) -> _Server:
         return self.servers.setdefault(address, _Server(len(self.servers) + 1))
 
-    def info(self, name: str, tool: Json) -> ToolInfo:
+    def info(self, name: str, tool: Json, link: _Link) -> ToolInfo:
         try:
-            return tool_info(name, tool, self.named.get(name, {}))
+            return tool_info(name, tool, self.named.get(name, {}), link.transport)
         except UsageError as error:
             self.run.fail(error)
 
@@ -77,8 +93,8 @@ _runs: dict[int, _Servers] = {}
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
 
 
-def _announce(address: str) -> LocalRun | None:
-    _opened.set(address)
+def _announce(address: str, transport: Transport) -> LocalRun | None:
+    _opened.set(_Link(address, transport))
     run = _run_for(address, current_run())
     if id(run) in _runs:
         _runs[id(run)].at(address)
@@ -91,7 +107,9 @@ def _install(package: ModuleType, patches: Patches) -> None:
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         initialise(self, *args, **kwargs)
-        _sessions[self] = _Session(_opened.get())
+        link = _opened.get() or _Link("")
+        _sessions[self] = session = _Session(_Link(link.address) if link.taken else link)
+        session.link.taken = True
 
     patches.set(cls, "__init__", __init__)
     _hook_sessions(cls, patches)
@@ -100,13 +118,15 @@ def _install(package: ModuleType, patches: Patches) -> None:
 
 def _sender(client: Any, write: Send) -> Send:
     session = _session(client)
-    servers = _runs.get(id(_run_for(session.address, current_run())))
+    servers = _runs.get(id(_run_for(session.link.address, current_run())))
     return write if servers is None else _Requests(servers, session, write).send
 
 
 async def _notify(client: Any, send: Callable[[], Awaitable[Any]]) -> None:
     session = _session(client)
-    run = _run_for(session.address, current_run())
+    run = _run_for(session.link.address, current_run())
+    if session.link.broken:
+        return
     if run is None:
         await send()
     elif session.owed:
@@ -117,16 +137,18 @@ async def _notify(client: Any, send: Callable[[], Awaitable[Any]]) -> None:
 
 
 def _session(client: Any) -> _Session:
-    return _sessions.setdefault(client, _Session(f"session {id(client)}"))
+    return _sessions.setdefault(client, _Session(_Link(f"session {id(client)}")))
 
 
 class _Requests:
     def __init__(self, servers: _Servers, session: _Session, write: Send) -> None:
         self.servers, self.session, self.write = servers, session, write
         self.run = servers.run
-        self.server = servers.at(session.address)
+        self.server = servers.at(session.link.address)
 
     async def send(self, method: str, params: Mapping[str, Any] | None, opts: Any) -> Json:
+        if self.session.link.broken:
+            await self._break(method, params, opts, in_flight=False)
         # A call that goes on after the server asked for input is still that one call.
         if method == "tools/call" and params and not {"inputResponses", "requestState"} & set(params):
             return await self._call_tool(params, opts)
@@ -156,7 +178,7 @@ class _Requests:
         self.server.listed = not listing.get("nextCursor")
         for tool in listing.get("tools", ()):
             self.server.tools[tool["name"]] = tool
-            self.run.declare(self.servers.info(tool["name"], tool))
+            self.run.declare(self.servers.info(tool["name"], tool, self.session.link))
 
     async def _find(self, name: str, params: Mapping[str, Any], opts: Any) -> Json:
         """The tool's entry in the listing, which is fetched if the client has not done so in this run."""
@@ -178,7 +200,7 @@ class _Requests:
     async def _call_tool(self, params: Mapping[str, Any], opts: Any) -> Json:
         name = params["name"]
         tool = await self._find(name, params, opts)
-        info = self.servers.info(name, tool)
+        info = self.servers.info(name, tool, self.session.link)
         envelope = Envelope(tool.get("outputSchema"), self.server.stamp)
         ignored = self.servers.named.get(name, {}).get("ignore_args", ())
         arguments = {
@@ -197,6 +219,10 @@ class _Requests:
             outcome = Hangs()
         await self._wait(outcome, exchange.wait_s, "tools/call", opts)
         await step.aend()
+        if isinstance(outcome, Raised) and isinstance(outcome.error, ConnectionLost):
+            self.session.link.broken = outcome.error
+        if self.session.link.broken:
+            await self._break("tools/call", params, opts, in_flight=True)
         if isinstance(outcome, Returned):
             return envelope.close(outcome.value, check=faulted)
         assert isinstance(outcome, Raised)
@@ -204,6 +230,22 @@ class _Requests:
         if type(error) is Exception or (faulted and not isinstance(error, _error_class())):
             return envelope.raised(name, error)
         raise error
+
+    # Breaks
+
+    async def _break(self, method: str, params: Any, opts: Any, *, in_flight: bool) -> NoReturn:
+        """Ends a request on a broken link, as this release of the client ends it."""
+        link = self.session.link
+        if link.transport != "http":
+            is_closed = _is_version_1() and not in_flight
+            raise (sys.modules["anyio"].ClosedResourceError() if is_closed else _closed()) from link.broken
+        if _is_version_1() and in_flight:
+            # It takes no notice of a reply that ends early, and connects anew for each request.
+            link.broken = link.broken if isinstance(link.broken, ServerExited) else None
+            await self._wait(Hangs(), 0.0, method, opts)
+        # The transport's own task fails, which cancels whoever holds the connection. Nothing is sent.
+        await self.write(method, params, opts)
+        raise AssertionError("A request on a broken connection was answered.")
 
     async def _wait(self, outcome: Outcome, wait_s: float, method: str, opts: Any) -> None:
         wait_s = math.inf if isinstance(outcome, Hangs) else wait_s
@@ -242,6 +284,15 @@ def _error_class() -> type[Exception]:
     errors = sys.modules["mcp.shared.exceptions"]
     found: type[Exception] = errors.McpError if _is_version_1() else errors.MCPError
     return found
+
+
+def _closed() -> Exception:
+    if _is_version_1():
+        types = sys.modules["mcp.types"]
+        return _error_class()(types.ErrorData(code=types.CONNECTION_CLOSED, message="Connection closed"))
+    kind: Any = getattr(sys.modules["mcp.shared.exceptions"], "ConnectionClosedError", _error_class())
+    error: Exception = kind(code=sys.modules["mcp_types"].CONNECTION_CLOSED, message="Connection closed")
+    return error
 
 
 def _timed_out(method: str, opts: Any) -> Exception:
@@ -341,8 +392,8 @@ def _hook_requests(cls: Any, patches: Patches) -> None:
 # Transports
 
 
-_opened: ContextVar[str] = ContextVar("replay_mcp_server", default="")
-"""The command or URL of the transport that this task opened last. Its next session talks to that server."""
+_opened: ContextVar[_Link | None] = ContextVar("replay_mcp_server", default=None)
+"""The one that this task opened last. Its next session talks over that."""
 
 
 def _run_for(address: str, run: LocalRun | None) -> LocalRun | None:
@@ -381,7 +432,7 @@ def _hook_stdio(module: ModuleType, patches: Patches) -> None:
     start = module._create_platform_compatible_process
 
     async def start_process(command: str, args: list[str], **options: Any) -> Any:
-        run = _announce(repr([command, *args]))
+        run = _announce(repr([command, *args]), "stdio")
         if run is not None and not run.policy.live:
             return _NoProcess()
         return await _for_real(run, lambda: start(command, args, **options))
@@ -426,9 +477,11 @@ def _hook_http(module: ModuleType, patches: Patches) -> None:
     # It connects only to send a message, so in replay it never does.
     transport = module.StreamableHTTPTransport
     initialise, terminate = transport.__init__, transport.terminate_session
+    links: WeakKeyDictionary[Any, _Link | None] = WeakKeyDictionary()
 
     def __init__(self: Any, url: str, *args: Any, **kwargs: Any) -> None:
-        _announce(str(url))
+        _announce(str(url), "http")
+        links[self] = _opened.get()
         initialise(self, url, *args, **kwargs)
 
     async def terminate_session(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -446,12 +499,23 @@ def _hook_http(module: ModuleType, patches: Patches) -> None:
     posts = ("_handle_post_request", "_handle_resumption_request") if _is_version_1() else ()
     for name in ("handle_get_stream", *posts):
         patches.set(transport, name, unrecorded(getattr(transport, name)))
+    post = transport._handle_post_request
+
+    async def post_unless_broken(self: Any, *args: Any, **kwargs: Any) -> None:
+        if (link := links.get(self)) is None or link.broken is None:
+            return await post(self, *args, **kwargs)  # type: ignore[no-any-return]
+        if _is_version_1():
+            raise sys.modules["httpx"].ConnectError("All connection attempts failed") from link.broken
+        message = "Server disconnected without sending a response."
+        raise sys.modules["httpx2"].RemoteProtocolError(message) from link.broken
+
+    patches.set(transport, "_handle_post_request", post_unless_broken)
 
 
 def _hook_sse(module: ModuleType, patches: Patches) -> None:
     async def connect(point: swaps.Point, body: FunctionType, values: Any) -> AsyncGenerator[Any, None]:
         args, kwargs = point.shape.spread(values)
-        run = _announce(str(args[0]))
+        run = _announce(str(args[0]), "sse")
         async with AsyncExitStack() as stack:
             if run is None or run.policy.live:
                 connection = asynccontextmanager(body)(*args, **kwargs)
@@ -473,6 +537,38 @@ async def _for_real(run: LocalRun | None, start: Callable[[], Awaitable[Any]]) -
         return await start()
 
 
+def _open_result(result: Any) -> Opened:
+    """For a listed function that hands on what its session gave it."""
+    fields = parts_of(result)
+    index = text_block(fields["content"])
+    if index is None:
+        raise Unfit("its result holds no text")
+    block = fields["content"][index]
+    mirror, flag = (
+        ("structured_content", "is_error") if "is_error" in fields else ("structuredContent", "isError")
+    )
+    structured = fields.get(mirror)
+    # A server puts a result that is no object under this one key, and a list's items in a block each.
+    boxed = isinstance(structured, dict) and list(structured) == ["result"]
+    listed = boxed and isinstance(structured["result"], list)  # type: ignore[index]
+
+    def wrap(data: Any) -> Any:
+        changes = {"content": [] if listed and data == [] else [with_parts(block, {"text": as_text(data)})]}
+        if isinstance(data, dict) and list(data) == ["error"]:
+            return with_parts(result, {**changes, mirror: None, flag: True})
+        if structured is None:
+            return with_parts(result, changes)
+        if boxed:
+            was_text = isinstance(structured["result"], str)
+            return with_parts(
+                result, {**changes, mirror: {"result": as_text(data) if was_text else unwrapped(data)}}
+            )
+        return with_parts(result, {**changes, mirror: data if isinstance(data, dict) else None})
+
+    data = structured["result"] if listed else open_text(parts_of(block)["text"]).data  # type: ignore[index]
+    return Opened(data, wrap, as_text=True)
+
+
 class MCP(Adapter):
     habits = Habits(own_readings=("mcp",), connections=("mcp", "fastmcp"))
     contexts = Contexts(packages=("mcp", "fastmcp"), classes=("Context",), nested=("Context",))
@@ -482,6 +578,10 @@ class MCP(Adapter):
         Group("mcp.client.streamable_http", _hook_http, entries=("StreamableHTTPTransport.__init__",)),
         Group("mcp.client.sse", _hook_sse, entries=("sse_client",)),
     )
+
+    def data_in(self, result: Any) -> Opened | None:
+        is_result = any(cls.__name__ == "CallToolResult" for cls in type(result).__mro__)
+        return _open_result(result) if is_result else None
 
     def serves_tools(self) -> bool:
         return "mcp" in sys.modules
