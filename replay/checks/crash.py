@@ -137,7 +137,7 @@ def _reports_the_models_failure(error: Failure, events: Sequence[Call | Turn]) -
     if error.raised_by != "library" or error.is_a(AssertionError):
         return False
     last = events[-1] if events else None
-    return isinstance(last, ModelCall) and last.reply.ending == "error" and last.fault_name != "malformed"
+    return isinstance(last, ModelCall) and last.reply.ending == "error" and not last.traits.unreadable
 
 
 def _is_an_accident(error: Failure) -> bool:
@@ -272,7 +272,7 @@ def _crash(
         message = f"The command failed. {quoted(trace, error.message)}"
         fix = "Have it exit with 0 once it has answered. Where it can't, have it say why and then exit."
     else:
-        fix = _fix_after(next((call for call in reversed(calls) if call.fault_name), None))
+        fix = _fix_after(next((call for call in reversed(calls) if call.fault), None))
     # The model's unreadable reply fails in the SDK, or wherever it is first used.
     cause = f"{kind} in {place.function}" if place and kind != "unreadable_reply" else kind
     return Verdict("fail", message, cause, place, fix, severity=severity_after(calls))
@@ -284,26 +284,17 @@ def _kind(error: Failure, calls: list[Call]) -> str:
         return "api_error"
     if error.is_a(*_DATA_ERRORS) and error.raised_by != "user":
         latest = takewhile(lambda call: isinstance(call, ToolCall), reversed(calls))
-        if any(call.fault_name == "malformed" for call in latest):
+        if any(call.traits.unreadable for call in latest):
             return "malformed_result"
-        if calls and calls[-1].fault_name == "malformed":
+        if calls and calls[-1].traits.unreadable:
             return "unreadable_reply" if isinstance(calls[-1], ModelCall) else "unreadable_response"
     return error.name
 
 
 def _fix_after(faulted: Call | None) -> str:
     on_purpose = "If the agent gives up in this way on purpose, put the class in may_raise=."
-    name = faulted.fault_name if faulted else None
     if isinstance(faulted, ToolCall):
         if faulted.failure is not None:
             return f"Handle the tool's failure. {on_purpose}"
         return f"Check the tool's result before using it, and tell the model if it is unusable. {on_purpose}"
-    if name == "unknown_tool":
-        return "Look the tool's name up safely, and answer an unknown one with an error result."
-    if name in ("bad_arguments", "cut_arguments"):
-        return "Check the stop reason and the arguments, and answer a bad call with an error result."
-    if name in ("empty_reply", "refusal", "cut_answer", "pause"):
-        return f"Check the stop reason, and don't assume that a reply holds text or a tool call. {on_purpose}"
-    if name == "malformed" or (name or "").startswith("stream_"):
-        return f"Treat a reply that can't be read, or has no stop reason, as a failed request. {on_purpose}"
-    return f"Handle this case. {on_purpose}"
+    return (faulted and faulted.traits.fix) or f"Handle this case. {on_purpose}"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay.cli.shared import MISUSE, PATH, Command, write_out
+from replay.cli.diff import textconv_of
+from replay.cli.shared import MISUSE, PATH, Command, open_redacted, refuse_overwrite, write_out
 from replay.errors import CassetteError, UsageError
 
 if TYPE_CHECKING:
-    from replay.cassette.entries import Cassette
     from replay.report.files import Format
 
 _FOREIGN_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
@@ -26,22 +26,6 @@ def cassettes_in(path: Path) -> list[Path]:
     if files := sorted(file for file in path.rglob("*") if file.suffix in suffixes and file.is_file()):
         return files
     raise UsageError(f"{path} holds no file that ends in {', '.join(suffixes)}. Name a cassette.")
-
-
-def open_redacted(path: Path) -> Cassette:
-    """Ours were redacted when they were written. Another recorder's may hold a key."""
-    from replay.cassette import store
-
-    cassette = store.load(path)
-    if cassette.layout == "replay":
-        return cassette
-    from dataclasses import replace
-
-    from replay.cassette.conversion import redacted
-    from replay.config import load_settings
-    from replay.redaction import Redactor
-
-    return replace(redacted(cassette, Redactor(load_settings().redact)), layout=cassette.layout)
 
 
 @click.command(
@@ -62,8 +46,6 @@ def show(paths: tuple[Path, ...], full: bool, html: str | None, json: str | None
     from replay import report
 
     if textconv:
-        from replay.cli.diff import textconv_of
-
         return write_out("".join(map(textconv_of, paths)))
     paths = tuple(file for path in paths for file in cassettes_in(path))
     entries = [report.of_cassette(open_redacted(path), path) for path in paths]
@@ -80,11 +62,6 @@ def show(paths: tuple[Path, ...], full: bool, html: str | None, json: str | None
             report.write(entries, **{name: Path(file)})
             click.echo(f"Wrote {file}", err="-" in (html, json))
     return None
-
-
-def refuse_overwrite(target: Path, sources: tuple[Path, ...]) -> None:
-    if any(os.path.realpath(target) == os.path.realpath(source) for source in sources):
-        raise UsageError(f"{target} is the file that is being read. Name another one to write.")
 
 
 @click.command(

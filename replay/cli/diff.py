@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay.cli.cassettes import open_redacted, refuse_overwrite
-from replay.cli.shared import FAILED, Command, write_out
+from replay.cli.shared import FAILED, Command, open_redacted, refuse_overwrite, write_out
 from replay.errors import CassetteError, UsageError
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from replay.cli.cassettes import cassettes_in, open_redacted
-from replay.cli.shared import FAILED, UNJUDGED, Command, or_default, scenario_paths
+from replay.cli.cassettes import cassettes_in
+from replay.cli.shared import FAILED, UNJUDGED, Command, open_redacted, or_default, scenario_paths
 from replay.errors import CassetteError, UsageError
 
 if TYPE_CHECKING:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -14,6 +16,7 @@ import click
 from replay.errors import UsageError
 
 if TYPE_CHECKING:
+    from replay.cassette.entries import Cassette
     from replay.report import Entry
     from replay.report.files import Format
     from replay.scenario.spec import Spec
@@ -72,6 +75,25 @@ def find(paths: Sequence[Path] | Spec, names: Sequence[str], *, recording: bool 
     from replay.scenario.discovery import discover
 
     return discover(or_default(paths), names, recording=recording) if isinstance(paths, Sequence) else [paths]
+
+
+def open_redacted(path: Path) -> Cassette:
+    """Ours were redacted when they were written. Another recorder's may hold a key."""
+    from replay.cassette import store
+
+    cassette = store.load(path)
+    if cassette.layout == "replay":
+        return cassette
+    from replay.cassette.conversion import redacted
+    from replay.config import load_settings
+    from replay.redaction import Redactor
+
+    return replace(redacted(cassette, Redactor(load_settings().redact)), layout=cassette.layout)
+
+
+def refuse_overwrite(target: Path, sources: tuple[Path, ...]) -> None:
+    if any(os.path.realpath(target) == os.path.realpath(source) for source in sources):
+        raise UsageError(f"{target} is the file that is being read. Name another one to write.")
 
 
 class Output:

@@ -10,7 +10,7 @@ from replay.calls import MODEL
 from replay.faults.fault import Fault, Planned
 from replay.faults.inject import injector_of, on_tool, on_wire
 from replay.faults.registry import KINDS, Circumstance, kind_named
-from replay.faults.targets import Target, ToolTarget, Unfit, WireTarget
+from replay.faults.targets import Target, ToolTarget, Unfit
 
 
 def faults_at(target: Target, circumstances: Collection[Circumstance] = ()) -> list[Fault]:
@@ -21,10 +21,6 @@ def faults_at(target: Target, circumstances: Collection[Circumstance] = ()) -> l
 
 
 def for_tool(target: ToolTarget) -> list[Fault]:
-    return faults_at(target)
-
-
-def for_wire(target: WireTarget) -> list[Fault]:
     return faults_at(target)
 
 
