@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from replay.calls import FaultTraits
-from replay.faults import at_tool, at_wire, speech
+from replay.faults import at_tool, at_wire, interruptions, speech
 from replay.faults.fault import Fault
 from replay.faults.growth import HUGE_CHARS
 from replay.faults.registry import Fuzzing, Injector, Option, declare, never, one_of, whole
@@ -53,6 +53,9 @@ def _is_wait(value: Any) -> bool:
 
 def _is_exception(value: Any) -> bool:
     return isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException))
+
+
+_FLAG = Option(None, "True or False", lambda value: type(value) is bool)
 
 
 def _name_of(what: str) -> Option:
@@ -412,3 +415,32 @@ def calls(site: str | None = None, tool: str | None = None, /, **arguments: Any)
 def loop(site: str, *, times: int | None = 1, arguments: Arguments = None, **unknown: Any) -> Fault:
     """The model asks for a tool again and again: for ever, unless `times` is 2 or more."""
     return Fault("loop", site, times, {"arguments": arguments, **unknown})
+
+
+@declare(
+    tool=Injector(interruptions.goes_on),
+    approval=Injector(interruptions.goes_on),
+    wire=Injector(interruptions.request_goes_on, interruptions.ways_to_give_up),
+    options={"at_next_item": _FLAG},
+    traits=FaultTraits(interrupts="cancel"),
+    fuzzing=Fuzzing(needs="conversation", most_times=1),
+)
+def cancel(site: str, *, times: int | None = 1, at_next_item: bool = False, **unknown: Any) -> Fault:
+    """The caller gives up while the call is in flight. Then comes the next turn, or else the same again.
+
+    With `at_next_item`, the caller of a generator waits for one more item, and closes it there.
+    """
+    return Fault("cancel", site, times, {"at_next_item": at_next_item, **unknown})
+
+
+@declare(
+    tool=Injector(interruptions.never_returns, interruptions.sides_of_the_effect),
+    approval=Injector(interruptions.never_returns, interruptions.sides_of_the_effect),
+    wire=Injector(interruptions.never_answered),
+    options={"after": _FLAG},
+    traits=FaultTraits(interrupts="restart"),
+    fuzzing=Fuzzing(needs="setup", most_times=1),
+)
+def restart(site: str, *, times: int | None = 1, after: bool = True, **unknown: Any) -> Fault:
+    """The process dies just after, or just before, the call takes effect. A new agent gets the message."""
+    return Fault("restart", site, times, {"after": after, **unknown})

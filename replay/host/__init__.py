@@ -51,6 +51,16 @@ class Host(Protocol):
 
     async def send(self, message: object) -> Response: ...
 
+    def cancel(self) -> None:
+        """The caller gives up on the message that is being answered.
+
+        This and `kill` are called from inside one of the agent's calls, on its thread, and may raise there.
+        What `send` then returns or raises counts for nothing.
+        """
+
+    def kill(self) -> None:
+        """The agent's process dies. By the time that `send` ends, nothing of it is left."""
+
     async def close(self) -> None:
         """Ends the agent in good order."""
 

@@ -24,6 +24,7 @@ from replay.calls import (
 from replay.cassette.entries import AideEntry
 from replay.engine import Clock, Engine, Forward, Raise, Serve, Setup, Stop, Summary, ToolRequest, Wait
 from replay.errors import CassetteError, ReplayError
+from replay.faults import Fault
 from replay.matching.probe import host_of
 from replay.trace.events import Place
 
@@ -37,6 +38,10 @@ class Run:
         self.trace = self.engine.trace
         self.forwarded: dict[int, ToolExchange] = {}
         """By ticket, the tools whose bodies are running."""
+        self.on_interrupt: Callable[[Fault], None] | None = None
+        """The runner's. It is called in the call that a `cancel` or a `restart` strikes, and may raise."""
+        self.interruption: Fault | None = None
+        """The latest of those."""
 
     def declare(self, info: ToolInfo) -> None:
         self.engine.declare(info)
@@ -47,14 +52,26 @@ class Run:
             is_model = wire.dialect_for(request.method, request.url) is not None
             if self.allows(*host_of(request.url), is_model=is_model):
                 return None
-        decision = self._decide(request)
+        with self.lock:
+            decision, due = self._decide(request), self.engine.take_interruption()
         assert isinstance(decision, Serve | Forward)
+        self.interrupt(due)
         return HttpExchange(self, decision)
 
     def begin_tool(
         self, info: ToolInfo, name: str, arguments: dict[str, object], passed: tuple[object, ...] = ()
     ) -> ToolExchange:
-        return ToolExchange(self, name, self._decide(ToolRequest(info, name, arguments, passed)))
+        with self.lock:
+            decision = self._decide(ToolRequest(info, name, arguments, passed))
+            exchange = ToolExchange(self, name, decision, self.engine.take_interruption())
+        if exchange.outcome is not None and not exchange.run_first:
+            exchange.took_effect()
+        return exchange
+
+    def interrupt(self, fault: Fault | None) -> None:
+        if fault is not None and self.on_interrupt is not None:
+            self.interruption = fault
+            self.on_interrupt(fault)
 
     def _decide(self, call: HttpRequest | ToolRequest) -> Serve | Raise | Wait | Forward:
         with self.lock:
@@ -132,7 +149,10 @@ class HttpExchange:
 class ToolExchange:
     """One tool call in a hook's hands: an outcome to deliver, or a body to run and report on."""
 
-    def __init__(self, run: Run, name: str, decision: Serve | Raise | Wait | Forward) -> None:
+    def __init__(
+        self, run: Run, name: str, decision: Serve | Raise | Wait | Forward, interruption: Fault | None
+    ) -> None:
+        self._interruption = interruption
         self._run, self._name, self.site = run, name, decision.site
         self._forward = decision if isinstance(decision, Forward) else None
         self._items: list[Any] = []
@@ -147,6 +167,17 @@ class ToolExchange:
         """The body handed back a generator, and the agent has not asked it for anything yet."""
         if self._forward:
             run.forwarded[self._forward.ticket] = self
+
+    def took_effect(self) -> bool:
+        """The body has run, if it is to, and the agent has yet to hear. True if the turn was interrupted."""
+        due, self._interruption = self._interruption, None
+        self._run.interrupt(due)
+        return due is not None
+
+    def came_to_nothing(self) -> None:
+        """The body that was run first failed by itself."""
+        with self._run.lock:
+            self._run.engine.came_to_nothing(self.site)
 
     def item(self, value: Any) -> None:
         """A generator's consumer may change an item before the generator ends, so this takes a copy."""

@@ -16,9 +16,12 @@ from replay.errors import Halt, ReplayError, UsageError
 from replay.host import NO_SETUP, Response, read_answer
 from replay.host.driver import on_loop, outside_loop
 from replay.inprocess import agents, hooks, streams
+from replay.inprocess.cancelling import Caller, let_it_finish
+from replay.inprocess.resources import Resources
 from replay.inprocess.run import LocalRun
 from replay.inprocess.tools import interception
 from replay.inprocess.tools.listed import Listed
+from replay.inprocess.world.death import Death
 
 
 @contextmanager
@@ -96,11 +99,18 @@ class InProcess:
         self.run = run
         self._given, self._lasting = given, lasting
         self._exits = AsyncExitStack()
-        self._take: Callable[[Any], Any]
+        self._agent: Any = None
+        self._take: Any = None
+        self._caller: Caller
+        self._doom: tuple[Death, Resources] | None = None
+        """Set while an agent lives that may be killed."""
 
     async def start(self) -> None:
         factory = self._given.factory
-        agent = self._given.agent if factory is None else await self._build(factory)
+        if self.run.engine.may_restart:
+            lasting = (self._lasting, factory or self._given.agent)
+            self._doom = Death(self.run.world, __name__), Resources(self.run, lasting)
+        agent = self._agent = self._given.agent if factory is None else await self._build(factory)
         if factory is not None:
             declared.agent(agent, has_tools=True)
             agents.adopt_tools(agent)
@@ -109,8 +119,11 @@ class InProcess:
     async def send(self, message: object) -> Response:
         yielded = _Drained()
         streamed: list[Any] = yielded
+        self._caller = Caller(self.run.world)
         try:
-            response = self._read(await _call(self._take, _own_copy(message), yielded))
+            if (response := await self._answer(message, yielded)) is None:
+                await self._see_it_out()
+                return Response(None, None)
             if not yielded and response.text and streams.is_sse(response.text):
                 streamed = [response.text]
             return response
@@ -118,7 +131,21 @@ class InProcess:
             if streamed:
                 self.run.engine.amend_turn(stream=streams.stream_of(streamed))
 
+    def cancel(self) -> None:
+        fault, caller = self.run.interruption, self._caller
+        if fault and fault.options.get("at_next_item") and caller.iterates:
+            caller.gave_up = True
+        else:
+            caller.cancel()
+
+    def kill(self) -> None:
+        assert self._doom is not None
+        death, resources = self._doom
+        resources.seize(death.frames(), self._agent)
+        death.strike()
+
     async def close(self) -> None:
+        self._spare()
         await self._exits.aclose()
 
     def is_agents(self, error: BaseException) -> bool:
@@ -130,6 +157,42 @@ class InProcess:
             return True
         cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
         return not (cancelled or isinstance(error, KeyboardInterrupt | ReplayError))
+
+    async def _answer(self, message: object, yielded: _Drained) -> Response | None:
+        """None if the turn was interrupted."""
+        caller = self._caller
+        try:
+            with caller:
+                result = await _call(self._take, _own_copy(message), yielded, caller)
+        except BaseException as error:
+            if self._is_dead or (caller.gave_up and not caller.is_from_outside(error)):
+                return None
+            raise
+        return None if self._is_dead or caller.gave_up else self._read(result)
+
+    @property
+    def _is_dead(self) -> bool:
+        return self._doom is not None and self._doom[0].has_struck
+
+    async def _see_it_out(self) -> None:
+        """Ends what is left of a dead agent, and gives one that was cancelled time to finish."""
+        run = self.run
+        if self._doom is not None and self._is_dead:
+            death, resources = self._doom
+            try:
+                await death.reap(self._exits, resources.free)
+                self._agent = self._take = None
+                await death.collect()
+            finally:
+                self._spare()
+        elif not run.engine.halted:
+            await let_it_finish(run.world, run.trace.events, run.setup.limits.virtual_s)
+
+    def _spare(self) -> None:
+        if self._doom is not None:
+            (death, resources), self._doom = self._doom, None
+            resources.close()
+            death.end()
 
     async def _build(self, factory: Callable[..., Any]) -> Any:
         with outside_loop():
@@ -162,7 +225,7 @@ def _own_copy(message: Any) -> Any:
     return message
 
 
-async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained) -> Any:
+async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained, caller: Caller) -> Any:
     """What it yields goes into `yielded`, and so is kept if it then raises."""
     with outside_loop():
         try:
@@ -175,15 +238,15 @@ async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained) ->
                 "Wrap it, as in agent=lambda text: run_agent(client, text)."
             ) from None
     while inspect.isawaitable(result):
-        result = await on_loop(result)
+        result = await on_loop(caller.awaiting(result))
     if isinstance(body := getattr(result, "__dict__", {}).get("body_iterator"), Iterator | AsyncIterator):
         result, yielded.is_body = body, True
     if isinstance(result, Iterator):
         with outside_loop():
-            yielded.extend(result)
+            yielded.extend(caller.reading(result))
         return _unless_spent(result, yielded)
     if isinstance(result, AsyncIterator):
-        await on_loop(_drain(result, yielded))
+        await on_loop(caller.awaiting(_drain(caller.areading(result), yielded)))
         return _unless_spent(result, yielded)
     return result
 

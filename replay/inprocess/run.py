@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
 import signal
 import sys
@@ -68,11 +69,16 @@ class LocalRun(Run):
         self.called_in_children: Callable[[], list[str]] = list
         """Gives the listed tools that another process was kept from running."""
         self._steps: dict[Site, Step] = {}
+        # Not uuid4, which a replay repeats.
+        self.conversation_id = os.urandom(16).hex()
+        """For a framework that stores conversations: new in each run, and the same after a restart."""
         self._outer_alarm = _alarm_is_set()
         self._missed: dict[str, bool] = {}
         """Requests that went past every hook, each with whether it is known to be a model's."""
 
     def _decide(self, call: HttpRequest | ToolRequest) -> Serve | Raise | Wait | Forward:
+        if self.world.before_raising is not None:
+            self.world.refuse_if_over()  # The agent is dying.
         if not self.engine.halted:
             self.check_children()
         with self.lock:

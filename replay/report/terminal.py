@@ -215,7 +215,7 @@ class _View:
 def _style_of(line: Line) -> str:
     if line["kind"] in ("crash", "stop"):
         return "red"
-    if line["fault"]:
+    if line["fault"] or line["kind"] == "interrupted":
         return "yellow"
     if line["kind"] in ("user", "answer"):
         return "bold"

@@ -81,6 +81,7 @@ def _count(number: int) -> int:
 
 def usage_of(trace: Trace) -> Usage:
     usage = Usage(calls_replayed=0, tokens_saved=0, calls_live=0, tokens_spent=0)
+    throw_away = {name for name, info in trace.harness.tools.items() if info.run}
     for call in trace.events:
         if isinstance(call, Turn) or (isinstance(call, ToolCall) and not call.listed):
             continue
@@ -89,7 +90,7 @@ def usage_of(trace: Trace) -> Usage:
         if call.origin == "recorded":
             usage["calls_replayed"] += 1
             usage["tokens_saved"] += tokens
-        elif call.origin == "live":
+        elif call.origin == "live" and call.address.name not in throw_away:
             usage["calls_live"] += 1
             usage["tokens_spent"] += tokens
     return usage

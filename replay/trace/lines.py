@@ -25,6 +25,7 @@ Kind = Literal[
     "http",
     "answer",
     "crash",
+    "interrupted",
     "stop",
     "fold",
     "changed",
@@ -38,6 +39,7 @@ _FEWEST_ROUNDS = 6
 _LONGEST_PERIOD = 24
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _CI_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#[\w-]*\[)", re.MULTILINE)
+_INTERRUPTIONS = {"cancel": "the caller gave up", "restart": "the process died, and was started again"}
 _ENDINGS = {"cut": "cut off", "pause": "paused", "refusal": "refused to answer"}
 
 
@@ -152,6 +154,8 @@ def call_text(name: str, parameters: dict[str, Any]) -> str:
 def outcome_text(call: ToolCall) -> str:
     if not call._result_seen:
         return "(no result was sent to the model)"
+    if call.traits.interrupts == "restart":
+        return "(took effect, and never returned)" if call.took_effect else "(had no effect)"
     if call.hung:
         return "(never returned)"
     output, error = call.output, call.error
@@ -196,7 +200,9 @@ def _lines(trace: History, events: Sequence[Event]) -> Iterator[Line]:
             else:
                 yield _tool_line(event) if isinstance(event, ToolCall) else _http_line(event)
         yield from map(_unrun_line, pending)
-        if turn and turn.error is not None and not (trace.stop and not isinstance(turn.error, Exception)):
+        if turn and turn.interrupted:
+            yield Line(kind="interrupted", text=_INTERRUPTIONS[turn.interrupted], event=turn)
+        elif turn and turn.error is not None and not (trace.stop and not isinstance(turn.error, Exception)):
             allowed = " (which it may raise)" if turn.allowed else ""
             yield Line(kind="crash", text=error_text(turn.error) + allowed, event=turn)
         elif answer is not None and (turn or answer):
@@ -247,7 +253,9 @@ def _line(kind: Kind, call: HttpCall | ToolCall, text: str) -> Line:
 
 def _model_lines(call: ModelCall, size_before: int, *, is_answer: bool) -> Iterator[Line]:
     reply = call.reply
-    if reply.ending == "error":
+    if call.traits.interrupts == "restart":
+        note = "no reply"
+    elif reply.ending == "error":
         note = ": ".join(filter(None, [_status_text(call), reply.error if call.status else None]))
     else:
         empty = "" if reply.text or reply.tool_uses else "empty reply"

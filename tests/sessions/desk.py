@@ -70,6 +70,9 @@ class Desk:
         self.store.add("refunds", order)
         return {"order": order, "refunds": len(self.store.read("refunds"))}
 
+    def use(self, **arguments):
+        return self.refund(**arguments)
+
     def history(self):
         return self.store.read("history")
 
@@ -88,10 +91,25 @@ class Desk:
         with self.client() as client:
             while uses := self.said(reply := client.messages.create(messages=self.history(), **REQUEST)):
                 try:
-                    result = self.refund(**uses[0].input)
+                    result = self.use(**uses[0].input)
                 except Exception as error:
                     result = {"error": str(error)}
                 self.answer(uses[0], result)
+        return reply.content[0].text
+
+
+class AsyncDesk(Desk):
+    async def refund(self, order):
+        self.store.add("refunds", order)
+        return {"order": order, "refunds": len(self.store.read("refunds"))}
+
+    async def run(self, message):
+        self.save("user", message["text"])
+        async with anthropic.AsyncAnthropic() as client:
+            while uses := self.said(
+                reply := await client.messages.create(messages=self.history(), **REQUEST)
+            ):
+                self.answer(uses[0], await self.refund(**uses[0].input))
         return reply.content[0].text
 
 

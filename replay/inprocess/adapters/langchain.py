@@ -150,10 +150,8 @@ class _Conversation:
         self.agent = agent
         self.graph = _unwrapped(agent)
         self.history: list[Any] = []
-        # Not uuid4, which a replay repeats: each run needs a thread that the checkpointer has not seen.
-        self.config = (
-            {"configurable": {"thread_id": os.urandom(16).hex()}} if self.graph.checkpointer else None
-        )
+        thread = run.conversation_id if (run := owning_run()) else os.urandom(16).hex()
+        self.config = {"configurable": {"thread_id": thread}} if self.graph.checkpointer else None
 
     def take(self, turn: Any) -> Any:
         if isinstance(turn, str) and "messages" in self.graph.channels:

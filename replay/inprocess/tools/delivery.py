@@ -6,11 +6,12 @@ import asyncio
 import inspect
 import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from replay.calls import Hangs, Outcome, Raised, Returned, Yielded
+from replay.engine.decisions import IN_FLIGHT_S
 from replay.inprocess import world
 from replay.inprocess.swaps import Kind
 
@@ -49,9 +50,18 @@ class Delivery:
     def _wait_s(self, outcome: Outcome) -> float:
         return math.inf if isinstance(outcome, Hangs) else self.exchange.wait_s
 
+    @contextmanager
+    def _first(self) -> Iterator[None]:
+        """Around a body whose result is dropped."""
+        try:
+            yield
+        except Exception:
+            self.exchange.came_to_nothing()
+        self.exchange.took_effect()
+
     def _prepare(self, outcome: Outcome) -> None:
         if self.exchange.run_first:
-            with suppress(Exception):
+            with self._first():
                 result = self.body()
                 for _ in result if inspect.isgenerator(result) else ():
                     pass
@@ -59,7 +69,7 @@ class Delivery:
 
     async def _prepare_async(self, outcome: Outcome) -> None:
         if self.exchange.run_first:
-            with suppress(Exception):
+            with self._first():
                 result = self.body()
                 if inspect.isasyncgen(result):
                     async for _ in result:
@@ -108,11 +118,11 @@ class Delivery:
         except BaseException as error:
             self.exchange.finish(Raised(error) if _is_own(error) else Hangs())
             if _is_own(error):
-                self._step.end()
+                self._hand_over()
             raise
         if not inspect.isawaitable(result):
             result = self._settle(result)
-            self._step.end()
+            self._hand_over()
             return result
         self.exchange.awaited = True
         waiting = self._await_live(lambda: result)
@@ -125,11 +135,22 @@ class Delivery:
         except BaseException as error:
             self.exchange.finish(Raised(error) if _is_own(error) else Hangs())
             if _is_own(error):
-                await self._step.aend()
+                await self._hand_over_async()
             raise
         result = self._settle(result)
-        await self._step.aend()
+        await self._hand_over_async()
         return result
+
+    def _hand_over(self) -> None:
+        """A caller that gives up at this call does so while its result is on the way."""
+        if self.exchange.took_effect():
+            self.run.world.sleep(IN_FLIGHT_S)
+        self._step.end()
+
+    async def _hand_over_async(self) -> None:
+        if self.exchange.took_effect():
+            await self.run.world.asleep(IN_FLIGHT_S)
+        await self._step.aend()
 
     def _settle(self, result: Any) -> Any:
         if type(result).__module__ in ("builtins", "itertools") and isinstance(result, Iterator):

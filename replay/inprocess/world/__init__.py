@@ -8,6 +8,7 @@ force, loops, steps           ending a busy loop; waiting in an event loop, and 
 threads, pools, timing, entropy, rebind, install          the patches
 ending, watchdog              stopping a run's threads and tasks
 lifetime                      `World`, which a host uses
+death                         killing the agent, while the run goes on
 """
 
 from replay.inprocess.world import real

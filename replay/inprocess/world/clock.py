@@ -288,6 +288,10 @@ class Clock:
                 taken.setdefault(timer, at_s - self._now_s)
         return taken
 
+    def drop_timers(self, run: RunState) -> None:
+        self._timers[:] = [entry for entry in self._timers if entry[2].run is not run]
+        heapq.heapify(self._timers)
+
     def sleep(
         self, run: RunState, duration_s: float, caller: FrameType, on_scheduled: OnScheduled | None = None
     ) -> None:

@@ -38,6 +38,7 @@ from replay.inprocess.world.scope import (
 )
 from replay.inprocess.world.steps import Step
 
+_INSTANT_S = 1e-6
 _SWALLOWED = 25
 """An error that had to be raised this often is being swallowed."""
 
@@ -71,6 +72,8 @@ class World(RunState):
         self._then: Callable[[], None] | None = None
         self._final_s: float | None = None
         self._raised = 0
+        self.before_raising: Callable[[], None] | None = None
+        """Called in each thread that is about to raise the error that the run was stopped with."""
 
     # Entering and leaving
 
@@ -173,6 +176,11 @@ class World(RunState):
         lineage = 0 if binding is None else self.lineage(binding)
         return Step(self, self.order.name_call(site, lineage), lineage, duration_s)
 
+    def let_others_rest(self) -> None:
+        """Returns once every other thread of the run waits."""
+        if len(self.workers) > 1 or self.jobs:
+            self.sleep(_INSTANT_S)
+
     def real_io(self) -> AbstractContextManager[None]:
         """While this block lasts time doesn't jump, and no wait is a hang."""
         return clock.real_io(self)
@@ -242,6 +250,21 @@ class World(RunState):
                 self.error = error
                 self.raise_in_waits()
 
+    def raise_in_thread(self, ident: int, error: BaseException) -> None:
+        """Ends the next wait of another thread. One that is blocked where the clock can't see is left."""
+        self.let_others_rest()
+        with clock.lock:
+            if (worker := workers.get(ident)) is not None and worker.wait is not None:
+                clock.wake(worker.wait, error)
+
+    def go_on(self, error: BaseException) -> None:
+        """Takes back `stop(error)`, once nothing is left that it was meant for."""
+        with clock.lock:
+            self.before_raising = None
+            if self.error is error:
+                self.error, self.stopped_real_s = None, 0.0
+        self.progress(new_site=True)
+
     def stop_by_force(self, error: BaseException) -> None:
         self.stop(error)
         self.forced = True
@@ -266,6 +289,9 @@ class World(RunState):
         ending.wind_down(self, wait)
 
     def raising(self, error: BaseException) -> BaseException:
+        if self.before_raising is not None:
+            self.before_raising()
+            return error
         self._raised += 1
         if self._raised > _SWALLOWED + len(self.workers) + len(self.tasks) and not self.closed:
             force.arm(self, error)

@@ -1,6 +1,6 @@
 // A trace as a timeline, alone or row by row beside the clean run.
 
-const TITLES = { user: "user", text: "says", decision: "calls", answer: "answer", crash: "crash", stop: "stopped", changed: "changed" };
+const TITLES = { user: "user", text: "says", decision: "calls", answer: "answer", crash: "crash", interrupted: "interrupted", stop: "stopped", changed: "changed" };
 
 const PROSE = ["user", "text", "answer", "prompt"];
 
