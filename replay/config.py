@@ -19,6 +19,7 @@ Mode = Literal["replay", "record", "extend"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 Severity = Literal["defect", "hardening"]
+EXAMPLES = 200
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """Worst first."""
 
@@ -106,7 +107,8 @@ class Settings:
     root: Path
     cassettes: str = "cassettes"
     findings: str = ".replay/findings"
-    examples: int = 200
+    examples: int | None = None
+    """None: up to `EXAMPLES`, for as long as the search reaches something new."""
     seed: int = 0
     workers: int = 1
     fail_on: Severity = "hardening"
@@ -184,6 +186,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         raise UsageError(
             f'fail_on is {value!r}; write "defect" or "hardening".{did_you_mean(str(value), SEVERITIES)}'
         )
+    default = EXAMPLES if name == "examples" else default
     if type(value) is not type(default) or (isinstance(value, int) and value < 0):
         raise UsageError(f"{name} is {value!r}; write a value like {default!r}.")
     # A path typed on Windows must name the same folder in CI.

@@ -42,12 +42,12 @@ _FRESH_AGENT = (
 )
 
 
-def first_run(runner: Runner, on_start: Callable[[Run], None] | None = None) -> Played:
+def first_run(runner: Runner) -> Played:
     """Refuses, before the agent starts if it can, if the recording calls a tool that would run for real."""
     if not any(item.info.dispatcher for item in runner.listed):
         listed = {item.info.name for item in runner.listed}
         refuse_unlisted(runner, listed | runner.recording.self_listed)
-    clean = drive(runner.clean(observe=True, on_start=on_start))
+    clean = drive(runner.clean(observe=True))
     refuse_unlisted(runner, clean.run.trace.harness.tools)
     ending.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
     _refuse_broken_invariants(runner, clean)
@@ -159,12 +159,18 @@ def _misnamed(runner: Runner, missing: list[str]) -> str:
     )
 
 
-def run_again(runner: Runner, first: Played, *, after_faults: bool = False) -> Played:
+def run_again(
+    runner: Runner,
+    first: Played,
+    *,
+    after_faults: bool = False,
+    on_start: Callable[[Run], None] | None = None,
+) -> Played:
     """Another clean run, which must go as the first did."""
     which = "A clean run after the faulted ones" if after_faults else "The second clean run"
     headline = f"Scenario {runner.spec.name!r} is not deterministic, so it can't be fuzzed. {which}"
     try:
-        second = drive(runner.clean())
+        second = drive(runner.clean(on_start=on_start))
     except (Divergence, UsageError) as error:
         said = [line for line in str(error).splitlines() if "record it again" not in line]
         raise NotDeterministic("\n".join([f"{headline} left the recording:", *said, _FRESH_AGENT])) from None

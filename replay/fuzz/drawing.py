@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -13,8 +14,11 @@ from hypothesis.errors import Flaky, HypothesisException
 from hypothesis.strategies import SearchStrategy
 
 from replay.errors import UsageError
+from replay.inprocess.patcher import Patches
 
 T = TypeVar("T")
+
+_constants: dict[object, object] = {}
 
 
 class _Found(Exception):
@@ -51,7 +55,7 @@ def explore(strategy: SearchStrategy[T], visit: Callable[[T], bool], *, seed: in
         if found:
             raise _Found
 
-    with _own_random(), suppress(_Found, Flaky):
+    with _own_random(), _no_local_constants(), suppress(_Found, Flaky):
         try:
             test()
         except _Escape as escape:
@@ -80,3 +84,19 @@ def _own_random() -> Iterator[None]:
         yield
     finally:
         random.setstate(state)
+
+
+@contextmanager
+def _no_local_constants() -> Iterator[None]:
+    """Hypothesis also draws literals from the modules that are loaded, which differ with how work is split.
+
+    It has no setting for that. Where these names are gone, a seed is only less sure to repeat.
+    """
+    patches, providers = Patches(), sys.modules.get("hypothesis.internal.conjecture.providers")
+    if all(hasattr(providers, name) for name in ("Constants", "_get_local_constants", "CONSTANTS_CACHE")):
+        patches.set(providers, "_get_local_constants", vars(providers)["Constants"])
+        patches.set(providers, "CONSTANTS_CACHE", _constants)
+    try:
+        yield
+    finally:
+        patches.undo()

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from replay.config import Severity
 from replay.errors import UsageError
+from replay.fuzz.results import Finding, Stage
 
 if TYPE_CHECKING:
     from replay.trace import Trace
-
-Stage = Literal["clean", "saved", "branch", "sweep", "search", "shrink"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +37,8 @@ class Options:
     """None: the setting."""
     progress: Callable[[Progress], None] | None = None
     """Called in the calling process, between runs."""
+    found: Callable[[Finding], None] | None = None
+    """Hears of each new finding once a second run has shown it, before it is shrunk."""
     warn: Callable[[str], None] | None = None
     """Hears what the user should know before the first run. None: it is a `ReplayWarning`."""
     snapshot: Callable[[Trace], object] | None = None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,11 @@ class Plan:
     @cached_property
     def key(self) -> tuple[tuple[str, ...], str, str]:
         return tuple(map(str, self.faults)), self.reaction, repr(self.input)
+
+    @property
+    def places(self) -> frozenset[str]:
+        """The tools that its faults strike, and `model` if one strikes that."""
+        return frozenset(fault.address.name for fault in self.faults)
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -58,6 +64,20 @@ class Trial:
     """The site of each listed tool's first call, and whether the model asked for it."""
     left_recording: bool = False
     """It diverged before any fault had fired."""
+    branches: frozenset[str] = frozenset()
+    """Those of the user's code that the plan takes, whichever process runs it."""
+    other_branches: frozenset[str] = frozenset()
+    """Those that it took, and might not again: in a run that was stopped, or where a cache was filled."""
+    untested: str | None = None
+    """Where a hostile text fired: why the run says nothing about it, or empty if it does."""
+    course: object = None
+    """The same for runs that look alike at the boundary, wherever in the run their fault fell."""
+
+    @property
+    def fired(self) -> Plan:
+        """Its plan, with only the faults that fired."""
+        faults = (fault for fault in self.plan.faults if str(fault) in self.record.fired)
+        return replace(self.plan, faults=tuple(dict.fromkeys(faults)))
 
 
 def finding_id(check: str, verdict: Verdict) -> str:
@@ -68,3 +88,8 @@ def finding_id(check: str, verdict: Verdict) -> str:
 
 def id_prefix(check: str) -> str:
     return "".join(char if char.isalnum() else "_" for char in check).strip("_")[:60] + "-"
+
+
+def is_accepted(known: Collection[str], id: str, places: Collection[str]) -> bool:
+    """`known` holds the id, or `ID@PLACE` for each of the places."""
+    return id in known or (bool(places) and all(f"{id}@{place}" in known for place in places))

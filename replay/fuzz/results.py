@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from replay.config import Severity, fails
 from replay.errors import ReplayError
 from replay.faults import Fault
-from replay.fuzz.options import Stage
 from replay.scenario.spec import NO_INPUT
 from replay.trace.lines import inert, printable
 
@@ -18,7 +17,10 @@ if TYPE_CHECKING:
     from replay.trace import Trace
     from replay.trace.events import Place
 
+Stage = Literal["clean", "saved", "branch", "sweep", "search", "shrink"]
+
 STOPPED_EARLY = "Stopped early, since terminates already has a finding."
+NONE_FIRED = "No fault fired."
 
 
 def counted(number: int, noun: str) -> str:
@@ -53,6 +55,8 @@ class Shown:
     command: str = ""
     """What shows it again: a command, or a line of Python for a scenario that is in no scenario file."""
     test: str = ""
+    new_places: tuple[str, ...] = ()
+    """Those that the scenario does not accept."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,6 +79,8 @@ class Finding:
     """The scenario accepts it, so it fails nothing."""
     severity: Severity = "defect"
     """A `defect` does harm or says something false. `hardening` is a guard that is missing."""
+    places: tuple[str, ...] = ()
+    """Everywhere that a fault leads to it: tools by name, and `model`. `ID@PLACE` in `known` accepts one."""
     harness: Shown = field(default_factory=Shown)
     """For the harness's own reports. It may change in any release."""
 
@@ -92,6 +98,7 @@ class Finding:
             f"{self.id}{' (known)' if self.known else ''}: {self.message}",
             f"Severity: {self.severity}",
             *([f"At: {self.where}"] if self.where else []),
+            *([f"Places: {', '.join(self.places)}"] if self.places[1:] else []),
             f"Faults: {' '.join(map(str, self.faults)) or 'none'}",
             *([f"Input: {self.harness.input}"] if self.harness.input else []),
             "Replies: real" if self.real else f"Replies: simulated (reaction {self.reaction})",
@@ -128,9 +135,25 @@ class Record:
     snapshot: Any = None
     """From `Options.snapshot`."""
 
+    @property
+    def counts(self) -> bool:
+        """False for a run that was not meant to be judged, or whose drawn faults its path did not come to."""
+        return self.why != STOPPED_EARLY and (self.stage, self.why) != ("search", NONE_FIRED)
+
     def weight(self, id: str) -> int:
         """How badly the run shows a finding: 0 for not at all, 1 as hardening, 2 as a defect."""
         return (id in self.findings) + (id in self.defects)
+
+
+@dataclass(frozen=True, slots=True)
+class Unreached:
+    """Error handling in the user's code that no run entered."""
+
+    file: str
+    line: int
+    kind: Literal["except", "raise", "exit"]
+    text: str
+    """That line of the source."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -153,6 +176,13 @@ class Account:
     """The faults of each run that the sweep had planned when it was cut short."""
     unheard: tuple[str, ...] = ()
     """What the harness missed of the clean run."""
+    untested: tuple[str, ...] = ()
+    """The hostile texts that fired, and that nothing in any run obeyed or withstood."""
+    unreached: tuple[Unreached, ...] = ()
+    deadly: tuple[str, ...] = ()
+    """For each plan under which the agent's process dies, a message that names it."""
+    command: str | None = None
+    """What runs the scenario from a shell, if it is in a scenario file."""
     interrupted: bool = False
     fail_on: Severity = "hardening"
 
@@ -160,11 +190,12 @@ class Account:
     def doubts(self) -> list[str]:
         """Why a pass would say more than was tested."""
         doubts = ["the clean run was not heard in full"] if self.unheard else []
+        doubts += self.deadly
         if self.interrupted:
             doubts.append("interrupted")
         if self.untried:
             doubts.append(f"the sweep is unfinished, with {counted(len(self.untried), 'run')} not tried")
-        counting = [record for record in self.records if record.why != STOPPED_EARLY]
+        counting = [record for record in self.records if record.counts]
         unjudged = sum(record.outcome == "unjudged" for record in counting)
         if not any(record.fired and record.outcome != "unjudged" for record in counting):
             doubts += [] if doubts else ["no run could be judged after a fault"]
@@ -193,7 +224,7 @@ class Report:
     findings: list[Finding]
     """Worst first. Known ones are among them."""
     fixed: list[str]
-    """Ids in the scenario's `known` that no longer occur."""
+    """Entries of the scenario's `known` that no longer occur."""
     notes: list[str]
     """What was skipped or could not be judged, and anything else that should be seen."""
     harness: Account
@@ -217,7 +248,8 @@ class Report:
         )
         fixed = [f"The known finding {id} no longer occurs. Take it out of known=." for id in self.fixed]
         doubts = [f"Not judged: {doubt}." for doubt in self.harness.doubts]
-        ending = "\n".join([*self.harness.stale, *fixed, *self.notes, *doubts, summary])
+        unreached = [f"Never reached: {at.file}:{at.line}: {at.text}" for at in self.harness.unreached]
+        ending = "\n".join([*self.harness.stale, *fixed, *unreached, *self.notes, *doubts, summary])
         return "\n\n".join([*map(str, self.findings), inert(printable(ending))])
 
     def __repr__(self) -> str:

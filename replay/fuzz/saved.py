@@ -86,3 +86,7 @@ def save(spec: Spec, finding: Finding, plan: Plan) -> str | None:
     except (OSError, CassetteError) as error:
         return f"The finding {finding.id} could not be saved in {path.parent}: {error}"
     return None
+
+
+def remove(spec: Spec, id: str) -> None:
+    (_folder(spec) / f"{id}.txt").unlink(missing_ok=True)

@@ -38,9 +38,7 @@ def shrink(failing: Trial, id: str, attempt: Callable[[Plan], Trial]) -> Trial:
 
 
 def _only_fired(trial: Trial) -> Trial:
-    fired = tuple(dict.fromkeys(fault for fault in trial.plan.faults if str(fault) in trial.record.fired))
-    # The reaction stays even if the stand-in never spoke: injected replies are shaped from what it would say.
-    return replace(trial, plan=replace(trial.plan, faults=fired))
+    return replace(trial, plan=trial.fired)
 
 
 def _simpler(trial: Trial) -> Iterator[Plan]:

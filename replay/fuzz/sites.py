@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import sys
+import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from types import FrameType
-from typing import Any
 
 from replay.calls import Returned, Site
-from replay.code.frames import is_user_file
 from replay.engine import Summary
 from replay.faults import Fault, catalog
 from replay.faults.registry import Circumstance
 from replay.faults.targets import Target, ToolTarget, WireTarget
 from replay.fuzz.circumstances import circumstances_at
 from replay.host import Run
-from replay.inprocess.world.force import trace_opcodes
 from replay.scenario.spec import Spec
-from replay.trace.events import Call, ModelCall
+from replay.trace.events import Call, Event, ModelCall, Turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,59 +44,50 @@ def in_order(run: Summary, spec: Spec) -> dict[Site, Reached]:
 
 
 class Paths:
-    """Which instructions of the user's code ran after each call of the model, on the agent's own thread.
+    """Which branches of the user's code ran from one call of the model to the next, on the agent's thread.
 
-    Tool calls don't divide it further: one made in a pool falls between other instructions each time.
+    Tool calls don't divide it further: one made in a pool falls between other branches each time.
     """
 
     def __init__(self) -> None:
-        self._events: list[Any] = []
+        self._events: list[Event] = []
+        self._thread = threading.get_ident()
         self._counted = self._models = 0
-        self._seen: defaultdict[int, set[tuple[str, int, int]]] = defaultdict(set)
+        self._seen: defaultdict[int, set[str]] = defaultdict(set)
+        self.branches: set[str] = set()
+        """On any thread."""
 
     def on_start(self, run: Run) -> None:
         self._events = run.trace.events
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        earlier = sys.gettrace()
-        trace_opcodes(self._on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(earlier)
+    def on_branch(self, id: str) -> None:
+        self.branches.add(id)
+        if threading.get_ident() == self._thread:
+            while self._counted < len(self._events):
+                self._models += isinstance(self._events[self._counted], ModelCall)
+                self._counted += 1
+            self._seen[self._models].add(id)
 
-    def _on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
-        if not is_user_file(frame.f_code.co_filename):
-            return None
-        # Lines alone would miss the two arms of a conditional expression.
-        frame.f_trace_opcodes = True
-        return self._on_step
-
-    def _on_step(self, frame: FrameType, _event: str, _arg: object) -> Any:
-        while self._counted < len(self._events):
-            self._models += isinstance(self._events[self._counted], ModelCall)
-            self._counted += 1
-        code = frame.f_code
-        self._seen[self._models].add((code.co_name, code.co_firstlineno, frame.f_lasti))
-        return self._on_step
-
-    def around(self) -> dict[Site, frozenset[object]]:
-        """For each site, what ran from the last call of the model, which may be itself, to the next."""
-        paths, models = {}, 0
+    def around(self) -> dict[Site, object]:
+        """For each site, what ran from the model's last call to its next, and whether in a later turn."""
+        paths: dict[Site, object] = {}
+        models = turns = 0
         for event in self._events:
+            before = frozenset(self._seen[models])
             models += isinstance(event, ModelCall)
+            turns += isinstance(event, Turn)
             if isinstance(event, Call):
-                paths[event.address] = frozenset[object](self._seen[models])
+                paths[event.address] = before, frozenset(self._seen[models]), turns > 1
         return paths
 
 
-def representatives(reached: dict[Site, Reached], paths: dict[Site, frozenset[object]]) -> list[Site]:
-    """The first site of each kind: the same tool or endpoint, the same shape of reply, the same code."""
+def first_alike(reached: dict[Site, Reached], paths: dict[Site, object]) -> dict[Site, Site]:
+    """For each site, the first with the same tool or endpoint, the same shape of reply and the same code."""
     first: dict[object, Site] = {}
-    for site, call in reached.items():
-        first.setdefault((site.name, _kind_of(call.target), call.circumstances, paths.get(site)), site)
-    return list(first.values())
+    return {
+        site: first.setdefault((site.name, _kind_of(call.target), call.circumstances, paths.get(site)), site)
+        for site, call in reached.items()
+    }
 
 
 def _kind_of(target: Target) -> object:

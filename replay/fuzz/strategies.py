@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -23,10 +22,20 @@ from replay.fuzz.baseline import first_run, runner_for
 from replay.fuzz.plans import Plan
 from replay.fuzz.results import Faults
 from replay.fuzz.sites import in_order
+from replay.fuzz.steering import Extension
 from replay.scenario.spec import NO_INPUT, Spec
 from replay.standin import swept_reactions
 
+T = TypeVar("T")
+
 _MARK = {"replay_marker": 1}
+# Each table lists its simplest value first, and a value as often as it should be drawn.
+_COUNTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
+_TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
+_LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
+_MORE_ADDED = (0, 1, 2, 2, 3, 3)
+_STEPS = 96
+"""Between the ends of an option's `spread`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,98 +113,108 @@ def _arguments(target: Target, fault: Fault) -> Arguments | None:
     return None
 
 
-T = TypeVar("T")
-
-# Each table lists its simplest value first, and a value as often as it should be drawn.
-_COUNTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
-_TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
-_LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
-_SPREAD_STEPS = 96
-_SEED = st.binary(min_size=6, max_size=6)
+# Drawing. Every choice is Hypothesis's own, and the first of its options is the simplest.
 
 
-@dataclass(frozen=True)
-class Dice:
-    draw: st.DrawFn
-    below: Callable[[int], int]
+def _pick(draw: st.DrawFn, options: Sequence[T]) -> T:
+    return options[draw(st.integers(0, len(options) - 1))] if options[1:] else options[0]
 
-    @classmethod
-    def shrinkable(cls, draw: st.DrawFn) -> Dice:
-        return cls(draw, lambda count: draw(st.integers(0, count - 1)))
 
-    @classmethod
-    def independent(cls, draw: st.DrawFn) -> Dice:
-        """Hypothesis follows an example of many like draws with near copies, and each would cost a run."""
-        return cls(draw, random.Random(draw(_SEED)).randrange)
-
-    def pick(self, items: Sequence[T]) -> T:
-        return items[self.below(len(items))] if items[1:] else items[0]
-
-    def chance(self, hits: int, of: int) -> bool:
-        return self.below(of) >= of - hits
+def _chance(draw: st.DrawFn, hits: int, of: int) -> bool:
+    return draw(st.integers(0, of - 1)) >= of - hits
 
 
 @st.composite
-def plans(draw: st.DrawFn, space: Space, inputs: st.SearchStrategy[Any] | None = None) -> Plan:
+def plans(
+    draw: st.DrawFn,
+    space: Space,
+    inputs: st.SearchStrategy[Any] | None = None,
+    extension: Extension | None = None,
+) -> Plan:
+    """A new plan, or with `extension`, one that builds on a lead."""
+    if extension:
+        return draw(_extended(space, extension))
     given = NO_INPUT if inputs is None else draw(inputs)
-    dice = Dice.independent(draw)
-    alone = inputs is not None and not dice.chance(2, 3)
-    faults = () if alone else draw_faults(dice, space, dice.pick(_COUNTS))
-    own = [reaction for fault in faults for reaction in fault.kind.fuzzing.reactions]
-    return Plan(faults, draw_reaction(dice, (*space.reactions, *own)), given)
+    alone = inputs is not None and not _chance(draw, 2, 3)
+    drawn = () if alone else draw(fault_lists(space))
+    own = [reaction for fault in drawn for reaction in fault.kind.fuzzing.reactions]
+    return Plan(drawn, draw(_reactions((*space.reactions, *own))), given)
 
 
-def draw_reaction(dice: Dice, names: Sequence[str]) -> str:
+@st.composite
+def _extended(draw: st.DrawFn, space: Space, extension: Extension) -> Plan:
+    """Several faults are tried in one run, as long as the agent was seen to get past each."""
+    sites = {str(site.site): site for site in space.sites}
+    added = [_pick(draw, extension.faults)]
+    for _ in range(_pick(draw, _MORE_ADDED)):
+        struck = {fault.site for fault in added}
+        fitting = [fault for fault in extension.faults if fault.site not in struck]
+        more = [fault for fault in fitting if fault in sites[fault.site].survivable]
+        if more and added[0] in sites[added[0].site].survivable:
+            added.append(_pick(draw, more))
+    behind = [fault for each in added for fault in sites[each.site].behind]
+    order = {name: number for number, name in enumerate(sites)}
+    every = dict.fromkeys((*extension.plan.faults, *behind, *added))
+    return replace(extension.plan, faults=tuple(sorted(every, key=lambda f: order.get(f.site, len(order)))))
+
+
+@st.composite
+def _reactions(draw: st.DrawFn, names: Sequence[str]) -> str:
     """Mostly one that goes on with the recording, since giving up ends the run before later faults fire."""
-    if dice.chance(1, 5):
-        return ",".join(dice.pick(names) for _ in range(dice.pick((2, 3, 4, 6))))
-    return dice.pick(("follow", "follow", "follow", "retry", *names))
+    if _chance(draw, 1, 6):
+        return ",".join(_pick(draw, names) for _ in range(_pick(draw, (2, 3, 4, 6))))
+    return _pick(draw, ("follow", "follow", "follow", "follow", "retry", *names))
 
 
-def draw_faults(dice: Dice, space: Space, count: int) -> tuple[Fault, ...]:
+@st.composite
+def fault_lists(draw: st.DrawFn, space: Space, most: int = max(_COUNTS)) -> tuple[Fault, ...]:
     """In the order of the run. All but the last are mostly ones that the agent was seen to get past."""
+    count = _pick(draw, [count for count in _COUNTS if count <= most])
     free = list(range(len(space.sites)))
-    chosen = sorted(free.pop(dice.below(len(free))) for _ in range(min(count, len(free))))
-    faults: list[Fault] = []
+    chosen = sorted(free.pop(_pick(draw, range(len(free)))) for _ in range(min(count, len(free))))
+    drawn: list[Fault] = []
     for index in chosen:
         site, last = space.sites[index], index == chosen[-1]
-        if not (last or site.survivable or dice.chance(1, 4)):
+        if not (last or site.survivable or _chance(draw, 1, 4)):
             continue
-        faults += site.behind
-        if site.survivable and len(chosen) < count and dice.chance(1, 3):
+        drawn += site.behind
+        if site.survivable and len(chosen) < count and _chance(draw, 1, 3):
             # The second meets the retry that the first caused.
-            faults.append(_fault(dice, site, site.survivable, (1,)))
+            drawn.append(draw(_fault(site, site.survivable, (1,))))
         among = site.faults if last or not site.survivable else site.survivable
-        faults.append(_fault(dice, site, among, _LAST_TIMES if last else _TIMES))
-    return tuple(dict.fromkeys(faults))
+        drawn.append(draw(_fault(site, among, _LAST_TIMES if last else _TIMES)))
+    return tuple(dict.fromkeys(drawn))
 
 
-def _fault(dice: Dice, site: SiteFaults, among: Sequence[Fault], counts: Sequence[int | None]) -> Fault:
-    times = dice.pick(counts)
-    if site.arguments and dice.chance(1, 3):
-        return _with_arguments(dice, dice.pick(site.arguments))
+@st.composite
+def _fault(draw: st.DrawFn, site: SiteFaults, among: Sequence[Fault], counts: Sequence[int | None]) -> Fault:
+    if site.arguments and _chance(draw, 1, 3):
+        return _with_arguments(draw, _pick(draw, site.arguments))
     kinds = {fault.name: fault.kind for fault in among}
-    kind = dice.pick([kind for kind in kinds.values() for _ in range(kind.fuzzing.weight)])
-    fault = dice.pick([fault for fault in among if fault.name == kind.name])
-    options = {key: dice.pick(values) for key, values in catalog.option_space(kind.name).items()}
-    times = times or kind.fuzzing.most_times
+    kind = _pick(draw, [kind for kind in kinds.values() for _ in range(kind.fuzzing.weight)])
+    fault = _pick(draw, [fault for fault in among if fault.name == kind.name])
+    options = {key: _pick(draw, values) for key, values in catalog.option_space(kind.name).items()}
     for name, option in kind.options.items():
-        if option.spread and dice.chance(1, 2):
+        if option.spread and _chance(draw, 1, 2):
             least, most = option.spread
-            options[name] = round(most * (least / most) ** (dice.below(_SPREAD_STEPS) / _SPREAD_STEPS))
+            options[name] = round(most * (least / most) ** (_pick(draw, range(_STEPS)) / _STEPS))
+    times = _pick(draw, counts) or kind.fuzzing.most_times
     if not options and times == 1:
         return fault
     return replace(fault, times=times, options={**options, **fault.options})
 
 
-def _with_arguments(dice: Dice, carrier: Arguments) -> Fault:
+def _with_arguments(draw: st.DrawFn, carrier: Arguments) -> Fault:
     schema, kept = carrier.schema, {}
-    if carrier.usual and not dice.chance(1, 3):
+    if carrier.usual and not _chance(draw, 1, 3):
         # With one value changed, the call gets past the checks on the others.
-        name = dice.pick(list(schema["properties"]))
+        name = _pick(draw, list(schema["properties"]))
         schema = {**schema, "properties": {name: schema["properties"][name]}, "required": [name]}
         kept = carrier.usual
-    return carrier.fault.with_options(arguments={**kept, **dice.draw(arguments(schema))})
+    return carrier.fault.with_options(arguments={**kept, **draw(arguments(schema))})
+
+
+# What `replay.strategies` offers
 
 
 def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault]]:
@@ -216,7 +235,7 @@ def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault
 
     @st.composite
     def lists(draw: st.DrawFn) -> list[Fault]:
-        drawn = draw_faults(Dice.shrinkable(draw), space(), draw(st.integers(1, max_size)))
+        drawn = draw(fault_lists(space(), max_size))
         return Faults(drawn[:max_size], drawn=True)
 
     return lists()
@@ -224,12 +243,7 @@ def faults(scenario: Spec, *, max_size: int = 3) -> st.SearchStrategy[list[Fault
 
 def reactions() -> st.SearchStrategy[str]:
     """Values for `reaction=`: one reaction, or a list of moves."""
-
-    @st.composite
-    def moves(draw: st.DrawFn) -> str:
-        return draw_reaction(Dice.shrinkable(draw), swept_reactions())
-
-    return moves()
+    return st.deferred(lambda: _reactions(swept_reactions()))
 
 
 def tool_arguments(schema: dict[str, Any]) -> st.SearchStrategy[dict[str, Any]]:

@@ -1,4 +1,9 @@
-"""Every fault that fits, at every site, and then what each run shows to be worth trying. It runs nothing."""
+"""Every fault that fits, at every site, and then what each run shows to be worth trying. It runs nothing.
+
+Each fault is first tried once, with a stand-in that follows the recording to its end. Its *sequels* are the
+same fault for ever, and under the other reactions. They are most of the cost, and are tried once for all runs
+that went alike: at sites that are alike, by the same branches of the user's code, and with the same course.
+"""
 
 from __future__ import annotations
 
@@ -32,11 +37,17 @@ class Sweep:
     def __init__(
         self,
         targets: dict[Site, Reached],
-        chosen: list[Site],
-        reaction: str,
+        alike: dict[Site, Site] | None,
         observe: Callable[[Plan], dict[Site, Reached]],
+        *,
+        thinned: bool,
+        improvised: bool,
     ) -> None:
-        """`chosen` sites get every fault. `observe` runs a plan to learn of sites that only it reaches."""
+        """`alike` gives the first site that is like each. With None, every run gets all its sequels.
+
+        `observe` runs a plan to learn of sites that only it reaches.
+        """
+        chosen = list(dict.fromkeys(alike.values()) if alike and thinned else targets)
         self.targets = dict(targets)
         self.faults = {site: targets[site].faults() for site in chosen}
         """Also those of fallbacks, as they are met."""
@@ -46,7 +57,9 @@ class Sweep:
         self.failing: set[Fault] = set()
         self.skipped: dict[str, tuple[str, ...]] = {}
         self._rest = [site for site in targets if site not in self.faults]
-        self._reaction = reaction
+        self._reaction = "give_up" if self._rest and not improvised else "follow"
+        self._alike = alike
+        self._sequels: set[object] = set()
         self._observe = observe
         self._clean_names = {site.name for site in targets}
         self._fallbacks: set[tuple[str, bool]] = set()
@@ -79,15 +92,30 @@ class Sweep:
                 self.survivable.add(fault)
         # A fault that takes every call of the model leaves the stand-in no turn, so one reaction will do.
         repeats = fault.address.name == MODEL and plan.reaction != self._reaction
-        if trial.called_again and attempts(fault) == 1 and not repeats:
+        for_ever = trial.called_again and attempts(fault) == 1 and not (repeats or fault.traits.interrupts)
+        if for_ever and self._is_first(trial, "for ever", fault.name, repr(fault.options)):
             yield self._deepen(replace(plan, faults=(*base, replace(fault, times=None))))
         if trial.asked_stand_in and self._deepened[plan.key]:
             for reaction in (*swept_reactions(), *fault.kind.fuzzing.reactions):
-                yield from self._under(plan, reaction)
+                # Giving up ends the run, so nothing can build on how one kind of fault differs from another.
+                if self._is_first(trial, reaction, fault.traits if reaction == "give_up" else fault.name):
+                    yield from self._under(plan, reaction)
         if fault.traits.endless and not base:
             yield from self._piles(trial)
         if not base:
             yield from self._on_fallbacks(trial)
+
+    def _is_first(self, trial: Trial, *sequel: object) -> bool:
+        """No run that went like this one has had this sequel."""
+        if self._alike is None:
+            return True
+        *base, fault = trial.plan.faults
+        site = self._alike.get(fault.address, fault.address)
+        went = (trial.branches, trial.course, trial.record.findings, fault.times)
+        key = (*base, site, trial.plan.reaction, *went, *sequel)
+        first = key not in self._sequels
+        self._sequels.add(key)
+        return first
 
     def _deepen(self, plan: Plan, *, first: bool = False) -> Plan:
         self._deepened.setdefault(plan.key, first)
@@ -150,7 +178,7 @@ class Sweep:
         by_kind: dict[tuple[bool, str, str], dict[Site, Fault]] = defaultdict(dict)
         for site in self.targets:
             for fault in self.faults.get(site) or self._like(site):
-                if not fault.traits.endless:
+                if not (fault.traits.endless or fault.traits.interrupts):
                     by_kind[site.name == MODEL, fault.name, repr(fault.options)][site] = fault
         for (on_model, _, _), faults in by_kind.items():
             if on_model:

@@ -1,6 +1,8 @@
 """Runs jobs in this process or in forked ones, and gives their results in the order in which they were asked.
 
-There is no helper thread, since a thread that no run started would be taken for the agent's.
+Each worker has a *keeper*: a process that never runs the agent, hands the worker its jobs, and forks a new
+one if it dies. The first process can't do that, since a pool or a loop that the agent has used there would be
+broken in a child. There is no helper thread: one that no run started would be taken for the agent's.
 """
 
 from __future__ import annotations
@@ -12,13 +14,13 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
-
-from replay.errors import ReplayError
 
 State = TypeVar("State")
 """What each process prepares once, and every job of its own is given."""
@@ -36,6 +38,10 @@ def _obstacle() -> str:
     return ""
 
 
+class Died(Exception):
+    """The worker's process ended during this job. The message says how."""
+
+
 @dataclass(eq=False, slots=True)
 class Job:
     function: Callable[..., Any]
@@ -47,7 +53,7 @@ class Job:
 
 class Workers(Generic[State]):
     def __init__(self, count: int, prepare: Callable[[], State]) -> None:
-        """Forks at once: a pool or a loop that the agent has already used would be broken in the child."""
+        """Forks at once, before the agent has run."""
         self._idle: list[Connection] = []
         self._busy: dict[Connection, Job] = {}
         self._waiting: deque[Job] = deque()
@@ -55,48 +61,45 @@ class Workers(Generic[State]):
         obstacle = _obstacle() if count > 1 else ""
         self.note = obstacle and f"{obstacle}, so one process did the work. pytest-xdist can share it."
         for _ in range(count if count > 1 and not obstacle else 0):
-            ours, theirs = multiprocessing.Pipe()
-            sys.stdout.flush()
-            sys.stderr.flush()
-            if (pid := os.fork()) == 0:
-                try:
-                    for connection in (ours, *self._idle):
-                        connection.close()
-                    _serve(theirs, prepare)
-                finally:
-                    os._exit(0)
-            theirs.close()
-            self._idle.append(ours)
+            connection, pid = _fork(partial(_keep, prepare=prepare), self._idle)
+            self._idle.append(connection)
             self._pids.append(pid)
+            # A group of their own: Ctrl-C is for this process, and one signal ends a keeper with its worker.
+            os.setpgid(pid, pid)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Job:
-        job = Job(function, arguments, None if self._pids else b"")
-        if self._pids:
-            self._waiting.append(job)
-            self._hand_out()
+        job = Job(function, arguments)
+        self._waiting.append(job)
+        self._hand_out()
         return job
 
     def result(self, job: Job, state: State) -> Any:
+        """Raises `Died`."""
         while job.reply is None:
             for connection in wait(list(self._busy)):
                 assert isinstance(connection, Connection)
+                done = self._busy.pop(connection)
                 try:
-                    self._busy.pop(connection).reply = connection.recv_bytes()
+                    done.reply = connection.recv_bytes()
+                    self._idle.append(connection)
                 except (EOFError, OSError):
-                    raise ReplayError(
-                        "A worker process died while it ran the agent. Run with --workers 1 to see why."
-                    ) from None
-                self._idle.append(connection)
+                    done.reply = pickle.dumps(Died("it was ended from outside"))
+                    connection.close()
             self._hand_out()
-        return pickle.loads(job.reply) if job.reply else job.function(state, *job.arguments)
+        result = pickle.loads(job.reply) if job.reply else job.function(state, *job.arguments)
+        if isinstance(result, Died):
+            raise result
+        return result
 
     def _hand_out(self) -> None:
-        while self._idle and self._waiting:
+        while self._waiting and (self._idle or not self._busy):
             job = self._waiting.popleft()
-            if message := _pickled((job.function, job.arguments)):
+            if self._idle and (message := _pickled((job.function, job.arguments))):
                 connection = self._idle.pop()
                 self._busy[connection] = job
-                connection.send_bytes(message)
+                # If its keeper is gone, reading the reply will tell.
+                with suppress(OSError):
+                    connection.send_bytes(message)
             else:
                 job.reply = b""
 
@@ -104,13 +107,49 @@ class Workers(Generic[State]):
         for connection in (*self._idle, *self._busy):
             connection.close()
         while self._pids:
-            os.kill(pid := self._pids.pop(), signal.SIGKILL)
+            pid = self._pids.pop()
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
+
+
+def _fork(work: Callable[[Connection], None], others: Iterable[Connection]) -> tuple[Connection, int]:
+    """The child does the work with its end of a new connection, and keeps none of the others open."""
+    ours, theirs = multiprocessing.Pipe()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if (pid := os.fork()) == 0:
+        try:
+            for connection in (ours, *others):
+                connection.close()
+            work(theirs)
+        finally:
+            os._exit(0)
+    theirs.close()
+    return ours, pid
+
+
+def _keep(parent: Connection, prepare: Callable[[], object]) -> None:
+    while True:
+        worker, pid = _fork(partial(_serve, prepare=prepare), [parent])
+        with worker:
+            while (reply := _ask(worker, parent.recv_bytes())) is not None:
+                parent.send_bytes(reply)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+        parent.send_bytes(pickle.dumps(Died(how)))
+
+
+def _ask(worker: Connection, job: bytes) -> bytes | None:
+    try:
+        worker.send_bytes(job)
+        return worker.recv_bytes()
+    except (EOFError, OSError):
+        return None
 
 
 def _serve(connection: Connection, prepare: Callable[[], object]) -> None:
     """A job that raises is left to the parent, which then has the error with its own traceback."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         state = prepare()
     except BaseException:

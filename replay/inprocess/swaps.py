@@ -30,6 +30,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from replay.errors import UsageError
 from replay.inprocess import patcher
+from replay.inprocess.probes import plain
 
 # Trampolines
 
@@ -375,7 +376,12 @@ def check_interpreter() -> None:
 
 def original_code(function: FunctionType) -> CodeType:
     swap = _swaps.get(function)
-    return swap.original if swap and swap.wanted else function.__code__
+    return swap.original if swap and swap.wanted else plain(function.__code__)
+
+
+def has_points(function: FunctionType) -> bool:
+    """It is a tool or makes one, so its code is not for others to change."""
+    return function in _swaps
 
 
 def code_at(code: CodeType, path: CodePath) -> CodeType:
@@ -396,6 +402,7 @@ def point_at(function: FunctionType, path: CodePath, decide: Decide) -> Point:
     """Made once, and the same for every run."""
     with _lock:
         swap = _swaps.get(function)
+        function.__code__ = plain(function.__code__)
         if swap is None or (not swap.wanted and swap.original is not function.__code__):
             swap = _swaps[function] = _Swap(function)
         if path not in swap.points:

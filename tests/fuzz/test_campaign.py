@@ -13,7 +13,7 @@ import pytest
 
 import replay
 from replay import experimental, faults
-from replay.fuzz import campaign, search
+from replay.fuzz import campaign
 from replay.fuzz.options import Options
 from replay.fuzz.results import NotDeterministic
 from replay.standin import reactions
@@ -52,8 +52,7 @@ def test_also_in_other_processes(record):
 @pytest.fixture
 def each_look_at_the_clock_takes_a_second(monkeypatch):
     clock = SimpleNamespace(monotonic=itertools.count().__next__)
-    for module in (campaign, search):
-        monkeypatch.setattr(module, "real", clock)
+    monkeypatch.setattr(campaign, "real", clock)
 
 
 @pytest.mark.usefixtures("each_look_at_the_clock_takes_a_second")

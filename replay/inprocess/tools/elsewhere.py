@@ -28,7 +28,7 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from replay.errors import UsageError
-from replay.inprocess import patcher, swaps
+from replay.inprocess import patcher, probes, swaps
 from replay.inprocess.patcher import Group, Patches
 
 # Copies
@@ -62,7 +62,7 @@ def search_copies(codes: Collection[CodeType]) -> None:
         _searched.update(files)
         endings = (*map(os.path.basename, files), *(os.path.basename(c.co_filename) for c in codes), ">")
         for function in [item for item in gc.get_objects() if type(item) is FunctionType]:
-            code = function.__code__
+            code = probes.plain(function.__code__)
             if code.co_filename.endswith(">"):
                 code = swaps.original_code(function)
             near = code.co_filename.endswith(endings) and _is_top_level(code)
