@@ -39,5 +39,9 @@ class FaultTraits:
     """The API says that the prompt is too long, so the agent may drop part of its history."""
     interrupts: Literal["cancel", "restart"] | None = None
     """It ends the agent's turn: the caller gives up, or the process dies."""
+    delays: bool = False
+    """The call is answered as it would be, but the fault's `seconds` later."""
+    duplicates: bool = False
+    """The model asks for a call twice at once. Its site may be that call's, in place of the reply's."""
     fix: str = ""
     """What to tell the author of an agent that crashes after a request met it."""

@@ -62,6 +62,8 @@ class Forward:
     ticket: int
     opaque: bool = True
     """Whatever the body calls is part of this one call."""
+    wait_s: float = 0.0
+    """Before a tool's body."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,7 @@ class Live(Source):
         self._tools[ticket] = _OpenTool(
             call, slot, "" if runs else setup.code_of(info), state.clock.elapsed_s()
         )
-        return Forward(call.site, ticket, opaque=not runs)
+        return Forward(call.site, ticket, opaque=not runs, wait_s=call.delay_s)
 
     # What the host reports. A ticket that has ended is ignored.
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from replay import values
-from replay.calls import Hangs, Headers, HttpReply, Outcome, Raised, header
+from replay.calls import Hangs, Headers, HttpReply, Outcome, Raised, WireFailure, header
 from replay.engine.decisions import Decision, Raise, Serve, Wait
 from replay.engine.placing import Wishes
 from replay.engine.state import HttpAttempt, State, ToolAttempt
@@ -31,6 +32,8 @@ class Source:
         return None
 
     def _serve(self, call: HttpAttempt, reply: HttpReply) -> Serve:
+        if call.delay_s:
+            reply = _delayed(reply, call.delay_s, call.request.timeout_s)
         self._arrived(call, reply)
         self._state.waits_for_ever |= call.event.duration_s == math.inf
         self._end_at_a_death(call)
@@ -48,7 +51,7 @@ class Source:
     def _deliver(
         self, call: ToolAttempt, outcome: Outcome, wait_s: float = 0.0, *, run_first: bool = False
     ) -> Decision:
-        state = self._state
+        state, wait_s = self._state, wait_s + call.delay_s
         state.amend(call, duration_s=math.inf if isinstance(outcome, Hangs) else wait_s)
         wait_s = 0.0 if state.is_live else wait_s
         if isinstance(outcome, Hangs):
@@ -80,6 +83,12 @@ class Source:
         usable = list({item.site: item for item in clean}.values()) or calls
         nearest = find.nearest_tool(usable, call.arguments, self._state.comparison())
         return nearest[0] if nearest else None
+
+
+def _delayed(reply: HttpReply, delay_s: float, timeout_s: float | None) -> HttpReply:
+    if timeout_s is not None and reply.wait_s + delay_s > timeout_s:
+        return HttpReply(0, failure=WireFailure("timeout", wait_s=math.inf))
+    return replace(reply, wait_s=reply.wait_s + delay_s)
 
 
 def recorded_outcome(call: ToolAttempt, item: RecordedTool) -> Callable[[], Outcome]:

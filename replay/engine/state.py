@@ -40,6 +40,8 @@ class Attempt(Generic[Event]):
     """Of the event in the trace. None for a call that only sets a connection up."""
     open: bool = False
     """It was forwarded, and has not ended."""
+    delay_s: float = 0.0
+    """What a fault adds to its duration, whichever source answers it."""
 
     @property
     def site(self) -> Site:

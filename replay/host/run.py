@@ -158,7 +158,7 @@ class ToolExchange:
         self._items: list[Any] = []
         self.outcome = _outcome(decision)
         """What to deliver after `wait_s`. None: run the body."""
-        self.wait_s = decision.wait_s if isinstance(decision, Serve | Raise) else 0.0
+        self.wait_s = 0.0 if isinstance(decision, Wait) else decision.wait_s
         self.run_first = not isinstance(decision, Forward) and decision.run_first
         self.opaque = self._forward is None or self._forward.opaque
         self.awaited = name in run.setup.recording.awaited

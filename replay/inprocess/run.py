@@ -22,7 +22,7 @@ from replay.http import playback
 from replay.inprocess import world
 from replay.inprocess.world import Step, Stuck, World, real
 from replay.inprocess.world.outside import outsiders
-from replay.trace.events import Place
+from replay.trace.events import Call, Place
 
 _CLEAN_RUN_PATIENCE = 10
 _USE_A_KNOWN_CLIENT = (
@@ -68,6 +68,8 @@ class LocalRun(Run):
         super().__init__(setup, self.world, lambda: _place([sys._getframe()]))
         self.called_in_children: Callable[[], list[str]] = list
         """Gives the listed tools that another process was kept from running."""
+        self.has_duplicates = False
+        """The model has asked for one call twice at once."""
         self._steps: dict[Site, Step] = {}
         # Not uuid4, which a replay repeats.
         self.conversation_id = os.urandom(16).hex()
@@ -87,8 +89,10 @@ class LocalRun(Run):
             step = self._steps[decision.site] = self.world.begin_call(
                 str(decision.site), _duration_s(decision)
             )
-            if any(event.origin == "injected" for event in self.trace.events[logged:]):
-                step.free()
+            for event in self.trace.events[logged:]:
+                if isinstance(event, Call) and event.fault:
+                    step.free(reordered=event.traits.delays)
+                    self.has_duplicates |= event.traits.duplicates
             return decision
 
     def step_of(self, exchange: HttpExchange | ToolExchange) -> Step:

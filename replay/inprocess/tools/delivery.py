@@ -30,7 +30,11 @@ class Delivery:
         """Returns what a function of this kind would: a value, a coroutine or a generator."""
         outcome = self.exchange.outcome
         if outcome is None:
-            return self._await_live(self.body) if kind == "coroutine" else self._call_live()
+            return (
+                self._await_live(self.body, self.exchange.wait_s)
+                if kind == "coroutine"
+                else self._call_live()
+            )
         deferred = awaitable or self.exchange.awaited
         if kind == "async generator" or (kind == "plain" and deferred and isinstance(outcome, Yielded)):
             return self._serve_async_items(outcome)
@@ -44,6 +48,11 @@ class Delivery:
     @property
     def _step(self) -> world.Step:
         return self.run.step_of(self.exchange)
+
+    @property
+    def _overlap_s(self) -> float:
+        """A thread can be overtaken at any call. Duplicates are there to race, so each call gives way."""
+        return IN_FLIGHT_S if self.run.has_duplicates else 0.0
 
     # Served: recorded, injected or simulated.
 
@@ -65,7 +74,7 @@ class Delivery:
                 result = self.body()
                 for _ in result if inspect.isgenerator(result) else ():
                     pass
-        self._step.sleep(self._wait_s(outcome))
+        self._step.sleep(self._wait_s(outcome) or self._overlap_s)
 
     async def _prepare_async(self, outcome: Outcome) -> None:
         if self.exchange.run_first:
@@ -113,6 +122,8 @@ class Delivery:
 
     def _call_live(self) -> Any:
         try:
+            if wait_s := self.exchange.wait_s or self._overlap_s:
+                self.run.world.sleep(wait_s)
             with self._inside():
                 result = self.body()
         except BaseException as error:
@@ -128,8 +139,10 @@ class Delivery:
         waiting = self._await_live(lambda: result)
         return result.get_loop().create_task(waiting) if asyncio.isfuture(result) else waiting
 
-    async def _await_live(self, start: Callable[[], Awaitable[Any]]) -> Any:
+    async def _await_live(self, start: Callable[[], Awaitable[Any]], wait_s: float = 0.0) -> Any:
         try:
+            if wait_s:
+                await self.run.world.asleep(wait_s)
             with self._inside():
                 result = await start()
         except BaseException as error:

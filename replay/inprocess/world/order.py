@@ -7,6 +7,7 @@ This file keeps the books. `steps.py` does the waiting, and holds the clock's lo
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Order:
         self._next = 0
         """The rank of the first step that is still expected."""
         self._over: set[int] = set()
+        self._slack_s = _SLACK_S
         self._ahead_s = 0.0
         """How far faults have put this run behind the recording's times."""
         self.held: dict[int, Callable[[], None]] = {}
@@ -119,7 +121,7 @@ class Order:
 
     def latest_s(self, rank: int) -> float:
         """By this time every step before it has ended, if it is ever going to."""
-        return self._due_s[rank] + self._ahead_s + _SLACK_S
+        return self._due_s[rank] + self._ahead_s + self._slack_s
 
     def passed(self, rank: int, at_s: float) -> None:
         self._ahead_s = max(self._ahead_s, at_s - self._due_s[rank])
@@ -134,8 +136,16 @@ class Order:
         """This step's time is up. The earliest of those that wait goes next."""
         self._expect(min([rank, *self.held]))
 
+    def loosen(self) -> None:
+        """From now durations decide, and the recorded order only settles ties."""
+        self._slack_s = -math.inf
+        self._wake_all()
+
     def abandon(self) -> None:
         self._next = len(self._due_s)
+        self._wake_all()
+
+    def _wake_all(self) -> None:
         for _, wake in sorted(self.held.items()):
             wake()
 

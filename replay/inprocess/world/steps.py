@@ -86,9 +86,11 @@ class Step:
             if (rank := self._rank()) is not None:
                 run.order.passed(rank, at_s)
 
-    def free(self) -> None:
-        """It ends when it will, as after a fault, and nothing waits for it."""
+    def free(self, *, reordered: bool = False) -> None:
+        """It ends when it will, and nothing waits for it. `reordered`: the fault's very aim is that."""
         with clock.lock:
+            if reordered:
+                self._run.order.loosen()
             if (rank := self._rank()) is not None:
                 self._run.order.drop(rank)
 
@@ -106,10 +108,11 @@ class Step:
                 return
             with self._timeouts_stopped():
                 while not order.is_next(rank):
-                    with clock.lock:
-                        if (left_s := order.latest_s(rank) - clock.elapsed_s(run)) <= 0:
-                            order.give_up_before(rank)
+                    left_s = order.latest_s(rank) - clock.elapsed_s(run)
                     yield max(left_s, INSTANT_S), functools.partial(self._hold, rank)
+                    with clock.lock:
+                        if order.latest_s(rank) <= clock.elapsed_s(run):
+                            order.give_up_before(rank)
         except BaseException:
             self.free()
             raise
