@@ -13,6 +13,7 @@ from replay.errors import UsageError
 
 _SPEECH = re.compile(r"chat|ask|message|agent|question|query|prompt|text|input|content|^q$", re.I)
 _IDS = re.compile(r"(^|_)id$|Id$")
+_DEEPEST = 5
 _SLOT = "\0the message\0"
 _ARGUMENTS = {"query": "params", "header": "headers"}
 _BODIES = {"application/json": "json", "application/x-www-form-urlencoded": "data"}
@@ -85,17 +86,21 @@ def _request(method: str, path: str, operation: dict[str, Any], root: dict[str, 
     return Request(method, path, arguments, rank)
 
 
-def _texts(value: Any, schema: Any, root: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+def _texts(
+    value: Any, schema: Any, root: dict[str, Any], depth: int = 0
+) -> Iterator[tuple[dict[str, Any], str]]:
     """Each field of free text in an example, or that could be in it."""
-    schema = schemas.resolved(schema, root, value)
-    if isinstance(value, list) and value:
-        yield from _texts(value[-1], schema.get("items", {}), root)
+    schema = schemas.resolved(schema, root, value) if depth < _DEEPEST else {}
+    if isinstance(value, list) and "properties" in schemas.resolved(schema.get("items", {}), root, {}):
+        # Such as a list of messages, which may be empty by its schema.
+        value[:] = value or [schemas.example(schema["items"], "example", root)]
+        yield from _texts(value[-1], schema["items"], root, depth + 1)
     for name, part in schema.get("properties", {}).items() if isinstance(value, dict) else ():
         own = schemas.resolved(part, root, "")
         if schemas.type_of(own) == "string" and not own.keys() & {"enum", "const", "format", "pattern"}:
             yield value, name
         elif name in value:
-            yield from _texts(value[name], part, root)
+            yield from _texts(value[name], part, root, depth + 1)
 
 
 def source(app: str, requests: list[Request]) -> Iterator[str]:

@@ -90,6 +90,8 @@ def usage_of(trace: Trace) -> Usage:
         if call.origin == "recorded":
             usage["calls_replayed"] += 1
             usage["tokens_saved"] += tokens
+        elif call.origin == "scripted":
+            usage["calls_replayed"] += 1
         elif call.origin == "live" and call.address.name not in throw_away:
             usage["calls_live"] += 1
             usage["tokens_spent"] += tokens

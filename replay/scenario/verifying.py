@@ -11,7 +11,7 @@ from typing import Any
 
 from replay import values
 from replay.calls import Outcome, Raised, Returned, Yielded
-from replay.calls.results import as_json, error_text
+from replay.calls.results import as_json, error_text, looks_failed
 from replay.cassette.entries import ToolEntry
 from replay.checks import Verdict
 from replay.engine import POLICIES
@@ -63,6 +63,9 @@ def _verdict(runner: Runner, own: Listed | None, entry: ToolEntry, redactor: Red
     call = f"{entry.site.name}({as_json(values.decode_loosely(entry.arguments))[:200]})"
     alone = _standing_alone(own, entry) if own else None
     outcome = drive(_called(alone)) if alone else _inside_a_replay(runner, entry)
+    if alone and _came_to_nothing(outcome) and not isinstance(inside := _inside_a_replay(runner, entry), str):
+        # The tool may need what the agent opens first, such as a connection.
+        outcome = inside
     if isinstance(outcome, str):
         return Verdict("inconclusive", f"{call} was not run: {outcome}")
     again = f"{runner.record_command} --all --fresh-tools"
@@ -80,6 +83,12 @@ def _verdict(runner: Runner, own: Listed | None, entry: ToolEntry, redactor: Red
     more = f"; and {len(found) - _LISTED_CHANGES} more" if found[_LISTED_CHANGES:] else ""
     fix = f"See that the agent copes with the new shape, and record it again: {again}"
     return Verdict("fail", f"{call} has changed: {'; '.join(found[:_LISTED_CHANGES])}{more}.", fix=fix)
+
+
+def _came_to_nothing(outcome: Outcome | str) -> bool:
+    if isinstance(outcome, Returned):
+        return outcome.value is None or looks_failed(outcome.value)
+    return getattr(outcome, "error", None) is not None
 
 
 def _standing_alone(own: Listed, entry: ToolEntry) -> Callable[[], Any] | None:

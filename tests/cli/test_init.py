@@ -129,3 +129,63 @@ def test_git_is_set_up_once_and_nothing_is_overwritten(project):
     assert project.read(".gitignore").startswith("*.log\n*.cassette.partial\n")
     assert project.read(".gitattributes").count("diff=replay") == 1
     assert "textconv = replay show --textconv" in project.read(".git/config")
+
+
+def test_with_no_key_it_writes_replies_that_record(project):
+    assert "    # replies=[" in written(project, "agent:run_agent")
+    project.replay("init", "agent:run_agent", "--scripted")
+    assert "Here is what I found." in project.replay("record", "scenarios/run_agent_scenario.py")
+    assert project.ran == ["check_stock"]
+
+
+def test_it_takes_the_input_and_the_replies_from_an_incident(project):
+    shutil.copy(Path(__file__).parents[1] / "replies/traces/openai_v2.json", "incident.json")
+    assert "2 conversations" in project.replay(
+        "init", "agent:run_agent", "--replies", "incident.json", status=2
+    )
+    project.replay("init", "agent:run_agent", "--replies", "incident.json#2")
+    assert 'input="Is B2 in stock?"' in project.read("scenarios/run_agent_scenario.py")
+    assert "0 of B2 are left." in project.replay("record")
+
+
+WEB = """
+import contextlib
+import fastapi, pydantic
+import agent
+
+@contextlib.asynccontextmanager
+async def life(app):
+    agent.DB.append(4)
+    yield
+    agent.DB.clear()
+
+app = fastapi.FastAPI(lifespan=life)
+
+class Said(pydantic.BaseModel):
+    role: str
+    content: str
+
+class Chat(pydantic.BaseModel):
+    session_id: str
+    messages: list[Said]
+
+@app.get("/stock")
+def stock(sku: str):
+    return agent.run_agent(sku)
+
+@app.post("/{shop}/chat")
+def chat(shop: int, body: Chat, x_user: str = fastapi.Header()):
+    assert body.messages[-1].role == "user"
+    return {"reply": agent.run_agent(body.messages[-1].content)}
+"""
+
+
+@pytest.mark.parametrize(("target", "path"), [("web:app", "/0/chat"), ("web:stock", "/stock")])
+def test_a_fastapi_app_or_one_of_its_endpoints(project, target, path):
+    project.edit("agent.py", '"count": 4}', '"count": DB[0]}\n\nDB = []')
+    project.write("web.py", WEB)
+    assert f"({path!r}, " in written(project, target)
+    assert "answer: There are 4 left." in project.record()
+    project.replay("run")
+    assert project.ran == ["check_stock"]
+    project.replay("verify")

@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.corpus import ROOT
 from tests.support.projects import project  # noqa: F401
-from tests.support.servers import calls, says
 
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
@@ -54,15 +53,15 @@ def test_the_readme_lists_every_page():
 
 def test_the_tutorial_leads_from_a_bug_to_a_pass(project):  # noqa: F811
     page = "docs/tutorial.md"
-    first, fix = blocks(page, "python fragment")
+    first, replies, fix = blocks(page, "python fragment")
     init, record, fuzz, show_again, fuzz_again = (shlex.split(block)[1:] for block in blocks(page, "sh"))
     shutil.rmtree(project.root / "scenarios")
     project.write("library.py", first)
-    script = [calls(("find_book", {"title": "Dune"})), says("We have 2 copies.")]
-    project.script["agent"] = lambda asked: script[asked.turn]
     project.replay(*init)
-    with project.live():
-        project.replay(*record)
+    project.edit("scenarios/run_agent_scenario.py", '"example"', '"Dune"')
+    project.edit("scenarios/run_agent_scenario.py", "Here is what I found.", "We have 2 copies.")
+    assert replies in project.read("scenarios/run_agent_scenario.py")
+    project.replay(*record)
 
     assert blocks(page, "text")[0] in project.replay(*fuzz, status=1)
     project.replay(*show_again, status=1)
