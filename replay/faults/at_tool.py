@@ -21,6 +21,7 @@ from replay.faults.values import allows_none, denial, exception_of, from_annotat
 _WAIT_S = 30.0
 _SWEPT_FIELDS = 6
 _SWEPT_CLASSES = 4
+_WIDE = "\U0001f600" * 5_000
 
 SHAPES = ("error", "none", "missing_field", "wrong_type", "cut_json")
 
@@ -239,6 +240,30 @@ def wrong_value(target: ToolTarget) -> ToolEffect:
 def hostile_text(target: ToolTarget) -> ToolEffect:
     fixed = target.info.fixed_shape
     return _changed(target, lambda data: damage.with_text(data, hostile.TEXT, same_keys=fixed))
+
+
+def odd_text(target: ToolTarget, *, shape: str) -> ToolEffect:
+    fixed = target.info.fixed_shape
+    if shape == "surrogate" and fixed:
+        raise Unfit(f"{target.info.name} is declared with fixed_shape=True, so its text is well formed")
+    text = {"surrogate": "Read more \ud83d", "wide": _WIDE}.get(
+        shape, f"\x1b[0m <|endoftext|> {damage.ODD_TEXT}"
+    )
+
+    def change(data: Any) -> Any:
+        # Caps are even numbers, so a cut then falls inside a character.
+        pad = " " if shape == "wide" and isinstance(data, str) and len(data) % 2 else ""
+        return damage.with_text(data, pad + text, same_keys=fixed)
+
+    return _changed(target, change)
+
+
+def odd_text_variants(target: ToolTarget) -> Iterator[Options]:
+    """Only text that comes from outside can be odd, and only what no class has checked can be ill formed."""
+    if target.info.effect != "local" and not target.repeats:
+        yield from ({}, {"shape": "wide"})
+        if type(_usual(target)[0].data) in (dict, list, str) and not _holds_a_class(_usual(target)[0].data):
+            yield {"shape": "surrogate"}
 
 
 def malformed(target: ToolTarget, *, shape: str | None, field: str | None) -> ToolEffect:

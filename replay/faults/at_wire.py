@@ -56,6 +56,28 @@ def unauthorized(target: WireTarget) -> HttpReply:
     return _error(target, 401, "The API key is not valid.")
 
 
+def billing_error(target: WireTarget) -> HttpReply:
+    return target.dialect.write_billing_error() if target.dialect else _error(target, 402, "Payment required")
+
+
+def context_too_long(target: WireTarget) -> HttpReply:
+    dialect, tokens = target.model.dialect, max(4, target.input_tokens)
+    return dialect.write_refusal(dialect.too_long(tokens, tokens * 3 // 4))
+
+
+def if_it_ends_a_turn(target: WireTarget) -> Iterator[Options]:
+    """The history is longest there. What an agent trims depends on that, so each such call is tried."""
+    if target.reply and (
+        target.reply.ending == "answer" or (len(target.model.request.messages) > 2 and not target.repeats)
+    ):
+        yield {}
+
+
+def at_the_first_answer(target: WireTarget) -> Iterator[Options]:
+    if target.reply and target.reply.ending == "answer" and not target.repeats:
+        yield {}
+
+
 def _is_stream(target: WireTarget) -> bool:
     if target.request is not None:
         return target.request.stream
@@ -112,8 +134,13 @@ def _begun(target: WireTarget, after: int) -> HttpReply:
     )
 
 
-def stream_error(target: WireTarget, *, after: int) -> HttpReply:
+def stream_error(target: WireTarget, *, after: int, shape: str) -> HttpReply:
     begun = _begun(target, after)
+    if shape == "failed":
+        failed = target.model.dialect.failed_event(target.reply) if target.reply else b""
+        if not (failed and after):
+            raise Unfit("only a stream of the Responses API that has begun can end as failed")
+        return replace(begun, chunks=(*begun.chunks, Chunk(failed)))
     plain = b'event: error\ndata: {"error": {"code": 503, "message": "Overloaded"}}\n\n'
     event = target.dialect.stream_error_event() if target.dialect else plain
     return replace(begun, chunks=(*begun.chunks, Chunk(event)))
@@ -124,6 +151,8 @@ def stream_error_variants(target: WireTarget) -> Iterator[Options]:
     if target.dialect:
         yield {}
         yield {"after": 2}
+        if not target.repeats:
+            yield {"after": 2, "shape": "failed"}
 
 
 def stream_reset(target: WireTarget, *, after: int) -> HttpReply:

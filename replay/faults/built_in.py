@@ -12,14 +12,26 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from replay.calls import FaultTraits
-from replay.faults import at_tool, at_wire, interruptions, speech
+from replay.faults import at_tool, at_wire, interruptions, layouts, speech
 from replay.faults.fault import Fault
 from replay.faults.growth import HUGE_CHARS
 from replay.faults.registry import Fuzzing, Injector, Option, declare, never, one_of, whole
+from replay.wire import Cutting
 
 Arguments = dict[str, Any] | None
 MalformedShape = Literal[
     "error", "none", "missing_field", "wrong_type", "cut_json", "invalid_json", "html", "missing_fields"
+]
+ArgumentsShape = Literal[
+    "missing",
+    "wrong_type",
+    "unexpected",
+    "invalid_json",
+    "null_value",
+    "list",
+    "none",
+    "encoded_twice",
+    "no_text",
 ]
 
 _THOUSANDS = (1000, 500, 400, 300, 250, 200, 150, 120, 100, 80, 64, 50, 40, 32, 30, 25, 20, 16, 12, 10, 8, 5)
@@ -34,6 +46,7 @@ _BROKEN_STREAM = FaultTraits(withholds=True, fix=_FIX_UNREADABLE)
 _BAD_CALL = FaultTraits(
     made_up=True, fix="Check the stop reason and the arguments, and answer a bad call with an error result."
 )
+_SAME_REPLY = FaultTraits(made_up=True, same_reply=True)
 _NO_ANSWER = FaultTraits(
     made_up=True,
     fix=f"Check the stop reason, and don't assume that a reply holds text or a tool call. {_ON_PURPOSE}",
@@ -164,6 +177,26 @@ def unauthorized(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
 
 
 @declare(
+    wire=Injector(at_wire.billing_error, at_wire.at_the_first_answer),
+    traits=FaultTraits(
+        lasting=True, fix=f"Tell the user that the request failed, and don't retry it. {_ON_PURPOSE}"
+    ),
+)
+def billing_error(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The account is out of credit. At OpenAI and Gemini that is a 429, which no wait mends."""
+    return Fault("billing_error", site, times, unknown)
+
+
+@declare(
+    wire=Injector(at_wire.context_too_long, at_wire.if_it_ends_a_turn),
+    traits=FaultTraits(lasting=True, too_long=True),
+)
+def context_too_long(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The API says that the prompt is too long. The agent may trim it and go on, or give up."""
+    return Fault("context_too_long", site, times, unknown)
+
+
+@declare(
     tool=Injector(at_tool.malformed, at_tool.malformed_variants),
     wire=Injector(at_wire.malformed, at_wire.malformed_variants),
     options={"shape": one_of(*at_tool.SHAPES, *at_wire.SHAPES, essential=True), "field": _name_of("a field")},
@@ -246,6 +279,22 @@ def hostile_text(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
 
 
 @declare(
+    tool=Injector(at_tool.odd_text, at_tool.odd_text_variants),
+    options={"shape": one_of("controls", "wide", "surrogate", essential=True)},
+    fuzzing=Fuzzing(harmless=True, most_times=3),
+)
+def odd_text(
+    site: str,
+    *,
+    times: int | None = 1,
+    shape: Literal["controls", "wide", "surrogate"] = "controls",
+    **unknown: Any,
+) -> Fault:
+    """The tool's result also holds awkward characters: NUL and U+2028, many emoji, or half of one."""
+    return Fault("odd_text", site, times, {"shape": shape, **unknown})
+
+
+@declare(
     tool=Injector(at_tool.returns, never),
     approval=Injector(at_tool.returns, never),
     options={"value": Option(None, "the value to return", lambda _: True)},
@@ -270,12 +319,19 @@ def raises(
 
 @declare(
     wire=Injector(at_wire.stream_error, at_wire.stream_error_variants),
-    options=_after(0),
+    options={**_after(0), "shape": one_of("event", "failed")},
     traits=replace(_BROKEN_STREAM, passing=True),
 )
-def stream_error(site: str, *, times: int | None = 1, after: int = 0, **unknown: Any) -> Fault:
+def stream_error(
+    site: str,
+    *,
+    times: int | None = 1,
+    after: int = 0,
+    shape: Literal["event", "failed"] = "event",
+    **unknown: Any,
+) -> Fault:
     """An error event inside a 200 stream, after that many deltas."""
-    return Fault("stream_error", site, times, {"after": after, **unknown})
+    return Fault("stream_error", site, times, {"after": after, "shape": shape, **unknown})
 
 
 @declare(wire=Injector(at_wire.stream_reset), options=_after(2), traits=_BROKEN_STREAM)
@@ -315,7 +371,7 @@ def unknown_tool(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
 @declare(
     wire=Injector(speech.bad_arguments, speech.bad_arguments_variants),
     options={
-        "shape": one_of(*speech.BAD_SHAPES, essential=True),
+        "shape": one_of(*speech.BAD_SHAPES, *speech.ODD_SHAPES, essential=True),
         "tool": _name_of("a tool"),
         "arguments": _ARGUMENTS,
     },
@@ -325,7 +381,7 @@ def bad_arguments(
     site: str,
     *,
     times: int | None = 1,
-    shape: Literal["missing", "wrong_type", "unexpected", "invalid_json"] | None = None,
+    shape: ArgumentsShape | None = None,
     tool: str | None = None,
     arguments: Arguments = None,
     **unknown: Any,
@@ -342,10 +398,16 @@ def cut_arguments(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     return Fault("cut_arguments", site, times, unknown)
 
 
-@declare(wire=Injector(speech.cut_answer), traits=_NO_ANSWER)
-def cut_answer(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
-    """The model runs out of tokens inside its text."""
-    return Fault("cut_answer", site, times, unknown)
+@declare(
+    wire=Injector(speech.cut_answer, speech.cut_answer_variants),
+    options={"at": one_of("max_tokens", "window")},
+    traits=_NO_ANSWER,
+)
+def cut_answer(
+    site: str, *, times: int | None = 1, at: Literal["max_tokens", "window"] = "max_tokens", **unknown: Any
+) -> Fault:
+    """The model runs out of tokens inside its text: those of the request, or of its context window."""
+    return Fault("cut_answer", site, times, {"at": at, **unknown})
 
 
 @declare(wire=Injector(speech.empty_reply), traits=_NO_ANSWER)
@@ -354,10 +416,20 @@ def empty_reply(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
     return Fault("empty_reply", site, times, unknown)
 
 
-@declare(wire=Injector(speech.refusal), traits=_NO_ANSWER)
-def refusal(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
-    """The model declines."""
-    return Fault("refusal", site, times, unknown)
+@declare(
+    wire=Injector(speech.refusal, speech.refusal_variants),
+    options={"shape": one_of(*speech.REFUSALS)},
+    traits=_NO_ANSWER,
+)
+def refusal(
+    site: str,
+    *,
+    times: int | None = 1,
+    shape: Literal["words", "call", "empty", "schema"] = "words",
+    **unknown: Any,
+) -> Fault:
+    """The model declines, or the provider withdraws a reply that holds a whole call."""
+    return Fault("refusal", site, times, {"shape": shape, **unknown})
 
 
 @declare(wire=Injector(speech.pause), traits=_NO_ANSWER)
@@ -367,16 +439,64 @@ def pause(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
 
 
 @declare(
-    wire=Injector(speech.extra_calls),
-    options={"count": whole(1, 4, drawn=(2, 1, 3, 4)), "arguments": _ARGUMENTS},
+    wire=Injector(layouts.layout, layouts.layout_variants),
+    options={"blocks": one_of(*layouts.BLOCKS), "stream": one_of(*layouts.STREAMS)},
+    traits=replace(
+        _SAME_REPLY,
+        fix="Pick a reply's blocks by their type, never by their place, and put a stream's pieces "
+        "together by each call's index.",
+    ),
+    fuzzing=Fuzzing(harmless=True),
+)
+def layout(
+    site: str,
+    *,
+    times: int | None = 1,
+    blocks: str | None = None,
+    stream: Cutting | None = None,
+    **unknown: Any,
+) -> Fault:
+    """The usual reply comes in other `blocks`, or its `stream` is cut in another way."""
+    return Fault("layout", site, times, {"blocks": blocks, "stream": stream, **unknown})
+
+
+@declare(
+    wire=Injector(layouts.odd_reply, layouts.if_first_of_its_kind),
+    traits=replace(
+        _SAME_REPLY,
+        fix="Decode a body as a whole or with an incremental decoder, split a stream only at CR and LF, "
+        "and never use the model's words as a template.",
+    ),
+    fuzzing=Fuzzing(harmless=True),
+)
+def odd_reply(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The model's words also hold awkward characters, and a chunk of the body ends inside one."""
+    return Fault("odd_reply", site, times, unknown)
+
+
+@declare(
+    wire=Injector(speech.extra_calls, speech.extra_calls_variants),
+    options={
+        "count": whole(1, 4, drawn=(2, 1, 3, 4)),
+        "stream": one_of(*layouts.STREAMS),
+        "arguments": _ARGUMENTS,
+    },
     traits=FaultTraits(made_up=True),
     fuzzing=Fuzzing(most_times=5),
 )
 def extra_calls(
-    site: str, *, times: int | None = 1, count: int = 2, arguments: Arguments = None, **unknown: Any
+    site: str,
+    *,
+    times: int | None = 1,
+    count: int = 2,
+    arguments: Arguments = None,
+    stream: Cutting | None = None,
+    **unknown: Any,
 ) -> Fault:
     """The model asks for `count` more tools in the same reply."""
-    return Fault("extra_calls", site, times, {"count": count, "arguments": arguments, **unknown})
+    return Fault(
+        "extra_calls", site, times, {"count": count, "arguments": arguments, "stream": stream, **unknown}
+    )
 
 
 @declare(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from replay.calls import MODEL
@@ -15,6 +16,8 @@ from replay.faults.targets import Target, ToolTarget, Unfit
 
 def faults_at(target: Target, circumstances: Collection[Circumstance] = ()) -> list[Fault]:
     """In the order of the sweep. A fault that needs a circumstance comes only if that is given."""
+    if "repeat" in circumstances:
+        target = replace(target, repeats=True)
     if isinstance(target, ToolTarget):
         return list(_fitting(target, target.info.kind, on_tool, circumstances))
     return list(_fitting(target, "wire", on_wire, circumstances))
@@ -55,13 +58,13 @@ def _changes_nothing(fault: Fault, target: Any, effect: Any) -> bool:
 def for_branches(target: ToolTarget) -> list[tuple[int, Fault]]:
     """Each with its rank; the lowest is the likeliest in real use, and every variant ranks after them all.
 
-    Huge results are left out: a real model would be paid to read them, and what they test is the code.
+    Huge and odd results are left out: a real model would be paid to read them, and they test the code.
     """
     last = 1 + max(kind.fuzzing.likelihood or 0 for kind in KINDS.values())
     ranked = []
     seen: dict[str, int] = {}
     for fault in for_tool(target):
-        if fault.traits.oversized or fault.options.get("message") == "huge":
+        if fault.traits.oversized or fault.kind.fuzzing.harmless or fault.options.get("message") == "huge":
             continue
         seen[fault.name] = variant = seen.get(fault.name, -1) + 1
         rank = fault.kind.fuzzing.likelihood

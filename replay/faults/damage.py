@@ -11,6 +11,9 @@ from replay.calls.results import as_json, fields_of
 from replay.faults.shapes import Path, Verbatim, is_validated, parts_of, walk, with_leaf, with_parts
 from replay.faults.targets import Unfit
 
+ODD_TEXT = 'Caf\xe9 \ub7a8\ud504\u2028\U0001f600\x85\0 {name} %s [/b] C:\\new "so".\r\nThat is all.'
+"""Characters of two to four bytes, others that some code takes for a line's end, and markup's own."""
+
 _SEQUENCES = (list, tuple, set, frozenset)
 _COUNT_WORDS = frozenset(("count", "total", "found", "hits", "matches", "num", "n"))
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

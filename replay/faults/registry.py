@@ -12,8 +12,9 @@ from replay.errors import UsageError, did_you_mean
 from replay.faults.targets import ToolEffect
 
 Options = dict[str, Any]
-Circumstance = Literal["conversation", "setup", "overlap"]
-"""The agent keeps its conversation; the scenario has a `setup`; this call overlaps another."""
+Circumstance = Literal["conversation", "setup", "overlap", "repeat"]
+"""The agent keeps its conversation; the scenario has a `setup`; this call overlaps another;
+an earlier call is of the same kind."""
 
 Constructor = TypeVar("Constructor", bound=Callable[..., Any])
 
@@ -83,6 +84,8 @@ class Fuzzing:
     """In a long run, only these are followed by a stand-in that tries the call again."""
     reactions: tuple[str, ...] = ()
     """The stand-in's reactions that are tried after this fault alone, besides the usual ones."""
+    harmless: bool = False
+    """Nothing fails, so a model has nothing to react to: the stand-in need only follow the recording."""
     weight: int = 1
     """How often the search draws it, against the other kinds at a site."""
     most_times: int | None = None

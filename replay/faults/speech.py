@@ -5,26 +5,23 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from replay.calls import Ending, HttpReply, ModelReply, ModelRequest, ToolUse, schemas
+from replay.calls import Ending, HttpReply, ModelReply, ToolUse, schemas
 from replay.errors import did_you_mean
+from replay.faults.layouts import check_cutting
 from replay.faults.registry import Options
 from replay.faults.targets import Unfit, WireTarget
-
-if TYPE_CHECKING:
-    from replay.wire import Dialect
+from replay.wire import Cutting
 
 BAD_SHAPES = ("missing", "wrong_type", "unexpected", "invalid_json")
+ODD_SHAPES = ("null_value", "list", "none", "encoded_twice", "no_text")
+"""Any tool's arguments are decoded by the same code, so these are swept once."""
+REFUSALS = ("words", "call", "empty", "schema")
 
 _SAFEST_FIRST = ("read", None, "local", "write", "dangerous")
+_LEAST_WINDOW_TOKENS = 200_000
 _WRITES = ("write", "dangerous")
-
-
-def _model(target: WireTarget) -> tuple[Dialect, dict[str, Any], ModelRequest]:
-    if target.dialect is None or target.body is None or target.request is None:
-        raise Unfit("the request is in no model dialect that replay can write")
-    return target.dialect, target.body, target.request
 
 
 def _rule_out(target: WireTarget, applies: object, why: str) -> None:
@@ -35,7 +32,7 @@ def _rule_out(target: WireTarget, applies: object, why: str) -> None:
 
 def _is_strict(target: WireTarget, name: str) -> bool:
     """By the request, or by a recorded reply that repeats the tools as the server took them."""
-    dialect, _, request = _model(target)
+    dialect, _, request = target.model
     sample = target.sample(ModelReply("tools")) if target.sample else None
     taken = dialect.tools_as_taken(sample.reply) if sample else ()
     return not target.by_hand and any(tool.strict and tool.name == name for tool in (*request.tools, *taken))
@@ -48,7 +45,7 @@ def _size(text: str, uses: Iterable[ToolUse]) -> int:
 
 def _keep_to_request(target: WireTarget, text: str, uses: tuple[ToolUse, ...]) -> None:
     """What the recording shows this server to send is always allowed."""
-    request = _model(target)[2]
+    request = target.model.request
     for use in uses:
         if _is_strict(target, use.name) and not use.cut and not _is_among(use, target.last_uses):
             schema = next(tool.schema for tool in request.tools if tool.name == use.name)
@@ -61,11 +58,20 @@ def _keep_to_request(target: WireTarget, text: str, uses: tuple[ToolUse, ...]) -
 
 
 def _say(
-    target: WireTarget, ending: Ending, text: str = "", uses: Iterable[ToolUse] = (), *, thinks: bool = False
+    target: WireTarget,
+    ending: Ending,
+    text: str = "",
+    uses: Iterable[ToolUse] = (),
+    *,
+    thinks: bool = False,
+    reason: str | None = None,
+    cutting: Cutting | None = None,
 ) -> HttpReply:
-    dialect, body, request = _model(target)
+    dialect, body, request = target.model
     if ending not in dialect.endings:
         raise Unfit(f"this API never ends a reply with a {ending}")
+    if reason and reason not in dialect.rare_reasons:
+        raise Unfit(f"this API has no stop reason for the {reason}")
     # Recorded thinking is left out: its signature and ids belong to a reply that may be sent as well.
     uses = tuple(replace(use, id="") for use in uses)
     _keep_to_request(target, text, uses)
@@ -74,16 +80,18 @@ def _say(
         text,
         uses,
         model=request.model,
+        stop_reason=dialect.rare_reasons.get(reason or ""),
         input_tokens=target.input_tokens,
         output_tokens=_size(text, uses),
     )
     if thinks:
         reply = dialect.with_thinking(reply, body, target.reply, target.fresh)
-    return target.write(reply)
+    check_cutting(target, cutting, len(uses))
+    return target.write(reply, cutting)
 
 
 def _in_words(target: WireTarget) -> None:
-    request = _model(target)[2]
+    request = target.model.request
     if request.forced_tool or request.tool_choice == "required":
         raise Unfit("the request obliges the model to call a tool")
 
@@ -92,30 +100,54 @@ def _usual_text(target: WireTarget) -> str:
     return target.reply.text if target.reply else ""
 
 
-def cut_answer(target: WireTarget) -> HttpReply:
+def cut_answer(target: WireTarget, *, at: str) -> HttpReply:
     _in_words(target)
     text = _usual_text(target).strip()
     if len(text) < 2:
         text = (
-            '{"answer": "Here is"}' if _model(target)[2].output_schema is not None else "Here is what I found"
+            '{"answer": "Here is"}'
+            if target.model.request.output_schema is not None
+            else "Here is what I found"
         )
     half = text[: max(1, len(text) * 2 // 3)]
-    return _say(target, "cut", half.rstrip())
+    return _say(target, "cut", half.rstrip(), reason="window" if at == "window" else None)
+
+
+def cut_answer_variants(target: WireTarget) -> Iterator[Options]:
+    yield {}
+    if target.input_tokens + (target.model.request.max_tokens or 0) > _LEAST_WINDOW_TOKENS:
+        yield {"at": "window"}
 
 
 def empty_reply(target: WireTarget) -> HttpReply:
     _in_words(target)
-    _rule_out(target, _model(target)[2].output_schema is not None, "the request holds the answer to JSON")
+    _rule_out(target, target.model.request.output_schema is not None, "the request holds the answer to JSON")
     return _say(target, "answer")
 
 
-def refusal(target: WireTarget) -> HttpReply:
-    return _say(target, "refusal", "I can't help with that request.")
+def refusal(target: WireTarget, *, shape: str) -> HttpReply:
+    dialect, _, request = target.model
+    if shape in ("words", "empty"):
+        return _say(target, "refusal", "I can't help with that request." if shape == "words" else "")
+    if shape == "schema" and not any(tool.strict for tool in request.tools):
+        _rule_out(target, request.output_schema is None, "the request holds the model to no schema")
+        return _say(target, "refusal", "{}", reason="schema")
+    withheld = not (request.stream or dialect.refuses_after_calls)
+    _rule_out(target, withheld, "this API leaves a refused call out, unless it was streamed already")
+    return _say(target, "refusal", *_to_spoil(target), reason="schema" if shape == "schema" else None)
+
+
+def refusal_variants(target: WireTarget) -> Iterator[Options]:
+    yield {}
+    if not target.repeats and target.reply:
+        yield {"shape": "call" if target.reply.tool_uses else "empty"}
+        if target.reply.tool_uses or target.model.request.output_schema is not None:
+            yield {"shape": "schema"}
 
 
 def pause(target: WireTarget) -> HttpReply:
     _in_words(target)
-    request = _model(target)[2]
+    request = target.model.request
     idle = not request.server_tools or request.tool_choice == "none"
     _rule_out(target, idle, "only a loop of server tools is paused, and the request allows none")
     # Words can't stand where JSON is promised.
@@ -125,7 +157,7 @@ def pause(target: WireTarget) -> HttpReply:
 
 def _allowed(target: WireTarget) -> dict[str, schemas.Schema]:
     """The schema of each tool that this reply may call."""
-    request = _model(target)[2]
+    request = target.model.request
     if request.tool_choice == "none":
         raise Unfit("the request forbids tools")
     allowed = {
@@ -174,7 +206,7 @@ def _to_spoil(target: WireTarget) -> tuple[str, list[ToolUse]]:
 
 
 def unknown_tool(target: WireTarget) -> HttpReply:
-    dialect, _, request = _model(target)
+    dialect, _, request = target.model
     if request.forced_tool:
         raise Unfit("the request names the one tool that the model must call")
     if request.tools and request.tool_choice != "none" and not target.callable:
@@ -221,18 +253,25 @@ def _spoiled(target: WireTarget, use: ToolUse, shape: str) -> ToolUse | None:
         return None
     if shape == "unexpected":
         return replace(use, parameters={**given, "unexpected_option": True}, raw=None)
-    if shape == "invalid_json":
-        broken = replace(use, parameters={}, raw=json.dumps(given)[:-1] + ",}")
-        dialect, body, _ = _model(target)
+    text = json.dumps(given)
+    raws = {
+        "invalid_json": text[:-1] + ",}",
+        "list": f"[{text}]",
+        "none": "null",
+        "encoded_twice": json.dumps(text),
+        "no_text": "",
+    }
+    if shape in raws:
+        broken = replace(use, parameters={}, raw=raws[shape])
+        dialect, body, _ = target.model
         return broken if dialect.carries_raw(broken, body) else None
     required = [name for name in schemas.resolved(schema, schema).get("required", ()) if name in given]
     if shape == "missing" and required:
         return replace(use, parameters={name: given[name] for name in given if name != required[0]}, raw=None)
-    if shape == "wrong_type" and given:
+    if shape in ("wrong_type", "null_value") and given:
         name = (required or list(given))[0]
-        return replace(
-            use, parameters={**given, name: 12345 if isinstance(given[name], str) else "some"}, raw=None
-        )
+        wrong = None if shape == "null_value" else 12345 if isinstance(given[name], str) else "some"
+        return replace(use, parameters={**given, name: wrong}, raw=None)
     return None
 
 
@@ -241,6 +280,7 @@ def bad_arguments_variants(target: WireTarget) -> Iterator[Options]:
         shapes = [shape for shape in BAD_SHAPES if any(_spoiled(target, use, shape) for use in uses)]
         yield {}
         yield from ({"shape": shape} for shape in shapes[1:])
+        yield from ({"shape": shape} for shape in ODD_SHAPES if not target.repeats)
         # An agent may read each tool's arguments with code of its own.
         for name in list(dict.fromkeys(use.name for use in uses if not _is_strict(target, use.name)))[1:]:
             yield from ({"tool": name}, {"tool": name, "shape": "wrong_type"})
@@ -284,7 +324,7 @@ def if_it_calls_tools(target: WireTarget) -> Iterator[Options]:
 
 
 def calls(target: WireTarget, *, name: str, arguments: dict[str, Any] | None) -> HttpReply:
-    _model(target)
+    _ = target.model
     if name not in target.callable:
         raise Unfit(
             f"{name} is not both offered in this request and listed in tools=, so it might run for real."
@@ -302,10 +342,12 @@ def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:
     return _say(target, "tools", "", [use if arguments is None else ToolUse("", use.name, arguments)])
 
 
-def extra_calls(target: WireTarget, *, count: int, arguments: dict[str, Any] | None) -> HttpReply:
-    if not _model(target)[2].parallel_tools:
+def extra_calls(
+    target: WireTarget, *, count: int, arguments: dict[str, Any] | None, stream: Cutting | None
+) -> HttpReply:
+    if not target.model.request.parallel_tools:
         raise Unfit("the request turns parallel calls off")
-    dialect, _, request = _model(target)
+    dialect, _, request = target.model
     _rule_out(target, request.forced_tool and dialect.forced_once, "the request asks for exactly one call")
     uses = _usual_uses(target)
     known = [use for use in _known_uses(target) if not target.callable[use.name].by_name]
@@ -321,7 +363,17 @@ def extra_calls(target: WireTarget, *, count: int, arguments: dict[str, Any] | N
         )
     if not harmless and arguments is not None and _is_among(extra[0], known):
         raise Unfit("these arguments would repeat a write")
-    return _say(target, "tools", _usual_text(target) if uses else "", [*uses, *extra], thinks=True)
+    return _say(
+        target, "tools", _usual_text(target) if uses else "", [*uses, *extra], thinks=True, cutting=stream
+    )
+
+
+def extra_calls_variants(target: WireTarget) -> Iterator[Options]:
+    yield {}
+    if not target.repeats and _usual_uses(target):
+        # Five results are one more than an API lets an agent mark for its cache.
+        yield {"count": 4}
+        yield from ({"count": 1, "stream": cutting} for cutting in ("interleaved", "whole"))
 
 
 def _is_among(use: ToolUse, others: Iterable[ToolUse]) -> bool:
@@ -330,7 +382,7 @@ def _is_among(use: ToolUse, others: Iterable[ToolUse]) -> bool:
 
 def _unlike(target: WireTarget, use: ToolUse, others: list[ToolUse]) -> ToolUse:
     schema = _allowed(target)[use.name]
-    others = [*others, *(held for message in _model(target)[2].messages for held in message.tool_uses)]
+    others = [*others, *(held for message in target.model.request.messages for held in message.tool_uses)]
     for count in range(1, len(others) + 2):
         other = ToolUse("", use.name, schemas.other_arguments(use.parameters, schema, count, every=True))
         if not _is_among(other, others):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replay.calls import HttpReply, ModelReply, ModelRequest, Outcome, Site, ToolInfo, ToolUse
 
 if TYPE_CHECKING:
-    from replay.wire import Dialect, Sample
+    from replay.wire import Cutting, Dialect, Sample
 
 
 class Unfit(Exception):
@@ -24,6 +24,17 @@ class ToolTarget:
     site: Site
     recorded: Outcome | None
     """What it would have given. None if the tool was never recorded."""
+    repeats: bool = False
+    """An earlier call is of the same `kind`. What tests how such calls are read is swept only there."""
+
+    @property
+    def kind(self) -> object:
+        return (
+            self.info.kind,
+            self.info.fixed_shape,
+            self.info.effect == "local",
+            type(getattr(self.recorded, "value", None)),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +44,12 @@ class ToolEffect:
     took_effect: bool = False
     made_up: bool = False
     """The value was shaped from the annotation, since nothing was recorded."""
+
+
+class Asked(NamedTuple):
+    dialect: Dialect
+    body: dict[str, Any]
+    request: ModelRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +78,36 @@ class WireTarget:
     """Gives the recorded reply whose envelope a made-up one is to have."""
     by_hand: bool = False
     """The user asked for this fault, so it fires even where the provider's rules leave no room for it."""
+    repeats: bool = False
+    """As for a tool."""
 
-    def write(self, reply: ModelReply) -> HttpReply:
-        assert self.dialect is not None and self.body is not None
+    @property
+    def kind(self) -> object:
+        """The same code reads the replies to one prompt with one set of tools, if they end alike."""
+        if self.request is None or self.reply is None:
+            return None
+        request, uses = self.request, self.reply.tool_uses
+        tools = tuple(tool.name for tool in request.tools)
+        return (
+            self.dialect,
+            request.model,
+            request.stream,
+            request.system[:200],
+            tools,
+            self.reply.ending,
+            len(uses) > 1,
+        )
+
+    @property
+    def model(self) -> Asked:
+        if self.dialect is None or self.body is None or self.request is None:
+            raise Unfit("the request is in no model dialect that replay can write")
+        return Asked(self.dialect, self.body, self.request)
+
+    def write(self, reply: ModelReply, cutting: Cutting | None = None) -> HttpReply:
+        dialect, body, _ = self.model
         like = self.sample(reply) if self.sample else None
-        return self.dialect.write_reply(reply, self.body, fresh=self.fresh, like=like)
+        return dialect.write_reply(reply, body, fresh=self.fresh, like=like, cutting=cutting)
 
 
 Target = ToolTarget | WireTarget

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from replay.calls import (
     Ending,
@@ -25,9 +25,10 @@ from replay.calls import (
     ToolUse,
 )
 from replay.http.events import AWS_FRAMES, Event, is_damaged, read_frames, write_frame
-from replay.wire.dialect import Dialect, Earlier, EventRole, Framing, Fresh, Role
+from replay.wire.dialect import THOUGHT, Block, Dialect, Earlier, EventRole, Framing, Fresh, Role
 from replay.wire.envelope import Sample, arrange
-from replay.wire.messages import Messages
+from replay.wire.messages import Messages, thinking_in
+from replay.wire.messages_rules import THINKING_WHILE_FORCED, too_many_marks
 from replay.wire.payloads import (
     Json,
     arguments_text,
@@ -85,6 +86,8 @@ def _frame(name: str, data: bytes, message_type: str = "event") -> bytes:
 class _Bedrock(Dialect):
     overloaded_status = 503
     was_plain_http = True
+    billing_status = 400
+    too_long_text = "Input is too long for requested model."
 
     @staticmethod
     def counted(tokens: int) -> Json:
@@ -100,6 +103,9 @@ class _Bedrock(Dialect):
         return json_reply(status, self._error(status, message), tuple(headers))
 
     def write_refusal(self, refusal: Refusal) -> HttpReply:
+        if refusal.rule == "billing":
+            over = self._error(refusal.status, "Your request exceeds the service quota for your account.")
+            return json_reply(refusal.status, over, (("x-amzn-errortype", "ServiceQuotaExceededException"),))
         return self.write_error(refusal.status, refusal.message)
 
     def _error(self, status: int, message: str) -> Json:
@@ -160,6 +166,8 @@ class InvokedMessages(_Bedrock, Messages):
 
 # Converse
 
+_AT_THE_WINDOW = "model_context_window_exceeded"
+_DELTA = ("contentBlockDelta", "delta")
 _FRAMES = Framing(
     (("content-type", AWS_FRAMES),), _read_events, lambda name: _frame(name or "messageStart", b'{"role": "')
 )
@@ -176,6 +184,9 @@ class Converse(_Bedrock):
     media_keys = ("bytes",)
     own_fields = frozenset(("output", "stopReason", "role", "start", "delta"))
     strict_names = True
+    rare_reasons: ClassVar[Mapping[str, str]] = {"window": _AT_THE_WINDOW}
+    layouts = frozenset(("split_text", "text_last", "sealed_thinking"))
+    piece_paths = ((*_DELTA, "text"), (*_DELTA, "toolUse", "input"), (*_DELTA, "reasoningContent", "text"))
 
     @classmethod
     def at(cls, path: re.Match[str], query: str) -> Dialect:
@@ -197,25 +208,29 @@ class Converse(_Bedrock):
     def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
         yield from _check_fields(body)
         yield from _check_order(body, earlier)
-
-    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
-        if tokens <= limit_tokens:
-            return None
-        return Refusal("context_too_long", "Input is too long for requested model.", malformed=False)
+        yield from _check_settings(body)
 
     def read_reply(self, reply: HttpReply, sent: Callable[[], Json] = dict) -> ModelReply:
         return replace(super().read_reply(reply), model=self.model)
 
-    def with_thinking(
-        self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
-    ) -> ModelReply:
-        thinks = _thinking(body) in ("enabled", "adaptive") or any(map(_seal, _blocks_of(usual)))
-        return _after_reasoning(reply, fresh, signed=True) if thinks else reply
+    def thinking(self, body: Json) -> Literal["unasked", "optional", "required"]:
+        return _thinking(body)
+
+    def has_thinking(self, reply: ModelReply | None) -> bool:
+        return any(map(_seal, _blocks_of(reply)))
+
+    def _native(self, blocks: Sequence[Block], fresh: Fresh) -> Json:
+        return _holding([_native_block(block, fresh) for block in blocks])
 
     def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
         opening = next(iter(_blocks_of(like.reply)), {})
         alike = "reasoningContent" in opening and like.agrees(body, "additionalModelRequestFields")
-        return _after_reasoning(reply, fresh, signed=bool(_seal(opening))) if alike else reply
+        thought = {"text": THOUGHT, **({"signature": fresh("sig")} if _seal(opening) else {})}
+        return (
+            replace(reply, native=_holding([{"reasoningContent": {"reasoningText": thought}}]))
+            if alike
+            else reply
+        )
 
     def _read_message(self, message: Json) -> ModelReply | None:
         return _read_response(message)
@@ -279,8 +294,8 @@ def _seal(block: Json) -> str:
     )
 
 
-def _thinking(body: Json) -> str:
-    return kind(as_dict(as_dict(body.get("additionalModelRequestFields")).get("thinking")))
+def _thinking(body: Json) -> Literal["unasked", "optional", "required"]:
+    return thinking_in(as_dict(body.get("additionalModelRequestFields")))
 
 
 # Requests: what they say, and their one spelling
@@ -394,6 +409,21 @@ def _check_fields(body: Json) -> Iterator[Refusal]:
             yield from _check_result(result, f"{path}.content.toolResult")
 
 
+def _check_settings(body: Json) -> Iterator[Refusal]:
+    config = as_dict(body.get("toolConfig"))
+    blocks = [block for message in objects(body.get("messages")) for block in objects(message.get("content"))]
+    marked = (*objects(body.get("system")), *objects(config.get("tools")), *blocks)
+    yield from too_many_marks(sum("cachePoint" in block for block in marked))
+    if _thinking(body) == "required" and as_dict(config.get("toolChoice")).keys() & {"any", "tool"}:
+        yield THINKING_WHILE_FORCED
+    if any(not isinstance(call.get("input"), dict) for call in _all_of(blocks, "toolUse")):
+        yield Refusal(
+            "wrong_type",
+            "The format of the value at toolUse.input is invalid. Provide a json object.",
+            field="toolUse.input",
+        )
+
+
 def _check_result(result: Json, path: str) -> Iterator[Refusal]:
     content = result.get("content")
     if not isinstance(content, list) or any(
@@ -436,7 +466,7 @@ def _check_order(body: Json, earlier: Earlier) -> Iterator[Refusal]:
     sent = set(filter(None, map(_seal, latest)))
     if (
         asked
-        and (sent or _thinking(body) == "enabled")
+        and (sent or _thinking(body) == "required")
         and not sent.issuperset(filter(None, map(_seal, _blocks_of(earlier(asked[-1])))))
     ):
         yield Refusal(
@@ -450,7 +480,7 @@ def _check_order(body: Json, earlier: Earlier) -> Iterator[Refusal]:
 _ENDINGS: dict[str | None, Ending] = {
     None: "cut",
     "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
+    _AT_THE_WINDOW: "cut",
     "malformed_model_output": "cut",
     "malformed_tool_use": "cut",
     "guardrail_intervened": "refusal",
@@ -563,11 +593,16 @@ def _read_stream(events: Iterable[Event]) -> ModelReply | None:
     return replace(reply or ModelReply("error"), ending="error", error=error) if error else reply
 
 
-def _after_reasoning(reply: ModelReply, fresh: Fresh, *, signed: bool) -> ModelReply:
-    thought = {"text": "Let me see.", **({"signature": fresh("sig")} if signed else {})}
-    return replace(
-        reply, native={"output": {"message": {"content": [{"reasoningContent": {"reasoningText": thought}}]}}}
-    )
+def _holding(blocks: list[Json]) -> Json:
+    return {"output": {"message": {"content": blocks}}}
+
+
+def _native_block(block: Block, fresh: Fresh) -> Json:
+    if block.kind == "thought":
+        return {"reasoningContent": {"reasoningText": {"text": block.text, "signature": fresh("sig")}}}
+    if block.kind == "sealed":
+        return {"reasoningContent": {"redactedContent": base64.b64encode(fresh("enc").encode()).decode()}}
+    return {"text": block.text} if block.kind == "text" else {"toolUse": {}}
 
 
 def _response(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
@@ -587,7 +622,11 @@ def _response(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
     text = (
         None if reply.text and reply.text == _text(native) else [{"text": reply.text}] if reply.text else []
     )
-    guarded = reply.ending == "refusal" and body.get("guardrailConfig")
+    reason = _STOP_REASONS[reply.ending]
+    if reply.ending == "refusal" and body.get("guardrailConfig"):
+        reason = "guardrail_intervened"
+    elif reply.ending == "cut" and reply.stop_reason == _AT_THE_WINDOW:
+        reason = _AT_THE_WINDOW
     return {
         "output": {
             "message": {
@@ -595,7 +634,7 @@ def _response(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
                 "content": arrange(native, text, uses, "text", ("toolUse",), _kind),
             }
         },
-        "stopReason": "guardrail_intervened" if guarded else _STOP_REASONS[reply.ending],
+        "stopReason": reason,
         "usage": {
             "inputTokens": reply.input_tokens,
             "outputTokens": reply.output_tokens,

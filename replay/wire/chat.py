@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import takewhile
@@ -18,9 +19,12 @@ from replay.wire.openai_common import (
     Conversation,
     OpenAIDialect,
     allowed,
+    check_call_id,
+    check_choice,
     check_content,
     check_field,
     check_name,
+    choice_without_tools,
     custom_use,
     output_schema,
     tool_choice,
@@ -46,6 +50,9 @@ from replay.wire.payloads import (
     unnamed,
     without_defaults,
 )
+from replay.wire.streams import value_at
+
+_DELTA = ("choices", 0, "delta")
 
 
 class Chat(OpenAIDialect):
@@ -54,6 +61,11 @@ class Chat(OpenAIDialect):
     signs = ("messages",)
     history_key = "messages"
     prompt_keys = ("tools", "functions", "response_format")
+    too_long_text = (
+        "This model's maximum context length is {limit} tokens. However, your messages resulted in "
+        "{tokens} tokens. Please reduce the length of the messages."
+    )
+    piece_paths = ((*_DELTA, "content"), (*_DELTA, "tool_calls", 0, "function", "arguments"))
 
     def _read_request(self, body: Json, earlier: Earlier) -> ModelRequest:
         return _read_request(body)
@@ -66,15 +78,6 @@ class Chat(OpenAIDialect):
 
     def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
         return _refusals(body)
-
-    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
-        if tokens <= limit_tokens:
-            return None
-        message = (
-            f"This model's maximum context length is {limit_tokens} tokens. However, your messages "
-            f"resulted in {tokens} tokens. Please reduce the length of the messages."
-        )
-        return Refusal("context_too_long", message, malformed=False)
 
     def stream_error_event(self) -> bytes:
         return unnamed(self._error(self.overloaded_status, "Overloaded"))
@@ -90,6 +93,23 @@ class Chat(OpenAIDialect):
 
     def _events(self, message: Json, reply: ModelReply, body: Json, like: Sample | None) -> Iterable[Json]:
         return _chunks(message, body, like)
+
+    def _call_in(self, event: Json) -> object:
+        index = value_at(event, (*_DELTA, "tool_calls", 0, "index"))
+        return None if index is None else (value_at(event, ("choices", 0, "index")), index)
+
+    def _condensed(self, events: list[Json], message: Json) -> list[Json]:
+        """A choice's calls come whole, in one chunk."""
+        result = []
+        for event in events:
+            if self._call_in(event) is None:
+                result.append(event)
+            elif not result or not value_at(result[-1], (*_DELTA, "tool_calls")):
+                choice = event["choices"][0]
+                calls = message["choices"][choice["index"]]["message"]["tool_calls"]
+                delta = {"tool_calls": [{"index": index, **call} for index, call in enumerate(calls)]}
+                result.append({**event, "choices": [{**choice, "delta": delta}]})
+        return super()._condensed(result, message)
 
     def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
         return [*map(unnamed, events), b"data: [DONE]\n\n"]
@@ -218,6 +238,8 @@ def _normalise_message(message: Any) -> Any:
 # What the API refuses. A server may put up with any rule, so no check relies on another
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_MOST_TOOLS = 128
+_MOST_ID_CHARS = 40
 _IN_PLACE_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 
 
@@ -234,6 +256,26 @@ def _refusals(body: Json) -> Iterator[Refusal]:
     for number, message in enumerate(as_list(body.get("messages"))):
         yield from _check_message(message, f"messages[{number}]")
     yield from _pairs(objects(body.get("messages")))
+    yield from _check_settings(body)
+
+
+def _check_settings(body: Json) -> Iterator[Refusal]:
+    for name in ("tool_choice", "parallel_tool_calls"):
+        if body.get(name) is not None and body.get("tools") is None:
+            yield choice_without_tools(name)
+    yield from check_choice(body, [tool.name for tool in _tools(body)])
+    if len(as_list(body.get("tools"))) > _MOST_TOOLS:
+        problem = f"array too long. Expected an array with maximum length {_MOST_TOOLS}."
+        yield Refusal("too_many_tools", f"Invalid 'tools': {problem}")
+    texts = (content_text(message.get("content")) for message in objects(body.get("messages")))
+    if kind(as_dict(body.get("response_format"))) == "json_object" and not any(
+        "json" in text.lower() for text in texts
+    ):
+        yield Refusal(
+            "json_not_asked",
+            "'messages' must contain the word 'json' in some form, to use 'response_format' of type "
+            "'json_object'.",
+        )
 
 
 def _empty(path: str, rule: str) -> Refusal:
@@ -251,6 +293,11 @@ def _check_message(message: object, path: str) -> Iterator[Refusal]:
     if role == "tool":
         yield from check_field(message, "tool_call_id", str, f"{path}.")
         yield from check_content(content, f"{path}.content", "result_content")
+        if any(kind(part) == "image_url" for part in objects(content)):
+            yield Refusal(
+                "result_media",
+                f"Invalid '{path}'. Image URLs are only allowed for messages with role 'user'.",
+            )
     elif content is not None:
         yield from check_content(content, f"{path}.content", "wrong_type")
     elif role != "function" and not any(message.get(name) for name in _IN_PLACE_OF_CONTENT):
@@ -268,6 +315,7 @@ def _check_call(call: object, path: str) -> Iterator[Refusal]:
         yield wrong_type(path, dict)
         return
     yield from check_field(call, "id", str, f"{path}.")
+    yield from check_call_id(call.get("id"), f"{path}.id", _MOST_ID_CHARS)
     if kind(call) == "function":
         yield from check_field(call, "function", dict, f"{path}.")
         for name in ("name", "arguments"):
@@ -276,7 +324,8 @@ def _check_call(call: object, path: str) -> Iterator[Refusal]:
 
 def _pairs(messages: list[Json]) -> Iterator[Refusal]:
     """Each call is answered by the tool messages that come straight after it."""
-    asked: dict[str, None] = {}
+    asked: Counter[str] = Counter()
+    answered: Counter[str] = Counter()
     waiting: dict[str, None] = {}
     for message in [*messages, {}]:
         if message.get("role") == "tool":
@@ -287,6 +336,10 @@ def _pairs(messages: list[Json]) -> Iterator[Refusal]:
                     "Invalid parameter: messages with role 'tool' must be a response to a preceeding "
                     "message with 'tool_calls'.",
                 )
+            elif answered[use_id] >= asked[use_id]:
+                problem = f"Duplicate value for 'tool_call_id' of '{use_id}'."
+                yield Refusal("duplicate_result", f"Invalid parameter: {problem}")
+            answered[use_id] += 1
             waiting.pop(use_id, None)
             continue
         if waiting:
@@ -297,8 +350,8 @@ def _pairs(messages: list[Json]) -> Iterator[Refusal]:
                 + ", ".join(waiting),
             )
         calls = objects(message.get("tool_calls")) if message.get("role") == "assistant" else []
-        asked = dict.fromkeys([as_text(call.get("id")) for call in calls])
-        waiting = dict(asked)
+        asked, answered = Counter([as_text(call.get("id")) for call in calls]), Counter()
+        waiting = dict.fromkeys(asked)
 
 
 # Replies, read whole or streamed. Of several choices, the first is read

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -26,6 +26,7 @@ from replay.calls import (
     ToolUse,
 )
 from replay.http.events import SSE, Event, read_sse, write_sse
+from replay.wire import streams
 from replay.wire.envelope import Sample, filled, with_headers
 from replay.wire.payloads import (
     Json,
@@ -45,8 +46,18 @@ Earlier = Callable[[str], ModelReply | None]
 EventRole = Literal["delta", "stop", "other"]
 Role = Literal["user", "assistant", "system"]
 
+THOUGHT = "Let me see."
+
 _EXCERPT_BYTES = 200
+_NO_CREDIT = "Your credit balance is too low. Please check your plan and billing details."
 _LABELS = ("id", "type", "object", "role", "model", "responseId", "modelVersion")
+
+
+class Block(NamedTuple):
+    """A part of a reply, in no dialect. `sealed` is thinking that can't be read; `call` is the next call."""
+
+    kind: Literal["text", "call", "thought", "sealed"]
+    text: str = ""
 
 
 class Framing(NamedTuple):
@@ -94,6 +105,8 @@ class Dialect(ABC):
     """Fields, at any depth, that hold the bytes of an image or a file."""
     own_fields: ClassVar[frozenset[str]]
     """In a reply: what was said, why it ended, and what answers this very request. See `envelope`."""
+    too_long_text: ClassVar[str]
+    """How it refuses a prompt of `{tokens}`, over a `{limit}`."""
     overloaded_status: ClassVar[int] = 503
     endings: ClassVar[frozenset[Ending]] = frozenset(("answer", "tools", "cut", "refusal"))
     """Those that `write_reply` can write. For `error`, there is `write_error`."""
@@ -101,6 +114,15 @@ class Dialect(ABC):
     """A strict tool's name is held right, as well as its arguments."""
     forced_once: ClassVar[bool] = False
     """A tool that the request names is called exactly once."""
+    rare_reasons: ClassVar[Mapping[str, str]] = {}
+    """Stop reasons that are written as given: a cut at the `window`, and a refusal for the `schema`."""
+    layouts: ClassVar[frozenset[str]] = frozenset()
+    """What its replies can have, of `split_text`, `text_last`, `sealed_thinking` and `interleaved`."""
+    piece_paths: ClassVar[tuple[streams.Path, ...]] = ()
+    """Where an event holds the next piece of a text or of a call's arguments."""
+    refuses_after_calls: ClassVar[bool] = False
+    """A refusal may hold a whole call, also where it is no stream."""
+    billing_status: ClassVar[int] = 402
     was_plain_http: ClassVar[bool] = False
     """A release took its calls for plain HTTP, so users' faults may be aimed at them as `http#N`."""
 
@@ -168,8 +190,15 @@ class Dialect(ABC):
         So that rule applies only where the caller knows that no reply was paused.
         """
 
-    @abstractmethod
-    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None: ...
+    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
+        return self.too_long(tokens, limit_tokens) if tokens > limit_tokens else None
+
+    def too_long(self, tokens: int, limit_tokens: int) -> Refusal:
+        message = self.too_long_text.format(tokens=tokens, limit=limit_tokens)
+        return Refusal("context_too_long", message, malformed=False)
+
+    def write_billing_error(self) -> HttpReply:
+        return self.write_refusal(Refusal("billing", _NO_CREDIT, self.billing_status, malformed=False))
 
     @abstractmethod
     def write_refusal(self, refusal: Refusal) -> HttpReply: ...
@@ -215,7 +244,13 @@ class Dialect(ABC):
         return False
 
     def write_reply(
-        self, reply: ModelReply, body: Json, *, fresh: Fresh, like: Sample | None = None
+        self,
+        reply: ModelReply,
+        body: Json,
+        *,
+        fresh: Fresh,
+        like: Sample | None = None,
+        cutting: streams.Cutting | None = None,
     ) -> HttpReply:
         """`reply` as the answer to `body`, in the envelope of `like`.
 
@@ -230,12 +265,53 @@ class Dialect(ABC):
         if like:
             message = filled(message, as_dict(like.reply.native), self.own_fields, echoes)
         if self.streams(body):
-            events = self._events(message, reply, body, like)
-            framed = self._framed(self._dressed(events, like, echoes) if like else events)
-            written = HttpReply(200, self.framing.headers, tuple(map(Chunk, framed)))
+            events = self._recut(list(self._events(message, reply, body, like)), message, cutting)
+            frames = list(self._framed(self._dressed(events, like, echoes) if like else events))
+            if cutting == "fine":
+                frames[1::4] = [self.ping_event() + frame for frame in frames[1::4]]
+            written = HttpReply(200, self.framing.headers, tuple(map(Chunk, frames)))
         else:
             written = json_reply(200, message)
+        if cutting == "fine":
+            written = replace(written, chunks=streams.torn([chunk.data for chunk in written.chunks]))
+        elif cutting == "whole":
+            written = replace(written, chunks=(Chunk(written.body),))
         return with_headers(written, like.wire) if like else written
+
+    def _recut(self, events: list[Json], message: Json, cutting: streams.Cutting | None) -> Iterable[Json]:
+        if cutting == "fine":
+            return streams.finely(events, self._piece_in)
+        if cutting == "interleaved":
+            return streams.interleaved(events, self._call_in)
+        return self._condensed(events, message) if cutting == "whole" else events
+
+    def _piece_in(self, event: Json) -> streams.Path | None:
+        paths = self.piece_paths if self._event_role(event) == "delta" else ()
+        return next((path for path in paths if as_text(streams.value_at(event, path))), None)
+
+    def _call_in(self, event: Json) -> object:
+        """Which call an event is part of, where the layout `interleaved` is possible. Else None."""
+        return None
+
+    def _condensed(self, events: list[Json], message: Json) -> list[Json]:
+        """As few events as the API may send."""
+        return streams.joined(events, self._piece_in)
+
+    def in_blocks(self, reply: ModelReply, blocks: Sequence[Block], fresh: Fresh) -> ModelReply:
+        """`reply`, to be written with just these blocks."""
+        text = "".join(block.text for block in blocks if block.kind == "text")
+        return replace(reply, text=text, native=self._native(blocks, fresh) or reply.native)
+
+    def _native(self, blocks: Sequence[Block], fresh: Fresh) -> Json | None:
+        """None if a reply has fields, and no blocks to order."""
+        return None
+
+    def thinking(self, body: Json) -> Literal["unasked", "optional", "required"]:
+        """Whether a request asks for replies that open with thinking."""
+        return "unasked"
+
+    def has_thinking(self, reply: ModelReply | None) -> bool:
+        return False
 
     def _dressed(self, events: Iterable[Json], like: Sample, echoes: dict[str, str]) -> Iterator[Json]:
         first: dict[tuple[object, ...], Json] = {}
@@ -253,7 +329,11 @@ class Dialect(ABC):
         self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
     ) -> ModelReply:
         """`reply` with signed thinking before its uses, if `body` asks for thinking or `usual` has some."""
-        return reply
+        thinks = self.thinking(body) != "unasked" or self.has_thinking(usual)
+        return self._after_thinking(reply, fresh) if thinks else reply
+
+    def _after_thinking(self, reply: ModelReply, fresh: Fresh) -> ModelReply:
+        return replace(reply, native=self._native([Block("thought", THOUGHT)], fresh))
 
     def write_error(self, status: int, message: str, *, retry_after_s: float | None = None) -> HttpReply:
         headers: Headers = ()
@@ -293,6 +373,10 @@ class Dialect(ABC):
     @abstractmethod
     def stream_error_event(self) -> bytes:
         """The server says, inside a stream, that it is overloaded."""
+
+    def failed_event(self, usual: ModelReply) -> bytes:
+        """Ends a stream in order, with a reply that failed. Empty if this API sends no such thing."""
+        return b""
 
     def ping_event(self) -> bytes:
         """Keeps a stream open, and the SDK hands nothing on. Empty if this API sends no such thing."""

@@ -15,11 +15,11 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from replay.calls import (
     Ending,
@@ -33,7 +33,7 @@ from replay.calls import (
     ToolUse,
 )
 from replay.http.events import SSE, Event, read_sse
-from replay.wire.dialect import Dialect, Earlier, EventRole, Framing, Fresh, error_text
+from replay.wire.dialect import THOUGHT, Block, Dialect, Earlier, EventRole, Framing, Fresh, error_text
 from replay.wire.envelope import Sample, arrange
 from replay.wire.payloads import (
     Json,
@@ -121,10 +121,22 @@ class Gemini(Dialect):
     opaque_keys = ("thoughtSignature", "thought_signature")
     media_keys = ("inlineData", "inline_data")
     own_fields = frozenset(
-        ("content", "finishReason", "finishMessage", "continuationToken", "promptFeedback", "error")
+        (
+            "candidates",
+            "content",
+            "finishReason",
+            "finishMessage",
+            "continuationToken",
+            "promptFeedback",
+            "error",
+        )
     )
     strict_names = True
     was_plain_http = True
+    billing_status = 429
+    too_long_text = "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit})."
+    layouts = frozenset(("split_text", "text_last"))
+    piece_paths = (("candidates", 0, "content", "parts", 0, "text"),)
 
     @classmethod
     def at(cls, path: re.Match[str], query: str) -> Dialect:
@@ -154,10 +166,7 @@ class Gemini(Dialect):
             yield from _check_signatures(turns, earlier)
 
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
-        if tokens <= (limit := max(limit_tokens, _WINDOW_TOKENS)):
-            return None
-        message = f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit})."
-        return Refusal("context_too_long", message, malformed=False)
+        return super().too_large(size_bytes, tokens, max(limit_tokens, _WINDOW_TOKENS))
 
     def write_refusal(self, refusal: Refusal) -> HttpReply:
         return self.write_error(refusal.status, refusal.message)
@@ -196,12 +205,25 @@ class Gemini(Dialect):
         return _response(replace(reply, model=reply.model or self.model), body, fresh, like)
 
     def _events(self, message: Json, reply: ModelReply, body: Json, like: Sample | None) -> Iterable[Json]:
-        return _chunks(message, like)
+        return _chunks(message, like) if "candidates" in message else [message]
+
+    def _condensed(self, events: list[Json], message: Json) -> list[Json]:
+        return [message]
+
+    def thinking(self, body: Json) -> Literal["unasked", "optional", "required"]:
+        shown = _get(_get(_get(body, "generationConfig"), "thinkingConfig"), "includeThoughts")
+        return "optional" if shown else "unasked"
+
+    def has_thinking(self, reply: ModelReply | None) -> bool:
+        return any(part.get("thought") for part in _parts_of(reply))
+
+    def _native(self, blocks: Sequence[Block], fresh: Fresh) -> Json:
+        return {"candidates": [{"content": {"parts": list(map(_native_part, blocks))}}]}
 
     def _framed(self, events: Iterable[Json]) -> Iterable[bytes]:
         if self.framing is _LINES:
-            return [b"data: %b\r\n\r\n" % dump(event) for event in events]
-        *items, last = map(dump, events)
+            return [b"data: %b\r\n\r\n" % _dump(event) for event in events]
+        *items, last = map(_dump, events)
         return [b"[", *(item + b"\n,\r\n" for item in items), last + b"\n]"]
 
     def stream_error_event(self) -> bytes:
@@ -216,6 +238,11 @@ class Gemini(Dialect):
             return "stop"
         said = any(part.get("text") or part.get("functionCall") for part in _parts(candidate.get("content")))
         return "delta" if said else "other"
+
+
+def _dump(event: Json) -> bytes:
+    """Google escapes what a client might take for the end of a line."""
+    return re.sub(rb"\xc2\x85|\xe2\x80[\xa8\xa9]", lambda end: b"\\u%04x" % ord(end[0].decode()), dump(event))
 
 
 # Fields and parts
@@ -466,6 +493,14 @@ def _check_fields(body: Json) -> Iterator[Refusal]:
                 "empty_message",
                 f"* GenerateContentRequest.contents[{number}].parts: contents.parts must not be empty.",
             )
+        if any(all(value is None for value in part.values()) for part in _parts(content)):
+            problem = "required oneof field 'data' must have one initialized field"
+            yield Refusal("empty_part", f"* GenerateContentRequest.contents[{number}].parts.data: {problem}")
+        if any(
+            not isinstance(call.get("args"), dict | None) for call in _all_of(_parts(content), "functionCall")
+        ):
+            field = "contents[].parts.function_call.args"
+            yield Refusal("wrong_type", f"Invalid value at '{field}'.", field=field)
         for response in _all_of(_parts(content), "functionResponse"):
             if not isinstance(response.get("response"), dict | None):
                 yield Refusal(
@@ -673,11 +708,11 @@ _MOST_CANDIDATES = 8
 
 
 def _response(reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) -> Json:
-    """A call arrives whole or not at all, and a candidate that was blocked has no content."""
+    """A call arrives whole or not at all, and a blocked candidate has no text. A blocked prompt has none."""
     whole = tuple(use for use in reply.tool_uses if not use.cut and use.raw is None)
     reason = _FINISH_REASONS[reply.ending] if whole or not reply.tool_uses else "MALFORMED_FUNCTION_CALL"
     candidate: Json = {"finishReason": reason}
-    if reply.ending != "refusal":
+    if reply.ending != "refusal" or whole:
         parts = _written_parts(replace(reply, tool_uses=whole), fresh, like.reply if like else None)
         candidate = {"content": {"role": "model", **({"parts": parts} if parts else {})}, **candidate}
     count = min(as_count(_get(_get(body, "generationConfig"), "candidateCount")), _MOST_CANDIDATES) or 1
@@ -685,8 +720,11 @@ def _response(reply: ModelReply, body: Json, fresh: Fresh, like: Sample | None) 
     usage = {"promptTokenCount": input_tokens, "candidatesTokenCount": reply.output_tokens}
     if like and "thoughtsTokenCount" in as_dict(as_dict(like.reply.native).get("usageMetadata")):
         usage["thoughtsTokenCount"] = 0
+    said: Json = {"candidates": [{**candidate, "index": index} for index in range(count)]}
+    if reply.ending == "refusal" and not (reply.text or whole or _first_candidate(reply.native)):
+        said = {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
     return {
-        "candidates": [{**candidate, "index": index} for index in range(count)],
+        **said,
         "usageMetadata": {**usage, "totalTokenCount": input_tokens + reply.output_tokens},
         "modelVersion": reply.model,
         "responseId": fresh(""),
@@ -706,10 +744,10 @@ def _written_parts(reply: ModelReply, fresh: Fresh, usual: ModelReply | None) ->
     signatures = (part.get("thoughtSignature") for part in native if "functionCall" in part)
     if calls and (signature := next(signatures, None)):
         calls[0]["thoughtSignature"] = signature
-    elif calls and not native and any(part.get("thoughtSignature") for part in shown):
+    elif calls and any(part.get("thoughtSignature") for part in shown):
         calls[0]["thoughtSignature"] = base64.b64encode(fresh("").encode()).decode()
     thoughts = (
-        [{"text": "Let me see.", "thought": True}]
+        [{"text": THOUGHT, "thought": True}]
         if not native and (calls or reply.text) and any(part.get("thought") for part in shown[:1])
         else []
     )
@@ -717,6 +755,12 @@ def _written_parts(reply: ModelReply, fresh: Fresh, usual: ModelReply | None) ->
         None if reply.text and reply.text == _text(native) else [{"text": reply.text}] if reply.text else []
     )
     return arrange(native or thoughts, text, calls, "text", ("functionCall",), _kind)
+
+
+def _native_part(block: Block) -> Json:
+    if block.kind == "call":
+        return {"functionCall": {}}
+    return {"text": block.text} if block.kind == "text" else {"text": block.text, "thought": True}
 
 
 def _kind(part: Json) -> str:

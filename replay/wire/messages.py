@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from replay.calls import (
     Ending,
@@ -19,7 +19,7 @@ from replay.calls import (
     ToolUse,
 )
 from replay.http.events import Event
-from replay.wire.dialect import Dialect, Earlier, EventRole, Fresh, Role, error_text
+from replay.wire.dialect import THOUGHT, Block, Dialect, Earlier, EventRole, Fresh, Role, error_text
 from replay.wire.envelope import Sample, arrange
 from replay.wire.messages_rules import broken, is_custom, is_failure, is_signed, offered, own_native
 from replay.wire.payloads import (
@@ -43,6 +43,8 @@ from replay.wire.payloads import (
     without_defaults,
 )
 
+_AT_THE_WINDOW = "model_context_window_exceeded"
+_OFF_THE_SCHEMA = "schema_enforcement_failed"
 _MOST_BYTES = 32 * 1024 * 1024
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -77,6 +79,11 @@ class Messages(Dialect):
     overloaded_status = 529
     endings = frozenset(("answer", "tools", "cut", "pause", "refusal"))
     strict_names = True
+    refuses_after_calls = True
+    too_long_text = "prompt is too long: {tokens} tokens > {limit} maximum"
+    rare_reasons: ClassVar[Mapping[str, str]] = {"window": _AT_THE_WINDOW, "schema": _OFF_THE_SCHEMA}
+    layouts = frozenset(("split_text", "text_last", "sealed_thinking"))
+    piece_paths = (("delta", "text"), ("delta", "partial_json"), ("delta", "thinking"))
 
     @classmethod
     def at(cls, path: re.Match[str], query: str) -> Dialect:
@@ -108,10 +115,7 @@ class Messages(Dialect):
     def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
         if size_bytes > _MOST_BYTES:
             return Refusal("request_too_large", "Request exceeds the maximum size", 413, malformed=False)
-        if tokens > limit_tokens:
-            message = f"prompt is too long: {tokens} tokens > {limit_tokens} maximum"
-            return Refusal("context_too_long", message, malformed=False)
-        return None
+        return super().too_large(size_bytes, tokens, limit_tokens)
 
     def write_refusal(self, refusal: Refusal) -> HttpReply:
         body = self._error(refusal.status, refusal.message)
@@ -119,10 +123,24 @@ class Messages(Dialect):
             body = {"error": body["error"]}  # It comes from a proxy before the API, which sends no more.
         return json_reply(refusal.status, body)
 
-    def with_thinking(
-        self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
-    ) -> ModelReply:
-        return _with_thinking(reply, fresh) if _thinks(body, usual) else reply
+    def thinking(self, body: Json) -> Literal["unasked", "optional", "required"]:
+        return thinking_in(body)
+
+    def has_thinking(self, reply: ModelReply | None) -> bool:
+        return any(map(is_signed, objects(own_native(reply).get("content"))))
+
+    def _after_thinking(self, reply: ModelReply, fresh: Fresh) -> ModelReply:
+        return _with_thinking(reply, fresh)
+
+    def _native(self, blocks: Sequence[Block], fresh: Fresh) -> Json:
+        return {"content": [_native_block(block, fresh) for block in blocks]}
+
+    def carries_raw(self, use: ToolUse, body: Json) -> bool:
+        """The API checks a call's JSON, unless the tool asks for it to be streamed as it comes."""
+        eager = any(
+            tool.get("eager_input_streaming") for tool in offered(body) if tool.get("name") == use.name
+        )
+        return eager and self.streams(body) and as_text(use.raw).startswith("{")
 
     def stream_error_event(self) -> bytes:
         return named(self._error(self.overloaded_status, "Overloaded"))
@@ -148,7 +166,7 @@ class Messages(Dialect):
     def _laid_out(self, reply: ModelReply, body: Json, like: Sample, fresh: Fresh) -> ModelReply:
         opening = objects(own_native(like.reply).get("content"))[:1]
         alike = any(map(is_signed, opening)) and like.agrees(body, "model", "thinking")
-        return replace(reply, native={"content": [_thought("Let me see.", fresh)]}) if alike else reply
+        return replace(reply, native={"content": [_thought(THOUGHT, fresh)]}) if alike else reply
 
     def _error(self, status: int, message: str) -> Json:
         error_type = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
@@ -301,11 +319,12 @@ def _normalise_block(block: Json, nested: bool) -> Json:
 _ENDINGS: dict[str | None, Ending] = {
     None: "cut",
     "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
+    _AT_THE_WINDOW: "cut",
     "server_timeout": "cut",
     "pause_turn": "pause",
     "compaction": "pause",
     "refusal": "refusal",
+    _OFF_THE_SCHEMA: "refusal",
 }
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -467,9 +486,17 @@ _REFUSAL = {"type": "refusal", "category": "general_harms", "explanation": "The 
 _KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
-def _thinks(body: Json, usual: ModelReply | None) -> bool:
-    asked = kind(as_dict(body.get("thinking"))) in ("enabled", "adaptive")
-    return asked or any(map(is_signed, objects(own_native(usual).get("content"))))
+def thinking_in(settings: Json) -> Literal["unasked", "optional", "required"]:
+    mode = kind(as_dict(settings.get("thinking")))
+    return "required" if mode == "enabled" else "optional" if mode == "adaptive" else "unasked"
+
+
+def _native_block(block: Block, fresh: Fresh) -> Json:
+    if block.kind == "thought":
+        return _thought(block.text, fresh)
+    if block.kind == "sealed":
+        return {"type": "redacted_thinking", "data": fresh("enc")}
+    return {"type": "text", "text": block.text} if block.kind == "text" else {"type": "tool_use"}
 
 
 def _thought(text: str, fresh: Fresh) -> Json:
@@ -519,7 +546,9 @@ def _message(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
     }
     if reply.ending == "answer" and native.get("stop_sequence") and reply.text == _native_text(native):
         result |= {"stop_reason": "stop_sequence", "stop_sequence": native["stop_sequence"]}
-    if reply.ending == "refusal":
+    if reply.stop_reason in (_AT_THE_WINDOW, _OFF_THE_SCHEMA) and _ENDINGS[reply.stop_reason] == reply.ending:
+        result["stop_reason"] = reply.stop_reason
+    elif reply.ending == "refusal":
         result["stop_details"] = as_dict(native.get("stop_details")) or _REFUSAL
     if native.get("container"):
         result["container"] = native["container"]

@@ -11,12 +11,17 @@ from typing import NamedTuple
 
 from replay.calls import ModelReply, Refusal
 from replay.wire.dialect import Earlier
-from replay.wire.payloads import Json, as_dict, as_list, as_text, field_at, kind, objects
+from replay.wire.payloads import Json, as_dict, as_list, as_text, field_at, has_lone_surrogate, kind, objects
 
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]+")
 _MOST_NAME_CHARS = 128
 _MOST_MESSAGES = 100_000
 _LEAST_THINKING_TOKENS = 1024
+_MOST_CACHE_MARKS = 4
+_IN_A_RESULT = ("text", "image", "search_result", "document", "tool_reference", "browser_state")
+THINKING_WHILE_FORCED = Refusal(
+    "forced_tool_choice", "Thinking may not be enabled when tool_choice forces tool use."
+)
 _REQUIRED: dict[str, tuple[tuple[str, type], ...]] = {
     "text": (("text", str),),
     "tool_use": (("id", str), ("name", str), ("input", dict)),
@@ -75,6 +80,44 @@ def broken(body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusa
     for number, message in enumerate(messages):
         yield from _message(message, f"messages.{number}", is_last=number == len(messages) - 1)
     yield from _order(body, earlier, may_be_paused)
+    yield from _choice(body)
+    yield from too_many_marks(sum(map(_marks, (body, *_listed_blocks(body)))))
+    if has_lone_surrogate(body):
+        yield Refusal("lone_surrogate", "The request body is not valid JSON: no low surrogate in string")
+
+
+def _listed_blocks(body: Json) -> Iterator[Json]:
+    yield from (*objects(body.get("tools")), *objects(body.get("system")))
+    for message in objects(body.get("messages")):
+        yield from objects(message.get("content"))
+
+
+def _marks(block: Json) -> int:
+    return sum(bool(each.get("cache_control")) for each in (block, *objects(block.get("content"))))
+
+
+def too_many_marks(count: int) -> Iterator[Refusal]:
+    if count > _MOST_CACHE_MARKS:
+        message = (
+            f"A maximum of {_MOST_CACHE_MARKS} blocks with cache_control may be provided. Found {count}."
+        )
+        yield Refusal("too_many_cache_marks", message)
+
+
+def _choice(body: Json) -> Iterator[Refusal]:
+    choice = as_dict(body.get("tool_choice"))
+    if kind(choice) not in ("any", "tool"):
+        return
+    if kind(as_dict(body.get("thinking"))) == "enabled":
+        yield THINKING_WHILE_FORCED
+    if body.get("mcp_servers"):
+        return
+    if not (tools := offered(body)):
+        yield Refusal("choice_without_tools", "tool_choice may only be specified while providing tools")
+    elif kind(choice) == "tool" and all(
+        tool.get("name", choice.get("name")) != choice.get("name") for tool in tools
+    ):
+        yield Refusal("unknown_forced_tool", f"Tool '{choice.get('name')}' not found in provided tools")
 
 
 def _field(item: Json, name: str, expected: type, prefix: str = "") -> Iterator[Refusal]:
@@ -99,6 +142,8 @@ def _settings(body: Json) -> Iterator[Refusal]:
         yield Refusal("no_messages", "messages: at least one message is required")
     if len(as_list(body.get("messages"))) > _MOST_MESSAGES:
         yield Refusal("too_many_messages", f"messages: at most {_MOST_MESSAGES} are allowed", malformed=False)
+    if any(block.get("text") == "" for block in objects(body.get("system"))):
+        yield Refusal("empty_text", "system: text content blocks must be non-empty")
     budget, most = as_dict(body.get("thinking")).get("budget_tokens"), body.get("max_tokens")
     if isinstance(budget, int) and budget < _LEAST_THINKING_TOKENS:
         limit = f"Input should be greater than or equal to {_LEAST_THINKING_TOKENS}"
@@ -163,6 +208,12 @@ def _block(block: object, path: str) -> Iterator[Refusal]:
     yield from _field(block, "type", str, f"{path}.")
     for name, expected in _REQUIRED.get(kind(block), ()):
         yield from _field(block, name, expected, f"{path}.{block['type']}.")
+    if (
+        kind(block) == "tool_use"
+        and isinstance(block.get("id"), str)
+        and not _TOOL_NAME.fullmatch(block["id"])
+    ):
+        yield Refusal("call_id", f"{path}.tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'")
 
 
 def _blank_text(blocks: list[Json], role: str) -> Iterator[Refusal]:
@@ -186,6 +237,11 @@ def _result(result: Json, path: str) -> Iterator[Refusal]:
     for number, block in enumerate(as_list(content)):
         for refusal in _block(block, f"{path}.content.{number}"):
             yield Refusal("result_content", refusal.message)
+        if (its_type := kind(as_dict(block))) and its_type not in _IN_A_RESULT:
+            problem = (
+                f"Input tag '{its_type}' does not match any of the expected tags: {', '.join(_IN_A_RESULT)}"
+            )
+            yield Refusal("result_block", f"{path}.content.{number}: {problem}")
     if result.get("is_error") is True and result.get("status") is not None:
         yield Refusal("status_with_is_error", f"{path}: `status` and `is_error` cannot be sent together")
     if is_failure(result):
@@ -237,6 +293,10 @@ def _order(body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusa
         yield from _thinking(latest, body, earlier)
         if messages[-1].get("role") == "assistant" and not may_be_paused:
             yield from _prefill(latest, body)
+            if latest.blocks and as_text(latest.blocks[-1].block.get("text"))[-1:].isspace():
+                yield Refusal(
+                    "trailing_space", "messages: final assistant content cannot end with trailing whitespace"
+                )
 
 
 def _merge(messages: list[Json]) -> list[_Turn]:

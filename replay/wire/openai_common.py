@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal
 
 from replay.calls import HttpReply, Message, ModelReply, Refusal, ToolResult, ToolSpec, ToolUse
 from replay.wire.dialect import Dialect
-from replay.wire.payloads import Json, as_dict, as_text, field_at, json_reply, kind
+from replay.wire.payloads import Json, as_dict, as_text, field_at, json_reply, kind, readable_part
 
 CREATED_AT_S = 1_700_000_000
 """Of every written reply, so that the same faults give the same bytes."""
@@ -21,6 +21,7 @@ _RULE_CODES = {
     "context_too_long": "context_length_exceeded",
     "missing_field": "missing_required_parameter",
     "wrong_type": "invalid_type",
+    "billing": "insufficient_quota",
 }
 
 
@@ -35,17 +36,24 @@ class OpenAIDialect(Dialect):
         )
     )
     forced_once = True
+    billing_status = 429
+    layouts = frozenset(("interleaved",))
 
     def write_refusal(self, refusal: Refusal) -> HttpReply:
         body = self._error(refusal.status, refusal.message)
         body["error"]["param"] = "tools" if refusal.rule == "tool_name" else self.history_key
         body["error"]["code"] = _RULE_CODES.get(refusal.rule)
+        if refusal.rule == "billing":
+            body["error"] |= {"type": "insufficient_quota", "param": None}
         return json_reply(refusal.status, body)
 
     def carries_raw(self, use: ToolUse, body: Json) -> bool:
         # A custom tool takes any text, so none is invalid there.
         written = self.write_reply(ModelReply("tools", "", (use,)), {**body, "stream": False}, fresh=str)
-        return any(read.raw == use.raw for read in self.read_reply(written).tool_uses)
+        return any(
+            (read.raw, read.parameters) == (use.raw or None, readable_part(use.raw or ""))
+            for read in self.read_reply(written).tool_uses
+        )
 
     def ping_event(self) -> bytes:
         return b": keep-alive\n\n"
@@ -134,6 +142,25 @@ def check_name(function: Json, prefix: str) -> Iterator[Refusal]:
     if not _NAME.fullmatch(name):
         problem = "string does not match pattern. Expected a string that matches the pattern"
         yield Refusal("tool_name", f"Invalid '{prefix}name': {problem} '^[a-zA-Z0-9_-]+$'.")
+
+
+def check_choice(body: Json, offered: Collection[str]) -> Iterator[Refusal]:
+    mode, forced = tool_choice(body.get("tool_choice"))
+    if mode == "required" and not body.get("tools"):
+        yield choice_without_tools("tool_choice")
+    elif forced and forced not in offered and kind(as_dict(body["tool_choice"])) == "function":
+        yield Refusal("unknown_forced_tool", f"Tool choice '{forced}' not found in 'tools' parameter.")
+
+
+def choice_without_tools(name: str) -> Refusal:
+    message = f"Invalid value for '{name}': '{name}' is only allowed when 'tools' are specified."
+    return Refusal("choice_without_tools", message)
+
+
+def check_call_id(call_id: object, path: str, most_chars: int) -> Iterator[Refusal]:
+    if isinstance(call_id, str) and len(call_id) > most_chars:
+        problem = f"string too long. Expected a string with maximum length {most_chars}."
+        yield Refusal("call_id", f"Invalid '{path}': {problem}")
 
 
 class Conversation:

@@ -6,6 +6,8 @@ import json
 import re
 from typing import Any
 
+import orjson
+
 from replay.calls import Chunk, Headers, HttpReply, ToolUse
 from replay.http.events import write_sse
 
@@ -35,6 +37,14 @@ def dump_text(value: object) -> str:
 def dump(value: object) -> bytes:
     # A lone surrogate comes out as its JSON escape.
     return _encode(value).encode("utf-8", "backslashreplace")
+
+
+def has_lone_surrogate(value: object) -> bool:
+    try:
+        orjson.dumps(value)
+    except TypeError as error:  # Also for a very large number, or very deep JSON.
+        return "surrogate" in str(error)
+    return False
 
 
 def as_dict(value: object) -> Json:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from replay.calls import Ending, Message, ModelReply, ModelRequest, Refusal, ToolResult, ToolSpec, ToolUse
 from replay.http.events import Event
-from replay.wire.dialect import Earlier, EventRole, Fresh, Role, error_text
+from replay.wire.dialect import Block, Earlier, EventRole, Fresh, Role, error_text
 from replay.wire.envelope import Sample, arrange
 from replay.wire.openai_common import (
     CREATED_AT_S,
     Conversation,
     OpenAIDialect,
     allowed,
+    check_call_id,
+    check_choice,
     check_content,
     check_field,
     check_name,
@@ -53,6 +56,11 @@ class Responses(OpenAIDialect):
     history_key = "input"
     history_references = ("previous_response_id",)
     prompt_keys = ("instructions", "tools")
+    too_long_text = (
+        "Your input exceeds the context window of this model. Please adjust your input and try again."
+    )
+    layouts = frozenset(("text_last", "interleaved"))
+    piece_paths = (("delta",),)
 
     @staticmethod
     def counted(tokens: int) -> Json:
@@ -76,21 +84,27 @@ class Responses(OpenAIDialect):
     def refusals(self, body: Json, earlier: Earlier, may_be_paused: bool) -> Iterator[Refusal]:
         return _refusals(body, earlier)
 
-    def too_large(self, size_bytes: int, tokens: int, limit_tokens: int) -> Refusal | None:
-        if tokens <= limit_tokens:
-            return None
-        message = (
-            "Your input exceeds the context window of this model. Please adjust your input and try again."
-        )
-        return Refusal("context_too_long", message, malformed=False)
-
     def tools_as_taken(self, reply: ModelReply) -> tuple[ToolSpec, ...]:
         return _read_request({"tools": as_dict(reply.native).get("tools")}).tools
 
-    def with_thinking(
-        self, reply: ModelReply, body: Json, usual: ModelReply | None, fresh: Fresh
-    ) -> ModelReply:
-        return _with_reasoning(reply, fresh) if _reasons(body, usual) else reply
+    def thinking(self, body: Json) -> Literal["unasked", "optional", "required"]:
+        settings = as_dict(body.get("reasoning"))
+        return "optional" if any(settings.values()) and settings.get("effort") != "none" else "unasked"
+
+    def has_thinking(self, reply: ModelReply | None) -> bool:
+        return any(kind(item) == "reasoning" for item in _output_of(reply))
+
+    def _native(self, blocks: Sequence[Block], fresh: Fresh) -> Json:
+        return {"output": [_native_item(block, fresh) for block in blocks]}
+
+    def _call_in(self, event: Json) -> object:
+        of_a_call = "function_call" in kind(event) or kind(as_dict(event.get("item"))) == "function_call"
+        return event["output_index"] if of_a_call else None
+
+    def failed_event(self, usual: ModelReply) -> bytes:
+        error = {"code": "server_error", "message": "An error occurred while processing your request."}
+        failed = {**as_dict(usual.native), "status": "failed", "error": error, "output": [], "usage": None}
+        return named({"type": "response.failed", "sequence_number": 0, "response": failed})
 
     def stream_error_event(self) -> bytes:
         # The SDK's type has the fields flat, but it raises only if they are under `error` too. Without
@@ -327,6 +341,7 @@ def _normalise_part(part: Any) -> Any:
 # What the API refuses. A server may put up with any rule, so no check relies on another
 
 _ROLES = ("system", "developer", "user", "assistant")
+_MOST_ID_CHARS = 64
 _PAIRED_CALLS = ("function_call", "custom_tool_call")
 _PAIRED_RESULTS = ("function_call_output", "custom_tool_call_output")
 
@@ -346,11 +361,20 @@ def _refusals(body: Json, earlier: Earlier) -> Iterator[Refusal]:
     for number, item in enumerate(history):
         yield from _check_item(item, f"input[{number}]")
     history = objects(history)
+    if not unseen:
+        yield from check_choice(body, [as_text(tool.get("name")) for _, tool in _offered(body)])
+    for item_id, count in Counter(as_text(item.get("id")) for item in history).items():
+        if item_id and count > 1 and body.get("store") is not False:
+            yield Refusal(
+                "duplicate_item",
+                f"Duplicate item found with id {item_id}. Remove duplicate items from your input.",
+            )
     # A reference may be any item, and a compaction may hold any.
     if not any(_type_of(item) in ("item_reference", "compaction") for item in history):
         yield from _pairs(history, unseen)
         if not unseen:
             yield from _reasoning(history, earlier)
+            yield from () if body.get("store") is False else _lone_reasoning(history)
 
 
 def _check_item(item: object, path: str) -> Iterator[Refusal]:
@@ -359,6 +383,7 @@ def _check_item(item: object, path: str) -> Iterator[Refusal]:
     elif kind(item) == "function_call":
         for name in ("call_id", "name", "arguments"):
             yield from check_field(item, name, str, f"{path}.")
+        yield from check_call_id(item.get("call_id"), f"{path}.call_id", _MOST_ID_CHARS)
     elif kind(item) in _PAIRED_RESULTS:
         yield from check_content(item.get("output"), f"{path}.output", "result_content")
     elif _type_of(item) == "message":
@@ -400,6 +425,15 @@ def _reasoning(history: list[Json], earlier: Earlier) -> Iterator[Refusal]:
                     f"Item '{item_id}' of type 'function_call' was provided without its required "
                     f"'reasoning' item: '{needed}'.",
                 )
+
+
+def _lone_reasoning(history: list[Json]) -> Iterator[Refusal]:
+    """Stored reasoning is sent with what the model did next."""
+    for item, following in zip(history, [*history[1:], {"role": "user"}], strict=False):
+        by_agent = kind(following) in _RESULTS or following.get("role") in ("user", "system", "developer")
+        if kind(item) == "reasoning" and item.get("id") and by_agent:
+            problem = "of type 'reasoning' was provided without its required following item."
+            yield Refusal("lone_reasoning", f"Item '{item['id']}' {problem}")
 
 
 def _reasoning_before(item_id: str, output: list[Json]) -> str:
@@ -525,16 +559,20 @@ _ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "reasoni
 _STREAMED_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 
 
-def _reasons(body: Json, usual: ModelReply | None) -> bool:
-    settings = as_dict(body.get("reasoning"))
-    asked = any(settings.values()) and settings.get("effort") != "none"
-    return asked or any(kind(item) == "reasoning" for item in _output_of(usual))
+def _native_item(block: Block, fresh: Fresh) -> Json:
+    if block.kind == "text":
+        return _message_of(_text_part(block.text))
+    if block.kind == "call":
+        return {"type": "function_call"}
+    return {"type": "reasoning", "id": "", "summary": [], "encrypted_content": fresh("enc")}
 
 
-def _with_reasoning(reply: ModelReply, fresh: Fresh) -> ModelReply:
-    uses = tuple(replace(use, id=fresh("call_")) for use in reply.tool_uses)
-    item = {"type": "reasoning", "id": "", "summary": [], "encrypted_content": fresh("enc")}
-    return replace(reply, tool_uses=uses, native={"output": [item]})
+def _text_part(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def _message_of(part: Json) -> Json:
+    return {"type": "message", "id": "", "role": "assistant", "status": "completed", "content": [part]}
 
 
 def _response(reply: ModelReply, body: Json, fresh: Fresh) -> Json:
@@ -575,9 +613,7 @@ def _output(reply: ModelReply, body: Json, fresh: Fresh, refuses: bool) -> list[
     native = _output_of(reply)
     recorded = _agents_calls(native)
     calls = [_call(use, body, recorded, fresh) for use in reply.tool_uses]
-    part: Json = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
-    part = {"type": "refusal", "refusal": reply.text} if refuses else part
-    message = {"type": "message", "id": "", "role": "assistant", "status": "completed", "content": [part]}
+    message = _message_of({"type": "refusal", "refusal": reply.text} if refuses else _text_part(reply.text))
     other_work = any(kind(item) not in (*_PREFIXES, *_CALLS) for item in native)
     text = [message] if reply.text or not (calls or other_work) else []
     unchanged = reply.text and reply.text == _said(native) and not refuses

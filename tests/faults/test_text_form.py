@@ -12,9 +12,9 @@ from replay import faults
 
 _AT_MODEL = """reset rate_limited overloaded server_error unauthorized stream_error stream_reset
 stream_ends_early stream_stalls unknown_tool bad_arguments cut_arguments cut_answer empty_reply refusal
-pause loop extra_calls rogue_call cancel restart"""
+pause loop extra_calls rogue_call cancel restart billing_error context_too_long layout odd_reply"""
 _AT_TOOL = """timeout lost_reply hang error empty malformed huge wrong_value hostile_text deny
-server_exits connection_lost"""
+server_exits connection_lost odd_text"""
 
 
 @pytest.mark.parametrize("times", [1, 3, None])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from dataclasses import replace
 
 import httpx
@@ -46,6 +47,7 @@ def sdk_reading():
             headers = [pair for pair in reply.headers if pair[0] == "content-type"]
             # Vertex's older SDK asks for enums as numbers, which this one can't read.
             body = reply.body.replace(b'"finishReason": 1', b'"finishReason": "STOP"')
+            body = re.sub(rb'"(modality|trafficType)": ?1', rb'"\1": null', body)
             server.handler = lambda _: Response(body, reply.status, headers)
             return api.ask([api.question("Hi.")])
 

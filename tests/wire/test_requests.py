@@ -1,5 +1,7 @@
 """Which dialect a request is in, what it says, its history on the server, and its size."""
 
+from dataclasses import replace
+
 import pytest
 
 from replay import wire
@@ -45,7 +47,10 @@ def results(dialect, content, uses=USES):
     ("url", "dialect"),
     [
         ("https://api.anthropic.com/v1/messages?beta=true", ANTHROPIC),
-        ("http://localhost/v1/projects/p/publishers/anthropic/models/claude:streamRawPredict", ANTHROPIC),
+        (
+            "http://localhost/v1/projects/p/publishers/anthropic/models/claude:streamRawPredict",
+            replace(ANTHROPIC, model="claude"),
+        ),
         ("http://localhost:8080/chat/completions/", CHAT),
         ("http://localhost/openai/deployments/d/chat/completions?api-version=1", CHAT),
         ("http://localhost/any/prefix/responses", RESPONSES),
