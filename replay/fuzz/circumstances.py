@@ -35,4 +35,7 @@ def circumstances_at(site: Site, run: Summary, spec: Spec) -> set[Circumstance]:
         found.add("conversation")
     if spec.setup is not None:
         found.add("setup")
+    kind = run.targets[site].kind
+    if any(other < site and target.kind == kind for other, target in run.targets.items()):
+        found.add("repeat")
     return found
