@@ -30,6 +30,7 @@ from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
 from replay.fuzz.trials import Trials, many_runs
 from replay.fuzz.workers import Died, Job, Workers
 from replay.inprocess.world import real
+from replay.process.command import Command
 from replay.scenario import ending
 from replay.scenario.known import known_of
 from replay.scenario.runner import Runner
@@ -252,6 +253,8 @@ class _Campaign:
             return self._options.examples, math.inf
         given = self._runner.settings.examples
         share = (LONG_RUN_CALLS / self._calls) ** 1.5 if self._thinned else 1
+        if given is None and isinstance(self._runner.spec.agent, Command):
+            share /= 5  # Each run starts a process.
         return math.ceil(
             share * (EXAMPLES if given is None else given)
         ), _PATIENCE if given is None else math.inf

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import marshal
 import os
 import selectors
 import socket
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +20,8 @@ from replay.errors import ReplayError, UsageError
 MOST_OUTPUT_BYTES = 16 * 2**20
 _KEPT_ERROR_BYTES = 2**16
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
+_REPORT_BYTES = 8192
+"""As in the keeper, which can't be imported on every system."""
 _ENDING_S = 10.0
 
 
@@ -53,14 +55,13 @@ class Child:
         self.listener: socket.socket | None = None
         self.uncovered = ""
         """Why its folder is not a throw-away copy, if that was asked for."""
-        self._reports = b""
         self._ready = selectors.DefaultSelector()
 
     def begin(self, orders: Orders) -> None:
         assert self._keeper.stdout and self._keeper.stderr
         self._ready.register(self._keeper.stdout, selectors.EVENT_READ, self.output)
         self._ready.register(self._keeper.stderr, selectors.EVENT_READ, self.errors)
-        self._control.sendall(json.dumps(asdict(orders)).encode() + b"\n")
+        self._control.sendall(marshal.dumps(vars(orders)))
         report = self._report()
         if "no_namespaces" in report:
             raise NoNamespaces(report["no_namespaces"])
@@ -74,8 +75,8 @@ class Child:
 
     def read(self, wait_s: float) -> None:
         """Takes what has come, waiting so long for something. After the exit it takes all that is left."""
-        events = [] if self._reports else self._ready.select(wait_s)
-        if self._reports or any(key.data is None for key, _ in events):
+        events = self._ready.select(wait_s)
+        if any(key.data is None for key, _ in events):
             self.status = self._report()["status"]
             self._ready.unregister(self._control)
             while not self.floods and (events := self._ready.select(0)):
@@ -101,17 +102,17 @@ class Child:
             self._control.send(b"!")
 
     def _report(self) -> dict[str, Any]:
-        while b"\n" not in self._reports:
-            data, descriptors, _, _ = socket.recv_fds(self._control, 4096, 1)
+        received = b""
+        while len(received) < _REPORT_BYTES:
+            data, descriptors, _, _ = socket.recv_fds(self._control, _REPORT_BYTES - len(received), 1)
             for descriptor in descriptors:
                 self.listener = socket.socket(fileno=descriptor)
             if not data:
                 self._take([event for event in self._ready.select(0) if event[0].data is not None])
                 said = self.errors.decode(errors="replace").strip()[-400:]
                 raise ReplayError(f"The process that watches over the command was ended. {said}".strip())
-            self._reports += data
-        line, _, self._reports = self._reports.partition(b"\n")
-        report: dict[str, Any] = json.loads(line)
+            received += data
+        report: dict[str, Any] = marshal.loads(received)
         return report
 
     def close(self) -> None:

@@ -1,25 +1,26 @@
 """Starts one child, isolates it where Linux allows, and ends it and all that it started.
 
-It is a program of its own, so that the child is ended also when replay is killed. It imports only the
-standard library, since it starts once for each run.
+It is a program of its own, so that the child is ended also when replay is killed. It starts once for
+each run, so it does without `json` and `socket`, which would double the time that this takes.
 
-It talks over the socket whose descriptor is its argument, in lines of JSON. It reads its orders, reports how
-the start went, and later the exit status. Any further byte interrupts the child. When the socket closes, the
-child is killed.
+It talks over the socket whose descriptor is its argument, in marshalled dicts. It reads its orders, reports
+how the start went, and later the exit status. Any further byte interrupts the child. When the socket closes,
+the child is killed.
 """
 
 from __future__ import annotations
 
+import _socket as socket
 import ctypes
 import fcntl
-import json
+import marshal
 import os
 import select
 import signal
-import socket
 import struct
 import sys
 
+_REPORT_BYTES = 8192
 _NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _ALL_PRIVATE = 0x4000 | 0x40000
 _ADOPT_ORPHANS = 36
@@ -50,9 +51,11 @@ def _unshare(kinds: int) -> None:
 
 def _listen(port: int) -> socket.socket:
     """In the new network, which has nothing else. replay serves this socket from outside."""
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    return socket.create_server(("127.0.0.1", port))
+    listener = socket.socket()
+    fcntl.ioctl(listener, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    listener.bind(("127.0.0.1", port))
+    listener.listen()
+    return listener
 
 
 def _cover(folder: str, changes: str, work: str) -> str:
@@ -64,7 +67,7 @@ def _cover(folder: str, changes: str, work: str) -> str:
         return f"another file system is mounted at {os.fsdecode(hidden[0])}"
     # By descriptor, since a comma or a colon in a path would be read as a separator.
     layers = [f"/proc/self/fd/{os.open(path, os.O_RDONLY)}" for path in (folder, changes, work)]
-    options = "lowerdir={},upperdir={},workdir={},userxattr".format(*layers)
+    options = "lowerdir={},upperdir={},workdir={},userxattr,volatile".format(*layers)
     try:
         _call("mount", b"overlay", inside, b"overlay", ctypes.c_ulong(0), options.encode())
     except OSError as error:
@@ -124,10 +127,11 @@ def _end_all(child: int) -> None:
 
 def _keep(control: socket.socket) -> None:
     def report(*descriptors: int, **facts: object) -> None:
-        socket.send_fds(control, [json.dumps(facts).encode() + b"\n"], descriptors)
+        passed = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", each)) for each in descriptors]
+        control.sendmsg([marshal.dumps(facts).ljust(_REPORT_BYTES)], passed)
 
-    with control.makefile("rb") as lines:
-        orders = json.loads(lines.readline())
+    with open(control.fileno(), "rb", closefd=False) as stream:
+        orders = marshal.load(stream)
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -168,6 +172,6 @@ def _keep(control: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    with socket.socket(fileno=int(sys.argv[1])) as _control:
-        _control.set_inheritable(False)
-        _keep(_control)
+    os.set_inheritable(int(sys.argv[1]), False)
+    _keep(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)

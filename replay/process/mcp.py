@@ -9,12 +9,14 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any
 
 from replay.calls import Hangs, Outcome, Raised, Returned, ToolInfo, ToolSpec
 from replay.calls.http import without
+from replay.calls.tools import ConnectionLost, Transport
 from replay.errors import Halt, UsageError
 from replay.host import ToolExchange
 from replay.host.mcp import MOST_PAGES, Envelope, plumbing_of, stamp_of, tool_info
@@ -36,42 +38,61 @@ class _Left(Exception):
     """The client no longer waits for the reply."""
 
 
+@dataclass(eq=False)
+class _Tool:
+    entry: Json
+    """In its server's listing."""
+    transport: Transport
+    offered_as: str | None = None
+    """The model's name for it, once a request has shown that."""
+
+    @property
+    def name(self) -> str:
+        return str(self.entry["name"])
+
+
 class Servers:
     """Those of one run."""
 
     def __init__(self, run: ChildRun, named: Named) -> None:
         self.run, self._named = run, named
-        self.unnamed: list[Json] = []
-        """Listed tools that the model has not been offered yet."""
-        self.listed: set[str] = set()
-        self._names: dict[int, str] = {}
+        self._tools: dict[tuple[str, str], _Tool] = {}
         self._urls: list[str] = []
         self._fronts: dict[str, tuple[_Session, Posted]] = {}
         self._labels: dict[str, str] = {}
 
     # Names
 
+    @property
+    def unnamed(self) -> list[_Tool]:
+        return [tool for tool in list(self._tools.values()) if tool.offered_as is None]
+
     def offered(self, specs: Iterable[ToolSpec]) -> None:
         """A client may put its server's name before a tool's. The description shows that it is the same."""
         with self.run.lock:
-            free = [spec for spec in specs if spec.name not in self._names.values()]
-            for tool in sorted(self.unnamed, key=lambda tool: -len(tool["name"])):
-                if fitting := [spec for spec in free if _is_offer_of(spec, tool)]:
-                    spec = min(fitting, key=lambda spec: len(spec.name))
+            taken = {tool.offered_as for tool in self._tools.values()}
+            free = sorted((spec for spec in specs if spec.name not in taken), key=lambda spec: len(spec.name))
+            for tool in sorted(self.unnamed, key=lambda tool: -len(tool.name)):
+                if spec := next((spec for spec in free if _is_offer_of(spec, tool.entry)), None):
                     free.remove(spec)
-                    self._names[id(tool)] = spec.name
-                    self.unnamed[:] = [other for other in self.unnamed if other is not tool]
+                    tool.offered_as = spec.name
                     self.run.declare(self.info(tool))
 
-    def options(self, tool: Json) -> Mapping[str, Any]:
-        return self._named.get(self._names.get(id(tool), "")) or self._named.get(tool["name"], {})
+    def options(self, tool: _Tool) -> Mapping[str, Any]:
+        return self._named.get(tool.offered_as or "") or self._named.get(tool.name, {})
+
+    def info(self, tool: _Tool) -> ToolInfo:
+        return tool_info(tool.offered_as or tool.name, tool.entry, self.options(tool), tool.transport)
 
     def unmet(self) -> list[str]:
         """The names in `tools=` that no server has listed."""
-        return [name for name in self._named if name not in {*self.listed, *self._names.values()}]
+        met = {name for tool in self._tools.values() for name in (tool.name, tool.offered_as)}
+        return [name for name in self._named if name not in met]
 
-    def info(self, tool: Json) -> ToolInfo:
-        return tool_info(self._names.get(id(tool), str(tool["name"])), tool, self.options(tool))
+    def tool(self, label: str, entry: Json, transport: Transport) -> _Tool:
+        """The same one when a server is started again, as it is for each message."""
+        with self.run.lock:
+            return self._tools.setdefault((label, str(entry["name"])), _Tool(entry, transport))
 
     def _label(self, given: str) -> str:
         """A server whose command has changed is the recorded one, if there is only one to be."""
@@ -96,6 +117,8 @@ class Servers:
             try:
                 if reply := session.answer(message, gone.is_set):
                     send(b"c", reply)
+            except ConnectionLost:
+                end_after([])
             except (Halt, Exception) as error:
                 if (said := refuse(error)) and "id" in message:
                     send(b"c", _failure(message["id"], {"code": -32603, "message": f"replay: {said}"}))
@@ -111,7 +134,7 @@ class Servers:
                 for kind, message in ((line[:1], each) for line in lines for each in messages_in(line[1:])):
                     if kind == b"n":
                         label = self._label(message["name"])
-                        session = _Session(self, label, partial(send, b"s"), partial(send, b"c"))
+                        session = _Session(self, label, "stdio", partial(send, b"s"), partial(send, b"c"))
                     elif kind == b"s":
                         session.hear(message)
                     elif kind == b"x":
@@ -144,9 +167,11 @@ class Servers:
                 self._fronts[url] = self._front(url)
             session, server = self._fronts[url]
             server.headers = without(request.headers, _OWN_HEADERS)
-        if reply := session.answer(messages[0], caller.has_left):
-            return caller.reply(200, line_of(reply))
-        return caller.reply(202)
+        try:
+            reply = session.answer(messages[0], caller.has_left)
+        except ConnectionLost:
+            return caller.hang_up(reset=True)
+        return caller.reply(200, line_of(reply)) if reply else caller.reply(202)
 
     def _front(self, url: str) -> tuple[_Session, Posted]:
         def unasked(message: Json) -> None:
@@ -154,7 +179,7 @@ class Servers:
                 server.send(_failure(message["id"], {"code": -32601, "message": "Method not found"}))
 
         server = Posted(url, lambda message: session.hear(message), lambda why: session.lost(why))
-        session = _Session(self, self._label(label_of([url])), server.send, unasked)
+        session = _Session(self, self._label(label_of([url])), "http", server.send, unasked)
         return session, server
 
 
@@ -181,10 +206,12 @@ def _failure(id: object, error: Json) -> Json:
 class _Session:
     """One client's connection to one server. An error of the protocol is a `RuntimeError` of its JSON."""
 
-    def __init__(self, servers: Servers, label: str, to_server: Hear, to_client: Hear) -> None:
+    def __init__(
+        self, servers: Servers, label: str, transport: Transport, to_server: Hear, to_client: Hear
+    ) -> None:
         self._servers, self._run, self._label = servers, servers.run, label
-        self._to_server, self._to_client = to_server, to_client
-        self._tools: dict[str, Json] = {}
+        self._transport, self._to_server, self._to_client = transport, to_server, to_client
+        self._tools: dict[str, _Tool] = {}
         self._listed = False
         self._stamp: Json = {}
         self._ids = count(1)
@@ -245,13 +272,11 @@ class _Session:
             reply = {"result": outcome.value} if isinstance(outcome, Returned) else _error_in(outcome) or {}
         if method == "tools/list" and isinstance(listing := reply.get("result"), dict):
             self._stamp, self._listed = stamp_of(listing), not listing.get("nextCursor")
-            for tool in listing.get("tools", ()):
-                if self._tools.setdefault(tool["name"], tool) is tool:
-                    self._servers.unnamed.append(tool)
-                    self._servers.listed.add(tool["name"])
+            for entry in listing.get("tools", ()):
+                self._tools[entry["name"]] = self._servers.tool(self._label, entry, self._transport)
         return reply
 
-    def _find(self, params: Json, has_left: HasLeft) -> Json:
+    def _find(self, params: Json, has_left: HasLeft) -> _Tool:
         """The tool's entry in the listing, which is fetched if the client has not done so."""
         name, page = str(params.get("name")), {"_meta": params["_meta"]} if "_meta" in params else {}
         with self._listing:
@@ -261,11 +286,11 @@ class _Session:
                 if not (listing := self._plumb("tools/list", page, has_left).get("result")):
                     break
                 page = {**page, "cursor": listing.get("nextCursor")}
-        return self._tools.get(name, {"name": name})
+        return self._tools.get(name) or _Tool({"name": name}, self._transport)
 
     def _call_tool(self, params: Json, has_left: HasLeft) -> Json:
         servers, tool = self._servers, self._find(params, has_left)
-        info, envelope = servers.info(tool), Envelope(tool.get("outputSchema"), self._stamp)
+        info, envelope = servers.info(tool), Envelope(tool.entry.get("outputSchema"), self._stamp)
         ignored = servers.options(tool).get("ignore_args", ())
         arguments = {
             key: value for key, value in (params.get("arguments") or {}).items() if key not in ignored
@@ -282,7 +307,9 @@ class _Session:
         if isinstance(outcome, Returned):
             return {"result": envelope.close(outcome.value, check=self._run.engine.off_script)}
         assert isinstance(outcome, Raised)
-        return _error_in(outcome) or {"result": envelope.raised(tool["name"], outcome.error)}
+        if isinstance(outcome.error, ConnectionLost):
+            raise outcome.error
+        return _error_in(outcome) or {"result": envelope.raised(tool.name, outcome.error)}
 
     def _wait(self, outcome: Outcome, wait_s: float, has_left: HasLeft) -> None:
         with self._run.clock.holding(has_left, is_tool=True) as wait:

@@ -209,3 +209,22 @@ def test_a_fuzz_finds_shrinks_and_gives_a_command_that_shows_it_again(project):
     assert {"complete_answer", "recovers"} <= set(findings)
     assert "no_crash" not in findings
     assert "recovers" in project.replay(*shlex.split(findings["recovers"]["command"])[1:], status=1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "logged"), [("cancel", ["KeyboardInterrupt", "ended"]), ("restart", ["ended"])]
+)
+def test_cancel_is_sigint_and_restart_is_sigkill_and_the_message_comes_again(
+    recorded, tmp_path, fault, logged
+):
+    def log():
+        (file := tmp_path / "log").write_text("")
+        return file
+
+    source = """
+try: main()
+finally: print(getattr(sys.exc_info()[0], "__name__", "ended"), file=open(os.environ["LOG"], "a"))"""
+    result = scenario(script(source, env={"LOG": "{setup}"}), setup=log).run_sync(faults=[f"{fault}:model#2"])
+    assert (tmp_path / "log").read_text().split() == logged
+    assert [turn.interrupted for turn in result.trace.turns] == [fault, None]
+    assert (result.answer, result.success) == (ANSWER, True)

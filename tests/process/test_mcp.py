@@ -8,7 +8,7 @@ import pytest
 
 import replay
 from tests.process.agents import shop
-from tests.support.commands import AGENTS, ANSWER, PYTHON, mcp, plain, scenario
+from tests.support.commands import AGENTS, ANSWER, PYTHON, mcp, plain, scenario, script
 from tests.support.servers import Response, Server, calls, says
 
 
@@ -57,15 +57,15 @@ def test_a_tool_is_recorded_replayed_and_faulted_and_a_replay_starts_no_server(r
 def test_a_protocol_error_replays_and_extend_starts_the_server_only_for_a_new_call(
     record, command, log, monkeypatch
 ):
-    def script(asked):
+    def echo(asked):
         return (
             says(asked.results[-1]) if asked.results else calls(("shop__check_stock", {"sku": asked.prompt}))
         )
 
-    record(scenario(command, input="bad"), script)
+    record(scenario(command, input="bad"), echo)
     assert scenario(command, input="bad").run_sync().answer == "No such sku."
     log.unlink()
-    assert record(scenario(command, input="A1"), script, mode="extend").result.answer == "4"
+    assert record(scenario(command, input="A1"), echo, mode="extend").result.answer == "4"
     assert log.read_text().split() == ["initialize", "notifications/initialized", "tools/call"]
 
 
@@ -110,3 +110,14 @@ def test_outside_a_run_it_is_the_server(log):
 def test_options_for_a_tool_that_no_server_has_are_pointed_out(record):
     with pytest.warns(replay.ReplayWarning, match="options for check_stock, but no server"):
         record(scenario(plain(), tools=[replay.tool("check_stock", effect="write")]))
+
+
+def test_a_server_that_exits_closes_its_pipe(record, log):
+    source = (
+        "box = Mcp(os.environ['MCP']); box.tools(); ask([{'role': 'user', 'content': 'Hi'}], box.tools())\n"
+    )
+    source += "call = {'id': 1, 'method': 'tools/call', 'params': {'name': 'order', 'arguments': {}}}\n"
+    source += "print(len(box.send(call)) > 0 or box.server.wait())"
+    order = scenario(script(source, env={"MCP": mcp(*PYTHON, AGENTS / "shop.py", log)}))
+    assert record(order, [calls(("shop__order", {}))]).result.answer == "True"
+    assert order.run_sync(faults=["server_exits:shop__order#1"]).answer == "0"
