@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from replay.cli import cassettes, diff, init, lint, processes, prune, scenarios, verify
+from replay.cli import cassettes, diff, init, lint, processes, prune, scenarios, shards, verify
 from replay.cli.shared import INTERRUPTED, MISUSE, Command
 from replay.errors import ReplayError, did_you_mean
 
@@ -71,6 +71,7 @@ for _command in (
     scenarios.record,
     scenarios.run,
     scenarios.fuzz,
+    shards.merge,
     verify.verify,
     processes.serve,
     processes.mcp,

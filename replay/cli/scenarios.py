@@ -7,11 +7,13 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from replay.cli import shards
 from replay.cli.processes import scenarios_or_command
 from replay.cli.shared import Command, Output, find, report_options
 from replay.config import SEVERITIES, Severity
@@ -19,7 +21,8 @@ from replay.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from replay.api.recording import Recordings
-    from replay.report import Entry
+    from replay.fuzz.results import Finding
+    from replay.report import Entry, Progress, Terminal
     from replay.scenario.branching import Tally
     from replay.scenario.spec import Spec
 
@@ -146,6 +149,7 @@ def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
 @click.option("--finding", metavar="ID", help="Show this finding again. It fails until it is gone.")
 @click.option("--allow-writes", is_flag=True, help="As for `record`, where REPLAY_MODE makes this run live.")
 @_fail_on
+@shards.option
 @report_options
 def run(
     paths: Sequence[Path] | Spec,
@@ -155,6 +159,7 @@ def run(
     finding: str | None,
     allow_writes: bool,
     fail_on: Severity | None,
+    shard: tuple[int, int] | None,
     **reports: Any,
 ) -> None:
     """Replay scenarios from their cassettes, with no network and no key, and judge each run.
@@ -168,6 +173,8 @@ def run(
 
     if finding and (texts or reaction):
         raise UsageError("A finding has its own faults and reaction. Give --finding or --fault, not both.")
+    if finding and shard:
+        raise UsageError("--finding shows one finding, so there is nothing to share. Leave --shard out.")
     if reaction and not texts:
         raise UsageError("The stand-in reacts only after a fault. Add one, such as --fault timeout:model#1.")
     mode = "replay" if finding else resolve_mode(None)
@@ -178,7 +185,7 @@ def run(
         specs = find(paths, names, recording=mode != "replay")
         if finding:
             output.add(*_show_finding(specs, finding))
-        for spec in () if finding else specs:
+        for spec in () if finding else shards.share(specs, shard, output, mode, texts, reaction, fail_on):
             if mode == "replay":
                 output.add(*running.run(spec, faults, reaction, fail_on))
             else:
@@ -232,9 +239,10 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 @click.option("--examples", type=click.IntRange(0), metavar="N", help="Combinations to try after the sweep.")
 @click.option("--seed", type=int, metavar="N", help="The same seed gives the same findings.")
 @click.option("--seconds", type=float, metavar="S", help="A budget of real time, for each scenario.")
-@click.option("--exhaustive", is_flag=True, help="In a long run, skip no fault.")
+@click.option("--exhaustive", is_flag=True, help="Skip no run for being like another.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes to use.")
 @_fail_on
+@shards.option
 @report_options
 def fuzz(
     paths: Sequence[Path] | Spec,
@@ -245,6 +253,7 @@ def fuzz(
     exhaustive: bool,
     workers: int | None,
     fail_on: Severity | None,
+    shard: tuple[int, int] | None,
     **reports: Any,
 ) -> None:
     """Inject every fault that fits at every site, then search combinations. All of it is offline.
@@ -269,9 +278,21 @@ def fuzz(
     )
     output = Output(**reports)
     with output.working():
-        for spec in find(paths, names):
+        for spec in shards.share(
+            find(paths, names), shard, output, examples, seed, seconds, exhaustive, fail_on
+        ):
             with report.Progress(spec.name) as bar, running.silenced():
-                entry, interrupted = running.fuzz(spec, replace(options, progress=bar.fuzz))
+                found = partial(_announce, output.terminal, bar, spec)
+                entry, interrupted = running.fuzz(spec, replace(options, progress=bar.fuzz, found=found))
             output.add(entry)
             if interrupted:
                 raise KeyboardInterrupt
+
+
+def _announce(terminal: Terminal, bar: Progress, spec: Spec, finding: Finding) -> None:
+    """One line while the fuzz goes on. The report at its end has the finding shrunk, with its trace."""
+    from replay.trace.lines import shortened
+
+    bar.clear()
+    text = f"{spec.name}: found {finding.id}: {shortened(' '.join(finding.message.split()), 200)}"
+    terminal.say(finding.trace.harness.scrub(text))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from replay.cassette.entries import Cassette
     from replay.report import Entry
     from replay.report.files import Format
+    from replay.report.shape import Shard
     from replay.scenario.spec import Spec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -109,6 +110,7 @@ class Output:
         report.check_writable(*self._files.values())
         self.terminal = report.Terminal(sys.stderr if self._piped else None, verbose=verbose, full=full)
         self.entries: list[Entry] = []
+        self.shard: Shard | None = None
 
     def add(self, *entries: Entry) -> None:
         for entry in entries:
@@ -130,9 +132,9 @@ class Output:
         from replay import report
 
         self.terminal.summary(self.entries)
-        report.write(self.entries, **self._files)
+        report.write(self.entries, self.shard, **self._files)
         for name in self._piped:
-            write_out(report.render(self.entries, name))
+            write_out(report.render(self.entries, name, self.shard))
         for file in self._files.values():
             self.terminal.say(f"Wrote {file}")
         code = report.exit_code(self.entries)

@@ -1,7 +1,7 @@
 """Outcomes as plain data, and every format that is made from that data."""
 
 from replay.report.entries import of_cassette, of_error, of_fuzz, of_run, of_skip
-from replay.report.files import check_writable, render, write
+from replay.report.files import check_writable, entries_in, render, write
 from replay.report.progress import Progress
 from replay.report.shape import Entry
 from replay.report.summary import exit_code, totals
@@ -13,6 +13,7 @@ __all__ = [
     "Progress",
     "Terminal",
     "check_writable",
+    "entries_in",
     "exit_code",
     "of_cassette",
     "of_error",

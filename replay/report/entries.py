@@ -19,7 +19,7 @@ from replay.matching.recording import Recording
 from replay.redaction import Redactor
 from replay.report.background import Background
 from replay.report.grid import cells
-from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status
+from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status, Unreached
 from replay.report.traces import LineTable, all_lines_of, label, lines_of, shown, usage_of, without_usage
 from replay.report.words import count, new_in
 from replay.scenario.result import Result, details_of, doubts_of
@@ -216,9 +216,19 @@ def _fuzz(report: results.Report, scrub: Callable[[str], str]) -> Fuzz:
         fail_on=report.harness.fail_on,
         coverage=report.harness.coverage,
         findings=findings,
-        command=None,
+        command=report.harness.command and prose(report.harness.command),
         fixed=[one_line(id) for id in report.fixed],
-        grid=cells(runs, skipped, [finding["id"] for finding in findings], untried),
+        never_reached=[
+            Unreached(file=one_line(at.file), line=at.line, kind=at.kind, text=one_line(at.text))
+            for at in report.harness.unreached
+        ],
+        grid=cells(
+            runs,
+            skipped,
+            [finding["id"] for finding in findings],
+            untried,
+            map(one_line, report.harness.untested),
+        ),
         runs=runs,
         lines=table.lines,
     )
@@ -233,6 +243,7 @@ def _finding(finding: results.Finding) -> Finding:
         known=finding.known,
         message=shown(finding.message, scrub),
         where=finding.where and label(finding.where, scrub),
+        places=[label(place, scrub) for place in finding.places],
         faults=[label(fault, scrub) for fault in finding.faults],
         input=finding.harness.input and shown(finding.harness.input, scrub),
         reaction=label(finding.reaction),

@@ -11,24 +11,25 @@ from typing import Any, Literal
 
 from replay.errors import UsageError
 from replay.report import summary
-from replay.report.shape import VERSION, Entry
+from replay.report.shape import VERSION, Entry, Shard
 from replay.trace.lines import inert
 
 Format = Literal["json", "junit", "markdown", "html"]
 StrPath = str | os.PathLike[str]
 
 
-def render(entries: Sequence[Entry], format: Format) -> str:
+def render(entries: Sequence[Entry], format: Format, shard: Shard | None = None) -> str:
     from replay.report import html, junit, markdown
 
     if format == "json":
-        text = jsonlib.dumps(_document(entries), ensure_ascii=False, indent=1, allow_nan=False)
+        text = jsonlib.dumps(_document(entries, shard), ensure_ascii=False, indent=1, allow_nan=False)
         return inert(text, "\\u{:04x}") + "\n"
     return {"junit": junit.render, "markdown": markdown.render, "html": html.render}[format](entries)
 
 
 def write(
     entries: Sequence[Entry],
+    shard: Shard | None = None,
     *,
     json: StrPath | None = None,
     junit: StrPath | None = None,
@@ -41,7 +42,7 @@ def write(
     for format, path in wanted.items():
         if path is not None:
             try:
-                replace(Path(path), render(entries, format).encode())
+                replace(Path(path), render(entries, format, shard).encode())
             except UsageError as error:
                 failures.append(str(error))
     if failures:
@@ -67,13 +68,24 @@ def check_writable(*paths: StrPath | None) -> None:
                 raise PermissionError("permission denied")
 
 
-def _document(entries: Sequence[Entry]) -> dict[str, Any]:
+def _document(entries: Sequence[Entry], shard: Shard | None) -> dict[str, Any]:
     return {
         "version": VERSION,
         "exit_code": summary.exit_code(entries),
         "totals": summary.totals(entries),
+        **({"shard": shard} if shard else {}),
         "entries": [_without_snapshots(entry) for entry in entries],
     }
+
+
+def entries_in(document: dict[str, Any]) -> list[Entry]:
+    """Of a JSON report. The runs of a fuzz come back without their traces."""
+    entries: list[Entry] = document["entries"]
+    for fuzz in filter(None, (entry["fuzz"] for entry in entries)):
+        fuzz["lines"] = []
+        for run in fuzz["runs"]:
+            run["spans"] = None
+    return entries
 
 
 def _without_snapshots(entry: Entry) -> dict[str, Any]:

@@ -20,10 +20,12 @@ def cells(
     skipped: Mapping[str, Iterable[str]],
     worst_first: Sequence[str],
     untried: Iterable[str] = (),
+    untested: Iterable[str] = (),
 ) -> list[Cell]:
     """A cell holds every variant of one fault at one site, and shows the worst of them.
 
-    `untried` has the last fault of each run that was planned and not made.
+    `untried` has the last fault of each run that was planned and not made. `untested` has the faults
+    that fired, and whose harm no run could have shown.
     """
     numbers: dict[tuple[str, str], list[int]] = {}
     for number, run in enumerate(runs):
@@ -32,10 +34,11 @@ def cells(
     left = Counter(map(_cell_of, untried))
     for cell in (*left, *(_cell_of(fault) for faults in skipped.values() for fault in faults)):
         numbers.setdefault(cell, [])
-    found = []
+    found, idle = [], set(map(_cell_of, untested))
     for (site, name), held in numbers.items():
         ids = {id for number in held for id in runs[number]["findings"]}
         outcome = _worst([runs[number] for number in held])
+        outcome = "skipped" if outcome == "held" and (site, name) in idle else outcome
         found.append(
             Cell(
                 site=site,

@@ -12,6 +12,7 @@ from replay.trace.lines import inert, shortened
 
 _MOST_BYTES = 60_000
 """GitHub refuses a comment of more than 65,536 characters."""
+_MOST_UNREACHED = 30
 _NOTES, _KNOWN = len(SEVERITIES), len(SEVERITIES) + 1
 
 
@@ -73,6 +74,8 @@ def _blocks(entry: Entry) -> Iterator[tuple[int, str]]:
     if notices := words.notices(entry):
         yield _NOTES, f"\nNotes on {name}:\n\n{_fenced(chr(10).join(notices))}"
     yield _KNOWN, f"\nCovered in {name}: {words.coverage(fuzz)}\n"
+    if lines := terminal.never_reached(fuzz, _MOST_UNREACHED):
+        yield _KNOWN, f"\nNever reached in {name}:\n\n{_fenced(chr(10).join(lines))}"
 
 
 def _code(text: str) -> str:

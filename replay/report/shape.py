@@ -80,6 +80,7 @@ class Finding(TypedDict):
     known: bool
     message: str
     where: str | None
+    places: list[str]
     faults: list[str]
     input: str | None
     reaction: str
@@ -113,6 +114,13 @@ class Cell(TypedDict):
     """Runs that were planned for it when the sweep was cut short."""
 
 
+class Unreached(TypedDict):
+    file: str
+    line: int
+    kind: Literal["except", "raise", "exit"]
+    text: str
+
+
 class Fuzz(TypedDict):
     seed: int
     interrupted: bool
@@ -122,6 +130,7 @@ class Fuzz(TypedDict):
     command: str | None
     """What replays the scenario, if it is in a scenario file."""
     fixed: list[str]
+    never_reached: list[Unreached]
     grid: list[Cell]
     runs: list[Run]
     lines: list[Line]
@@ -166,3 +175,16 @@ class Entry(TypedDict):
     criteria: list[Criterion]
     branches: list[Branch]
     fuzz: Fuzz | None
+
+
+class Shard(TypedDict):
+    """The share of a suite that one report is about."""
+
+    index: int
+    """From 1."""
+    count: int
+    suite: dict[str, str]
+    """What is the same in all shards that belong together."""
+    positions: list[int]
+    """For each entry, its scenario's number in the whole suite."""
+    finished: bool

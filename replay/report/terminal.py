@@ -20,6 +20,7 @@ from replay.trace.lines import shortened
 _STYLES = {"passed": "green", "failed": "red", "error": "red", "unjudged": "yellow", "skipped": "dim"}
 _CHECKS = {"pass": ("pass", "green"), "fail": ("FAIL", "bold red"), "inconclusive": ("?", "yellow")}
 _FIELD = 15
+_MOST_UNREACHED = 8
 
 
 class Terminal:
@@ -61,6 +62,14 @@ def finding_text(finding: Finding, number: int) -> str:
     view = _View(Page(100, color=False), verbose=False, full=False)
     view.finding(finding, number)
     return str(view.page)
+
+
+def never_reached(fuzz: Fuzz, most: int | None) -> list[str]:
+    """A line for each piece of error handling that no run entered."""
+    every = fuzz["never_reached"]
+    lines = [f"{at['file']}:{at['line']}  {shortened(at['text'], 100)}" for at in every[:most]]
+    left = len(every) - len(lines)
+    return lines + [f"and {left:,} more, which --verbose and --json list"] * bool(left)
 
 
 def summary_text(entries: Sequence[Entry], *, width: int = 100, color: bool = False) -> str:
@@ -154,6 +163,10 @@ class _View:
             self.finding(finding, number)
         page.add()
         page.prose(words.coverage(fuzz), lead="  Covered: ", lead_style="dim")
+        if lines := never_reached(fuzz, None if self.verbose else _MOST_UNREACHED):
+            page.add(page.paint("  Never reached:", "dim"))
+            for line in lines:
+                page.prose(line, lead="    ", wrap=False)
 
     def finding(self, finding: Finding, number: int) -> None:
         page, known = self.page, finding["known"]
@@ -166,6 +179,7 @@ class _View:
         self._field(
             "Fewest faults", "\n".join(finding["faults"]) or "none: the clean run fails", "yellow", True
         )
+        self._field("Places", ", ".join(finding["places"]) if finding["places"][1:] else None)
         self._field("Input", finding["input"])
         self._field("Replies", words.replies(finding))
         if not brief:
