@@ -268,6 +268,9 @@ def _crash(
         # Which class the tool raised was the fault's choice: the defect is the one missing `try`.
         kind = "tool_error"
         fix = f"Catch exceptions around the {from_tool.kind} call, and send the model an error result."
+        if from_tool.traits.fix:
+            # A lost connection needs another handler than a tool's own error does.
+            kind, fix = "connection_lost", from_tool.traits.fix
     elif error.is_a(CommandCrashed, CommandFailed):
         message = f"The command failed. {quoted(trace, error.message)}"
         fix = "Have it exit with 0 once it has answered. Where it can't, have it say why and then exit."

@@ -90,7 +90,7 @@ def init(
     lines = [*_head(module, found, file, helper), *_scenario(name, fields, message, fields_after)]
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    names = [*dict.fromkeys([*found.tools, *found.own]), *([found.dispatcher[0]] if found.dispatcher else [])]
+    names = [*found.tools, *([found.dispatcher[0]] if found.dispatcher else [])]
     listed = f"the tools {', '.join(names)}" if names else "no tool: list yours there"
     say(f"Wrote {shown(file)}, with {listed}.")
     if found.missing:
@@ -165,9 +165,8 @@ def _head(module: ModuleType, found: Found, file: Path, helper: list[str]) -> It
     yield from (f"import {name}" for name in sorted({module.__name__, *found.modules}))
     yield '\n# Each effect is a guess: "read", "write" (not safe to repeat), "dangerous" (a write that'
     yield '# needs an approval first) or "local" (changes only the agent\'s own state).'
-    if own := [name for name in found.own if name not in found.tools]:
-        yield f"# The agent's own tools need no listing: {', '.join(own)}."
     yield "TOOLS = ["
+    yield from (f"    {expression}," for expression in found.holders)
     for tool, expression in found.tools.items():
         options = [f"name={_quoted(tool)}"] if tool in found.misnamed else []
         effect = "dangerous" if tool in found.guarded else effect_of(tool)
@@ -199,7 +198,7 @@ def _replies(found: Found, *, active: bool) -> Iterator[str]:
     from replay.cli.toolfinder import effect_of
 
     lines = ["replies=["]
-    for tool in dict.fromkeys([*found.tools, *found.own]):
+    for tool in found.tools:
         if tool not in found.guarded:
             result = "" if effect_of(tool) == "read" else ', "result": "done"'
             arguments = found.arguments.get(tool, {})

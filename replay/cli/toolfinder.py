@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import json
 import re
 import sys
 from collections.abc import Iterator
@@ -55,6 +56,8 @@ class Found:
     """Offered to the model, with no function in sight."""
     own: list[str] = field(default_factory=list)
     """A framework agent's, which need no listing."""
+    holders: list[str] = field(default_factory=list)
+    """Expressions for other framework agents, each of which stands for its tools."""
     modules: set[str] = field(default_factory=set)
     arguments: dict[str, object] = field(default_factory=dict)
     """For each tool, some that the model might give it."""
@@ -67,7 +70,7 @@ def effect_of(name: str) -> str | None:
 
 
 def find(module: ModuleType, agent: object) -> Found:
-    found = Found(own=[item.info.name for item in agents.listing(agent, ())])
+    found = Found(own=_own_names(agent))
     modules = _reachable(module)
     order = [home.__name__ for home in modules]
     things: list[tuple[str, str, object]] = [
@@ -77,9 +80,11 @@ def find(module: ModuleType, agent: object) -> Found:
     offered = list(schemas_of)
     offered += [name for home in modules for name in _offered_in_source(home)]
     by_name: dict[str, tuple[str, str, object]] = {}
+    held: dict[str, tuple[str, str]] = {}
     for home, name, value in things:
         with suppress(UsageError):
-            offered += [item.info.name for item in agents.listing(value, ())]
+            offered += (names := _own_names(value))
+            held = dict.fromkeys(names, (home, f"{home}.{name}")) | held
         if registry.read_tools(value) is not None and value is not agent:
             with suppress(UsageError):
                 for item in resolve([value])[:1]:
@@ -108,7 +113,13 @@ def find(module: ModuleType, agent: object) -> Found:
             home, found.tools[name], function = by_name[name]
             found.modules.add(home)
             found.misnamed |= {name} if getattr(function, "__name__", name) != name else set()
-        elif name not in found.own:
+        elif name in found.own or name in held:
+            # An agent's own tool takes its options by name.
+            found.tools[name] = json.dumps(name, ensure_ascii=False)
+            if name not in found.own and held[name][1] not in found.holders:
+                found.modules.add(held[name][0])
+                found.holders.append(held[name][1])
+        else:
             found.missing.append(name)
     _find_helpers(found, by_name, modules)
     functions = {name: function for name, (*_, function) in by_name.items()}
@@ -116,10 +127,15 @@ def find(module: ModuleType, agent: object) -> Found:
         with suppress(UsageError):
             own = resolve([value]) if registry.read_tools(value) is not None else agents.listing(value, ())
             functions.update({item.info.name: item.info.source for item in own})
-    for name in (*found.tools, *found.own):
+    for name in found.tools:
         schema = schemas_of.get(name) or _schema_of(functions.get(name))
         found.arguments[name] = schemas.example({"type": "object", **schema}, "example")
     return found
+
+
+def _own_names(agent: object) -> list[str]:
+    """But for those that its framework answers itself, such as `final_answer`."""
+    return [item.info.name for item in agents.listing(agent, ()) if not item.info.by_name]
 
 
 def _find_helpers(

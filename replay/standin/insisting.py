@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from replay.calls import ModelReply, ToolResult, ToolUse, schemas
+from replay.calls.model import mentions
 from replay.calls.results import is_empty, looks_failed
 from replay.standin.following import allowed_uses, follow
 from replay.standin.situation import Answer, Situation, Told
@@ -26,18 +27,28 @@ def _ask(uses: list[ToolUse], situation: Situation) -> Answer:
 
 def _disappointments(situation: Situation) -> tuple[ToolUse, ...]:
     """The calls of the model's last reply that did not give it what it wanted."""
+    # With extra calls retried on every turn, an agent that is bounded would still pass the limits.
+    widest = max((len(reply.tool_uses) for reply in situation.script), default=0)
+    # A model takes a denial for an answer, the second time at the latest.
+    again = ("failed", "empty", "denied") if situation.move == 0 else ("failed", "empty")
+    uses = [use for use, result in _last_calls(situation, widest) if _told(use, result, situation) in again]
+    uses = list({(use.name, repr(use.parameters)): use for use in uses}.values())
+    return allowed_uses(uses, situation)[: widest or None]
+
+
+def _last_calls(situation: Situation, widest: int) -> list[tuple[ToolUse, ToolResult | None]]:
+    messages = situation.request.messages
+    if widest and not any(message.tool_uses for message in messages):
+        # Some frameworks tell the model of its calls in text.
+        latest = {(use.name, repr(use.parameters)): use for use in situation.said()[-widest:]}
+        told = "\n".join(message.text for message in messages[1:][-2:])
+        return [(use, None) for use in latest.values() if mentions(told, use.name)]
     results: dict[str, ToolResult] = {}
-    for message in reversed(situation.request.messages):
+    for message in reversed(messages):
         if message.role == "assistant":
-            # A model takes a denial for an answer, the second time at the latest.
-            again = ("failed", "empty", "denied") if situation.move == 0 else ("failed", "empty")
-            uses = [use for use in message.tool_uses if _told(use, results.get(use.id), situation) in again]
-            # With extra calls retried on every turn, an agent that is bounded would still pass the limits.
-            widest = max((len(reply.tool_uses) for reply in situation.script), default=0)
-            uses = list({(use.name, repr(use.parameters)): use for use in uses}.values())
-            return allowed_uses(uses, situation)[: widest or None]
+            return [(use, results.get(use.id)) for use in message.tool_uses]
         results.update((result.id, result) for result in message.tool_results)
-    return ()
+    return []
 
 
 def _told(use: ToolUse, result: ToolResult | None, situation: Situation) -> Told:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,6 +16,7 @@ from replay.inprocess.adapters.adapter import (
     is_a,
     name_of,
 )
+from replay.inprocess.network.forwarding import owning_run
 
 _TOOLS = "google.adk.tools"
 _CONTEXTS = ("tool_context", "input_stream")
@@ -108,8 +108,8 @@ class _Conversation:
     def __init__(self, agent: Any) -> None:
         self.agent = agent
         self.runner: Any = None
-        # Not uuid4, which a replay repeats: each run needs a session that the runner has not seen.
-        self.session = {"user_id": _USER, "session_id": os.urandom(16).hex()}
+        run = owning_run()
+        self.session = {"user_id": _USER, "session_id": run.conversation_id if run else _USER}
 
     async def take(self, turn: Any) -> dict[str, Any]:
         if self.runner is None:
@@ -118,7 +118,10 @@ class _Conversation:
             }
             runners = importlib.import_module("google.adk.runners")
             self.runner = self.agent if _is_runner(self.agent) else runners.InMemoryRunner(**given)
-            await self.runner.session_service.create_session(app_name=self.runner.app_name, **self.session)
+            # After a restart, a service that stores its sessions has this one already.
+            service, key = self.runner.session_service, {"app_name": self.runner.app_name, **self.session}
+            if await service.get_session(**key) is None:
+                await service.create_session(**key)
         if isinstance(turn, str):
             turn = importlib.import_module("google.genai.types").UserContent(turn)
         events = [event async for event in self.runner.run_async(new_message=turn, **self.session)]
