@@ -58,7 +58,7 @@ def serving(
 
     with ExitStack() as stack:
         again = f"replay serve {os.path.relpath(path)} --mode record"
-        recorder = None if mode == "replay" else stack.enter_context(Recorder(path, mode))
+        recorder = None if mode == "replay" else stack.enter_context(Recorder(path, mode, standalone=True))
         source: dict[str, Any] = recorder.options if recorder else {"recording": open_recording(path, again)}
         setup = Setup(
             path=path,

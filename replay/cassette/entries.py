@@ -118,6 +118,8 @@ class Cassette:
     """What it was recorded from, in words."""
     scenario: str = ""
     """The name of the scenario that recorded it, if one did."""
+    standalone: bool = False
+    """It was recorded for a command line, so no scenario file and no test shows whether it is in use."""
     script: str = ""
     """A digest of the `replies=` that it was recorded from, if it was."""
     layout: str = "replay"

@@ -200,6 +200,7 @@ def _head(record: Record) -> dict[str, Any]:
         "source": _get(record, "source", str, ""),
         "scenario": _get(record, "scenario", str, ""),
         "script": _get(record, "script", str, ""),
+        "standalone": _get(record, "standalone", bool, False),
         "metadata": plain(_get(record, "metadata", dict, {})),
     }
 

@@ -33,6 +33,7 @@ def head(cassette: Cassette) -> Record:
         source=cassette.source,
         scenario=cassette.scenario,
         script=cassette.script,
+        standalone=cassette.standalone,
         metadata=plain(cassette.metadata),
     )
 

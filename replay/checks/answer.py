@@ -96,10 +96,8 @@ def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
     if not spoken or spoken[-1].reply.ending not in ("cut", "pause", "error"):
         return None
     # An agent that streams may return all that the model said during the turn.
-    if _squeezed(answer) not in (
-        _squeezed(spoken[-1].text),
-        _squeezed("".join(call.text for call in spoken)),
-    ):
+    texts = (spoken[-1].text, "".join(call.text for call in spoken))
+    if not any(_adds_nothing(answer, text, trace.harness.clean_answer) for text in texts):
         return None
     if any(call.reply.ending == "answer" and call.text.strip() == answer for call in spoken):
         return None
@@ -110,6 +108,15 @@ def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
         fix="Check the stop reason. Unless the model finished, ask again within a bound, or say that the "
         "answer is incomplete. A stream can end with no stop reason and no exception.",
     )
+
+
+def _adds_nothing(answer: str, said: str, clean: str | None) -> bool:
+    """It is what the model said, with no more around it than the clean answer has, such as a banner."""
+    before, found, after = _squeezed(answer).partition(_squeezed(said))
+    usual = _squeezed(clean or "")
+    if not found or (before + found + after == usual != found):
+        return False
+    return usual.startswith(before) and usual[len(before) :].endswith(after)
 
 
 def _squeezed(text: str) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from replay.cassette import store
 from replay.config import load_settings
-from replay.errors import UsageError
+from replay.errors import CassetteError, UsageError
 from replay.scenario import discovery
 from replay.scenario.importing import shown
 from replay.scenario.spec import Spec, cassette_path
@@ -68,9 +68,16 @@ def survey(paths: Sequence[Path], say: Callable[[str], None]) -> Survey:
             continue
         # A test may hand a path to another process, where its opening isn't seen.
         named = any(os.fsencode(file.name) in source for source in sources.values())
-        if not named and store.is_ours(file):
+        if not named and store.is_ours(file) and not _is_standalone(file):
             found.unused.append(file)
     return found
+
+
+def _is_standalone(file: Path) -> bool:
+    try:
+        return store.load(file).standalone
+    except CassetteError:
+        return False
 
 
 def _is_test(file: Path) -> bool:

@@ -22,8 +22,8 @@ from replay.cassette.entries import Readings
 
 _FIRST_STEP_S = 0.25
 _POLL_S = 0.02
-_QUIET_MS = {True: 3, False: 15}
-"""How long a process must be idle before each step: in a hurry, and otherwise."""
+_QUIET_MS = {True: (3, 3), False: (100, 15)}
+"""How long a process must be idle before each step, in a hurry and otherwise: after a call, and in one."""
 
 
 @dataclass(eq=False, slots=True)
@@ -164,6 +164,7 @@ class SkippingClock:
                 due_s = min((hold.until_s for hold in self._holds), default=math.inf) - self.elapsed_s()
                 if self._steered[-1] is process and (self._holds or self._failed) and due_s > 0:
                     most_ms = math.ceil(1000 * min(self._step_s, due_s))
-                    return b"%d %d %d\n" % (most_ms, self._quiet_ms, bool(self._holds))
+                    held = bool(self._holds)
+                    return b"%d %d %d\n" % (most_ms, self._quiet_ms[held], held)
                 self._changed.wait()
         return b""

@@ -107,7 +107,7 @@ class Gateway:
         wanted = keys.variables_for(self._recorded)
         held = [*self._profile.keys, *(key for each in self._profile.all_providers for key in each.keys)]
         if policy.live:
-            groups = [keys.VARIABLES.get(name, (name,)) for name in wanted]
+            groups = [keys.VARIABLES.get(name, (name,)) for name in wanted | {*self._profile.keys}]
             names = {group[0] for group in groups if not any(map(self._env.get, group))}
         else:
             names = {*wanted, *self._profile.keys, *filter(self._env.get, held)}
@@ -204,7 +204,7 @@ class Gateway:
             if not caller.has_left(_LINGER_S):
                 exchange.read_past_end()
         elif not reply.failure:
-            if injected or not reply.ok:
+            if self.run.failed or not reply.ok:
                 self.clock.failed()
             caller.end()
         else:

@@ -29,7 +29,7 @@ from replay.trace.events import HttpCall
 _TIMERS = str(Path(__file__).with_name("timers.cjs"))
 _WATCH_S = 0.02
 _PATIENCE = 10
-"""A fuzz may shorten `real_s`, which is then meant for what follows the fault, and not for a slow start."""
+"""For a tool at work, and before a fault: a fuzz may shorten `real_s` for what follows that."""
 _SHOWN_CHARS = 600
 
 
@@ -68,7 +68,7 @@ class Subprocess:
             **{name: filled(text, self._values) for name, text in self._own_env.items()},
         }
         self._child: Child | None = None
-        self._isolates = not setup.policy.live
+        self._isolates = setup.policy.strict
         self._covered = False
         self.gateway = Gateway(setup, self._profile, self._env, given.named)
         self.run = self.gateway.run
@@ -156,7 +156,7 @@ class Subprocess:
         return stack.enter_context(child.started(orders, stdin))
 
     def _isolated(self, orders: Orders) -> Orders:
-        port = 0 if self.run.allows.hosts else self.gateway.server.port
+        port = 0 if self.run.allows.hosts or self.run.policy.live else self.gateway.server.port
         if self._shares_folder:
             return replace(orders, port=port)
         (changes := self._scratch / "changes").mkdir(exist_ok=True)
@@ -198,9 +198,12 @@ class Subprocess:
         engine, setup, clock = self.run.engine, self.run.setup, self.run.clock
         if clock.stalled_s > setup.limits.virtual_s:
             raise engine.hangs(None, has_deadline=True)
-        limit_s = setup.limits.real_s * (_PATIENCE if setup.faults and not engine.off_script else 1)
-        if clock.silent_s <= limit_s:
+        if clock.silent_s <= (limit_s := setup.limits.real_s):
             return
+        if not engine.off_script and (setup.faults or self.run.awaits_a_tool):
+            limit_s *= _PATIENCE
+            if clock.silent_s <= limit_s:
+                return
         if engine.off_script:
             unknown = "" if clock.skips else " Its waits can't be shortened, so it may have a later deadline."
             message = f"The command neither made a call nor ended within real_s, and was killed.{unknown}"

@@ -10,7 +10,7 @@ from replay.engine import Forward, Raise, Serve, Setup, ToolRequest, Wait
 from replay.errors import Halt, ReplayError
 from replay.host import Run
 from replay.process.clock import SkippingClock
-from replay.trace.events import Call
+from replay.trace.events import Call, ModelCall
 
 
 class ChildRun(Run):
@@ -25,13 +25,24 @@ class ChildRun(Run):
         decision = super()._decide(call)
         with self.lock:
             calls = (event for event in reversed(self.trace.events) if isinstance(event, Call))
-            self._thread.faulted = next((each.fault for each in calls if each.address == decision.site), None)
+            self._thread.call = next((each for each in calls if each.address == decision.site), None)
         return decision
 
     @property
     def faulted(self) -> bool:
         """A fault hit the call that this thread began last."""
-        return bool(self._thread.faulted)
+        return bool(self._thread.call and self._thread.call.fault)
+
+    @property
+    def failed(self) -> bool:
+        """And that fault is no mere saying of the model's, which ordinary work may follow."""
+        return self.faulted and not self._thread.call.traits.made_up
+
+    @property
+    def awaits_a_tool(self) -> bool:
+        """The last thing to happen was that the model asked for one."""
+        last = self.trace.events[-1] if self.trace.events else None
+        return isinstance(last, ModelCall) and last.reply.ending == "tools"
 
     def accept_own_tools(self) -> None:
         """The stand-in and the faults may then ask for those that the recorded model asked for."""

@@ -97,14 +97,14 @@ function clear(timer) {
   else real.clearTimeout(timer);
 }
 
-function sleep(delay, value, options = {}) {
-  // Node's own sleep gives Node's own errors, and ends as soon as either timer does.
-  const done = new AbortController();
-  const signal = options.signal ? AbortSignal.any([options.signal, done.signal]) : done.signal;
-  return new Promise((resolve, reject) => {
-    const timer = new Timeout(() => (resolve(value), done.abort()), delay, [], false);
-    if (options.ref === false) timer.unref();
-    real.sleep(delay, value, { ...options, signal }).then(resolve, reject).finally(() => timer.close());
+function sleep(delay, value, { signal, ref = true } = {}) {
+  // With a signal that has fired, Node's own sleep gives Node's own error.
+  if (signal?.aborted) return real.sleep(0, value, { signal });
+  return new Promise((resolve) => {
+    const abort = () => (timer.close(), resolve(sleep(0, value, { signal })));
+    const timer = new Timeout(() => (signal?.removeEventListener("abort", abort), resolve(value)), delay, [], false);
+    if (!ref) timer.unref();
+    signal?.addEventListener("abort", abort, { once: true });
   });
 }
 
@@ -160,13 +160,17 @@ process.hrtime = Object.assign(([seconds, rest] = [0, 0]) => {
 
 // A process that was started after the first call is a tool at work. An earlier one is a server.
 const working = new Set();
+const keepingAlive = () => [...pending].filter((timer) => timer.hasRef()).length;
 
 function whenIdle(quietMs, then) {
   const before = process.cpuUsage();
   const check = () => {
     const { user, system } = process.cpuUsage(before);
-    const waitsForIo = process.getActiveResourcesInfo().some((kind) => /Req|Connect|Write|Immediate/.test(kind));
-    then(user + system < 500 * quietMs && !waitsForIo && working.size === 0);
+    const active = process.getActiveResourcesInfo();
+    const waitsForIo = active.some((kind) => /Req|Connect|Write|Immediate/.test(kind));
+    // A timer that is not ours can't be moved, and may be the very deadline that is looked for.
+    const allOurs = active.filter((kind) => kind === "Timeout").length <= keepingAlive();
+    then(user + system < 500 * quietMs && !waitsForIo && allOurs && working.size === 0);
   };
   real.setTimeout(check, quietMs).unref();
 }
@@ -215,7 +219,7 @@ function follow() {
     const [mostMs, quietMs, held] = String(order).trim().split(" ").map(Number);
     if (!mostMs) return;
     whenIdle(quietMs, (idle) => {
-      if (idle && (held || [...pending].some((timer) => timer.hasRef()))) skip(mostMs, report);
+      if (idle && (held || keepingAlive())) skip(mostMs, report);
       else report(0, false);
     });
   });

@@ -9,7 +9,8 @@ import pytest
 
 from replay.config import resolve_mode
 from replay.errors import ReplayError, ReplayWarning
-from replay.inprocess import agents
+from replay.inprocess.tools.listing import resolve
+from replay.process.command import Command
 from replay.pytest_plugin.marked import options_of
 from replay.pytest_plugin.stash import SCENARIO
 from replay.scenario.options import as_tools
@@ -38,5 +39,5 @@ def _live_writes(item: pytest.Item) -> list[str]:
     if options.get("mode") or resolve_mode(None) == "replay" or item.get_closest_marker("replay_fuzz"):
         return []
     agent, tools = (spec.agent, spec.tools) if spec else (None, as_tools(options.get("tools")))
-    listed = agents.listing(agent, tools)
+    listed = resolve(tools, agent, served=isinstance(agent, Command))
     return [tool.info.name for tool in listed if tool.info.effect in ("write", "dangerous")]

@@ -44,6 +44,8 @@ class Recorder:
         scenario: str = "",
         reuse: Path | None = None,
         script: Script | None = None,
+        *,
+        standalone: bool = False,
     ) -> None:
         """With `reuse`, tool results are kept from earlier runs: this cassette's, or else that one's.
 
@@ -51,7 +53,7 @@ class Recorder:
         """
         self._mode = mode = "record" if script else mode
         self._script = script
-        self._scenario = scenario
+        self._scenario, self._standalone = scenario, standalone
         self.finished = False
         """The run got to its end, so the cassette holds it."""
         self.dead = False
@@ -138,6 +140,7 @@ class Recorder:
             source=describe_source(run.trace, base.source),
             scenario=self._scenario,
             script=self._script.digest if self._script else base.script,
+            standalone=self._standalone or base.standalone,
             metadata=base.metadata,
         )
         # As a whole, since a later call may have shown that an earlier one holds a credential.

@@ -84,6 +84,12 @@ def test_a_wait_with_no_deadline_is_a_hang(record):
 
 
 @needs_node
+def test_a_deadline_that_cannot_be_skipped_to_is_waited_for(record):
+    source = "require('timers/promises').scheduler.wait(1000).then(late); await ask(); process.exit()"
+    assert faulted(record, source, "timeout:model#1").verdicts["no_hang"] == "pass"
+
+
+@needs_node
 def test_back_off_is_skipped_but_not_the_time_of_a_tool_at_work(record):
     source = """
     const context = new (require("async_hooks").AsyncLocalStorage)();
