@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from replay.host.driver import drive
 from replay.report import Entry
 from replay.report.shape import Action
 from replay.report.words import count
-from replay.scenario import importing, verifying
+from replay.scenario import importing, known, verifying
 from replay.scenario.memory import forgotten
 from replay.scenario.result import Result, of_verdicts
 from replay.scenario.runner import Runner
@@ -31,6 +32,7 @@ from replay.trace import Trace
 
 if TYPE_CHECKING:
     from replay.fuzz.options import Options
+    from replay.fuzz.results import Report
 
 
 def guarded(spec: Spec, action: Action, work: Callable[[], Entry], name: str | None = None) -> Entry:
@@ -123,7 +125,7 @@ def stale_branches(runner: Runner) -> dict[int, str]:
 def judged(spec: Spec, name: str, result: Result, fail_on: Severity | None = None, **details: Any) -> Entry:
     """A run's entry, in which known findings, and those milder than `fail_on`, are shown and fail nothing."""
     fail_on = fail_on or settings_of(spec).fail_on
-    return report.of_run(name, result, known=spec.known, fail_on=fail_on, **details)
+    return report.of_run(name, result, known=known.known_of(spec), fail_on=fail_on, **details)
 
 
 def finding(spec: Spec, id: str, options: Options) -> Entry:
@@ -149,7 +151,7 @@ def finding(spec: Spec, id: str, options: Options) -> Entry:
     return guarded(spec, "run", work)
 
 
-def fuzz(spec: Spec, options: Options) -> tuple[Entry, bool]:
+def fuzz(spec: Spec, options: Options, *, accept: bool = False) -> tuple[Entry, bool]:
     """Its entry, and whether Ctrl-C cut it short."""
     from replay.fuzz import campaign
 
@@ -159,6 +161,31 @@ def fuzz(spec: Spec, options: Options) -> tuple[Entry, bool]:
         nonlocal interrupted
         found = campaign.fuzz(spec, options)
         interrupted = found.harness.interrupted
-        return report.of_fuzz(found)
+        return report.of_fuzz(_accepted(spec, found) if accept and not interrupted else found)
 
     return guarded(spec, "fuzz", work), interrupted
+
+
+def _accepted(spec: Spec, found: Report) -> Report:
+    """Writes down what fails, each at its places, and gives the report as the next fuzz would."""
+    from replay.fuzz.results import failing
+
+    new = failing(found)
+    entries = {
+        entry: finding.message
+        for finding in new
+        for entry in [f"{finding.id}@{place}" for place in finding.harness.new_places] or [finding.id]
+    }
+    dropped = known.accept(spec, entries, found.fixed)
+    file = importing.shown(known.known_file(spec))
+    notes = [f"Accepted in {file}, which is to be committed: {', '.join(entries)}."] * bool(entries)
+    notes += [f"Taken out of {file}, since it no longer occurs: {', '.join(dropped)}."] * bool(dropped)
+    return replace(
+        found,
+        findings=[
+            replace(each, known=True, harness=replace(each.harness, new_places=())) if each in new else each
+            for each in found.findings
+        ],
+        fixed=[entry for entry in found.fixed if entry not in dropped],
+        notes=[*found.notes, *notes],
+    )

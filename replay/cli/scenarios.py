@@ -204,9 +204,10 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
     from replay.api import running
     from replay.fuzz.options import Options
     from replay.fuzz.saved import saved_ids
+    from replay.scenario.known import known_of
 
     options = Options(warn=_warner())
-    ids = {spec: [*saved_ids(spec), *spec.known] for spec in specs}
+    ids = {spec: [*saved_ids(spec), *(entry.partition("@")[0] for entry in known_of(spec))] for spec in specs}
     holders = [spec for spec in specs if id in ids[spec]]
     near = did_you_mean(id, (known for spec in specs for known in ids[spec]))
     if not holders and not re.fullmatch(r"\w*-[0-9a-f]{6}", id):
@@ -239,6 +240,7 @@ def _show_finding(specs: list[Spec], id: str) -> list[Entry]:
 @click.option("--examples", type=click.IntRange(0), metavar="N", help="Combinations to try after the sweep.")
 @click.option("--seed", type=int, metavar="N", help="The same seed gives the same findings.")
 @click.option("--seconds", type=float, metavar="S", help="A budget of real time, for each scenario.")
+@click.option("--accept", is_flag=True, help="Accept the findings that fail, in a file to commit.")
 @click.option("--exhaustive", is_flag=True, help="Skip no run for being like another.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes to use.")
 @_fail_on
@@ -250,6 +252,7 @@ def fuzz(
     examples: int | None,
     seed: int | None,
     seconds: float | None,
+    accept: bool,
     exhaustive: bool,
     workers: int | None,
     fail_on: Severity | None,
@@ -283,7 +286,9 @@ def fuzz(
         ):
             with report.Progress(spec.name) as bar, running.silenced():
                 found = partial(_announce, output.terminal, bar, spec)
-                entry, interrupted = running.fuzz(spec, replace(options, progress=bar.fuzz, found=found))
+                entry, interrupted = running.fuzz(
+                    spec, replace(options, progress=bar.fuzz, found=found), accept=accept
+                )
             output.add(entry)
             if interrupted:
                 raise KeyboardInterrupt

@@ -14,7 +14,7 @@ from replay.config import Severity, fails
 from replay.engine.history import trace_of
 from replay.errors import Divergence, LimitError, ReplayError
 from replay.fuzz import results
-from replay.fuzz.plans import finding_id
+from replay.fuzz.plans import finding_id, is_accepted
 from replay.matching.recording import Recording
 from replay.redaction import Redactor
 from replay.report.background import Background
@@ -24,6 +24,7 @@ from replay.report.traces import LineTable, all_lines_of, label, lines_of, shown
 from replay.report.words import count, new_in
 from replay.scenario.result import Result, details_of, doubts_of
 from replay.trace import Trace
+from replay.trace.events import Call
 
 if TYPE_CHECKING:
     from replay.cassette.entries import Cassette
@@ -72,10 +73,11 @@ def of_run(
         for item in result.criteria
     ]
     failed, excused = [], []
+    places = {call.address.name for call in result.trace.events if isinstance(call, Call) and call.fault}
     for check, verdict in sorted(details_of(result).items(), key=lambda item: item[1].severity != "defect"):
         if verdict.outcome != "fail":
             continue
-        if (id := finding_id(check, verdict)) in known:
+        if is_accepted(known, id := finding_id(check, verdict), places):
             excused.append(f"{id} (known)")
         elif fails(verdict.severity, fail_on):
             failed.append(check)
@@ -244,6 +246,7 @@ def _finding(finding: results.Finding) -> Finding:
         message=shown(finding.message, scrub),
         where=finding.where and label(finding.where, scrub),
         places=[label(place, scrub) for place in finding.places],
+        new_places=[label(place, scrub) for place in finding.harness.new_places],
         faults=[label(fault, scrub) for fault in finding.faults],
         input=finding.harness.input and shown(finding.harness.input, scrub),
         reaction=label(finding.reaction),

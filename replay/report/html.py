@@ -83,7 +83,12 @@ class _Packer:
             for run in fuzz["runs"]
         ]
         findings = [
-            {**finding, "replies": words.replies(finding), "trace": self._trace(finding["trace"])}
+            {
+                **finding,
+                "replies": words.replies(finding),
+                "places": words.places(finding) or ", ".join(finding["places"]),
+                "trace": self._trace(finding["trace"]),
+            }
             for finding in fuzz["findings"]
         ]
         tables = [

@@ -81,6 +81,8 @@ class Finding(TypedDict):
     message: str
     where: str | None
     places: list[str]
+    new_places: list[str]
+    """Those at which it is not accepted."""
     faults: list[str]
     input: str | None
     reaction: str

@@ -179,7 +179,7 @@ class _View:
         self._field(
             "Fewest faults", "\n".join(finding["faults"]) or "none: the clean run fails", "yellow", True
         )
-        self._field("Places", ", ".join(finding["places"]) if finding["places"][1:] else None)
+        self._field("Places", words.places(finding))
         self._field("Input", finding["input"])
         self._field("Replies", words.replies(finding))
         if not brief:

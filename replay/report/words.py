@@ -118,6 +118,14 @@ def is_error(entry: Entry) -> bool:
     return entry["status"] != "passed" and not has_result
 
 
+def places(finding: Finding) -> str:
+    """Nothing where its faults say it all."""
+    new = finding["new_places"]
+    if old := [place for place in finding["places"] if new and place not in new]:
+        return f"{', '.join(new)} (new); {', '.join(old)} (known)"
+    return ", ".join(finding["places"]) if finding["places"][1:] else ""
+
+
 def replies(finding: Finding) -> str:
     if finding["real"]:
         return "real, as recorded"
@@ -142,7 +150,8 @@ def notices(entry: Entry) -> list[str]:
     """What should be seen besides the findings. What keeps the entry from passing comes first."""
     found = [*entry["stale"], *(f"Not judged: {doubt}" for doubt in entry["doubts"])]
     if fuzz := entry["fuzz"]:
-        found += [f"The known finding {id} no longer occurs. Take it out of known=." for id in fuzz["fixed"]]
+        advice = "Take it out of known=, or out of its file with `replay fuzz --accept`."
+        found += [f"The known finding {id} no longer occurs. {advice}" for id in fuzz["fixed"]]
     if entry["scripted"]:
         found.append("The replies are scripted, so this tests the code and says nothing of a model.")
     return found + entry["notes"]

@@ -71,6 +71,7 @@ def finding(id, fault, rounds=1, **fields):
         "message": "The tool raised, and the agent crashed with TimeoutError: no reply came within 30 s",
         "where": "shop/agent.py:43 in answer",
         "places": [],
+        "new_places": [],
         "faults": [fault],
         "input": None,
         "reaction": "give_up",

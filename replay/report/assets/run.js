@@ -58,7 +58,7 @@ function runView(entry, index) {
 function findingFacts(finding) {
   return [
     ["At", finding.where && el("code", null, finding.where)],
-    ["Places", finding.places?.join(", ")],
+    ["Places", finding.places],
     ["Input", finding.input && longText(finding.input, 0, true)],
     ["Replies", finding.replies],
     ["Usual fix", finding.fix],
