@@ -150,7 +150,7 @@ def notices(entry: Entry) -> list[str]:
     """What should be seen besides the findings. What keeps the entry from passing comes first."""
     found = [*entry["stale"], *(f"Not judged: {doubt}" for doubt in entry["doubts"])]
     if fuzz := entry["fuzz"]:
-        advice = "Take it out of known=, or out of its file with `replay fuzz --accept`."
+        advice = "Take it out of known=, or out of its file with --accept."
         found += [f"The known finding {id} no longer occurs. {advice}" for id in fuzz["fixed"]]
     if entry["scripted"]:
         found.append("The replies are scripted, so this tests the code and says nothing of a model.")
