@@ -191,8 +191,8 @@ class InProcess:
     def _spare(self) -> None:
         if self._doom is not None:
             (death, resources), self._doom = self._doom, None
-            resources.close()
             death.end()
+            resources.close()
 
     async def _build(self, factory: Callable[..., Any]) -> Any:
         with outside_loop():

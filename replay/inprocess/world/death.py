@@ -44,6 +44,7 @@ _UNWINDING = frozenset(
     {"LOAD_CONST", "STORE_FAST", "DELETE_FAST", "CALL_INTRINSIC_1"}
     | {"RETURN_GENERATOR", "JUMP_BACKWARD_NO_INTERRUPT"}
 )
+_GENERATED = frozenset({"__init__", "__new__", "__eq__", "__hash__", "__repr__", "__setattr__", "<lambda>"})
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PATIENCE_S = 2.0
 
@@ -208,7 +209,9 @@ class Death:
 
     def _doom(self, top: FrameType) -> None:
         for frame in self._stack(top):
-            if _is_mortal(frame.f_code) and not isinstance(frame.f_trace, _Tracer):
+            if isinstance(frame.f_trace, _Tracer):
+                frame.f_trace_opcodes = True  # From Python 3.13, an untraced thread may have turned it off.
+            elif _is_mortal(frame.f_code):
                 self._watch(frame)
 
     def _watch(self, frame: FrameType) -> None:
@@ -242,6 +245,9 @@ class _Tracer(functools.partial[None]):
 
 
 def _is_mortal(code: CodeType) -> bool:
+    # Python writes these for a dataclass or a named tuple, ours too, and they have no file that tells whose.
+    if code.co_filename.startswith("<") and code.co_name in _GENERATED:
+        return False
     # An `ExitStack`'s callback may be written in C, as `commit` is.
     return force.may_end(code.co_filename) or code.co_name == "_exit_wrapper"
 
