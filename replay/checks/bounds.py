@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 
-from replay.calls import ModelRequest
-from replay.checks.reading import nothing_wrong, nothing_wrong_said, unless_made_up
+from replay.calls import ModelRequest, Site
+from replay.checks.reading import by_turn, nothing_wrong, nothing_wrong_said, unless_made_up
 from replay.checks.verdict import Verdict
 from replay.config import Severity
 from replay.trace import Trace
 from replay.trace.assertions import no_usage
-from replay.trace.events import Call, Event, HttpCall
+from replay.trace.events import Call, Event, HttpCall, ModelCall, ToolCall
 
 _MOST_CHARS_PER_TOKEN = 5
+_MOST_ATTEMPTS = 16
+"""Room for five attempts of the agent's own, each with the SDK's three."""
+_MOST_HOPELESS_ATTEMPTS = 5
+"""Room for one plain loop that retries everything, or that renews its credentials."""
 _DEADLINES = {
     "tool": "Give each tool call a deadline, with asyncio.wait_for or Future.result(timeout), and don't "
     "wait for its thread afterwards.",
@@ -27,6 +31,43 @@ def terminates(trace: Trace) -> Verdict:
         return nothing_wrong(trace)
     fix = "Bound the turns and the retries, and give up with a clear answer at the bound."
     return unless_made_up(trace, Verdict("fail", stop.message, "", stop.place, fix))
+
+
+def bounded_retries(trace: Trace) -> Verdict:
+    """Fails when layers of retries multiply, so that one call that keeps failing is made very many times."""
+    if trace.stop:  # Retries with no end are a finding of `terminates` or `no_hang`.
+        return nothing_wrong(trace)
+    for _, calls in by_turn(trace):
+        attempts: dict[Site, list[Call]] = {}
+        for call in calls:
+            attempts.setdefault(call.address, []).append(call)
+        for made in attempts.values():
+            last, hopeless = made[-1], all(map(_is_hopeless, made))
+            if len(made) > (_MOST_HOPELESS_ATTEMPTS if hopeless else _MOST_ATTEMPTS) and all(map(_failed, made)):
+                status = f" with status {last.status}" if isinstance(last, HttpCall) and last.status else ""
+                return Verdict(
+                    "fail",
+                    f"{last.site} was tried {len(made)} times, and failed each time{status}"
+                    f"{', which no retry can mend' if hopeless else ''}.",
+                    "hopeless" if hopeless else "",
+                    fix="Retry in one layer only, since layers multiply: the SDKs make three attempts unless "
+                    "max_retries is 0. Retry only what may pass: a 429, a 5xx or a failed connection.",
+                    severity="hardening",
+                )
+    return nothing_wrong(trace)
+
+
+def _failed(call: Call) -> bool:
+    if isinstance(call, ModelCall):
+        return call.reply.ending == "error"
+    if isinstance(call, HttpCall):
+        return call.failure is not None or (call.status or 0) >= 400
+    return isinstance(call, ToolCall) and call.failure is not None
+
+
+def _is_hopeless(call: Call) -> bool:
+    """The status blames the request or the account. The SDKs retry the other 4xx, a quota's 429 too."""
+    return isinstance(call, HttpCall) and call.status in range(400, 500) and call.status not in (408, 409, 429)
 
 
 def no_hang(trace: Trace) -> Verdict:
