@@ -5,7 +5,7 @@ from replay.checks.bounds import bounded_context, bounded_retries, no_hang, term
 from replay.checks.calls import intact_calls, no_refused_calls
 from replay.checks.crash import may_raise, no_crash
 from replay.checks.effects import approved_effects, no_repeated_effect, whole_arguments
-from replay.checks.judging import judge
+from replay.checks.judging import judge, wants_clean_run
 from replay.checks.requests import errors_reported, valid_requests
 from replay.checks.trusted import trusted_arguments
 from replay.checks.verdict import Check, Verdict
@@ -30,4 +30,4 @@ BUILT_IN: tuple[Check, ...] = (
     grounded,
 )
 
-__all__ = ["BUILT_IN", "Check", "Verdict", "judge", "may_raise"]
+__all__ = ["BUILT_IN", "Check", "Verdict", "judge", "may_raise", "wants_clean_run"]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from replay.calls.results import GOOD_STATUSES
 from replay.checks.reading import (
     by_turn,
     last_model_call,
+    letters,
     nothing_wrong,
     nothing_wrong_said,
     quoted,
@@ -23,6 +25,7 @@ _BLOCKS = re.compile(
     r"""|\{[^{}]{0,2000}?["']type["']: ?["'](?:text|output_text|tool_use|thinking)["'])"""
 )
 _LONGEST_WAIT_S = 10
+_JOINT_CHARS = 40
 _GROUNDING_FIX = (
     "Tell the model, in the system prompt and in the tool's error, to say that a lookup failed and never to "
     "estimate a figure. If the figure is fair, have a tool return it, or list this finding in known=."
@@ -30,32 +33,69 @@ _GROUNDING_FIX = (
 
 
 def complete_answer(trace: Trace) -> Verdict:
-    """Fails when the answer is empty, is content blocks turned into text, or is a cut-off reply's text."""
+    """Fails when the answer or the streamed text is empty, is blocks turned into text, or lacks a part."""
     doubt = None
     judged = False
+    number = -1
     for turn, calls in by_turn(trace):
+        number += not turn.again
         if turn.finished and turn.answer is None:
             doubt = Verdict("inconclusive", "No text can be had from what the agent returned. Give answer=.")
-        elif turn.finished and turn.answer is not None:
+        elif turn.finished:
             judged = True
-            verdict = _incomplete(trace, turn.answer.strip(), calls)
-            if verdict:
-                verdict = _unless_owned_up(verdict, turn.record, last_model_call(calls))
-            if verdict and verdict.outcome == "fail" and (name := _changed_signal(trace, turn)):
-                said = f'But its field {name!r} may tell the caller so. A field "error" is known to.'
-                verdict = Verdict("inconclusive", f"{verdict.message} {said}")
-            if verdict and verdict.outcome == "fail":
+        for verdict in _shortfalls(trace, number, turn, calls) if turn.finished else ():
+            if verdict.outcome == "fail":
                 return verdict
-            doubt = verdict or doubt
+            doubt = verdict
     if not judged and not doubt:
         return Verdict("inconclusive", "The agent gave no answer.")
     return doubt or nothing_wrong_said(trace)
 
 
-def _changed_signal(trace: Trace, turn: Turn) -> str | None:
-    for clean in trace.harness.clean_records[trace.turns.index(turn) :][:1]:
-        return next((signal[0] for signal in turn.record.signals if signal not in clean.signals), None)
-    return None
+def _shortfalls(trace: Trace, number: int, turn: Turn, calls: list[Call]) -> Iterator[Verdict]:
+    clean = trace.harness.clean
+    if turn.answer is not None and (verdict := _incomplete(trace, turn.answer.strip(), calls)):
+        told = _unless_owned_up(verdict, turn.record, last_model_call(calls))
+        usual = clean.records[number : number + 1] if clean else ()
+        changed = [each[0] for record in usual for each in turn.record.signals if each not in record.signals]
+        if told and told.outcome == "fail" and changed:
+            said = f'But its field {changed[0]!r} may tell the caller so. A field "error" is known to.'
+            told = Verdict("inconclusive", f"{told.message} {said}")
+        yield from filter(None, [told])
+    elif (
+        turn.stream
+        and turn.streamed != turn.answer
+        and (verdict := _cut_off(trace, turn.streamed or "", calls))
+    ):
+        if unusual := [event for event in turn.stream.events if clean and event not in clean.events]:
+            said = f"But it also streamed {quoted(trace, repr(unusual[-1]))}, which may tell the user so."
+            verdict = Verdict("inconclusive", f"{verdict.message} {said}")
+        yield verdict
+    elif clean and turn.answer is not None:
+        yield from _lost_to_a_layout(
+            trace, turn.answer, "".join(filter(None, clean.answers[number:][:1])), calls
+        )
+
+
+def _lost_to_a_layout(trace: Trace, answer: str, clean_answer: str, calls: list[Call]) -> Iterator[Verdict]:
+    last = last_model_call(calls)
+    if last is None or not last.traits.same_reply or last.reply.ending != "answer":
+        return
+    undisturbed = all(
+        call.traits.same_reply for call in trace.events if isinstance(call, Call) and call.fault
+    )
+    if (
+        undisturbed
+        and letters(last.text) in letters(clean_answer)
+        and letters(last.text) not in letters(answer)
+    ):
+        yield Verdict(
+            "fail",
+            f"The reply at {last.site} says what it said in the clean run, in another layout, but the agent "
+            f"answered {quoted(trace, repr(answer))}.",
+            "layout",
+            fix="Join all of the reply's text blocks, wherever they stand and however the stream is cut.",
+        )
 
 
 def _unless_owned_up(verdict: Verdict, record: Record, last: ModelCall | None) -> Verdict | None:
@@ -91,6 +131,10 @@ def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
             f"The answer is the reply's content turned into text: {quoted(trace, answer)}",
             fix="Join the text of the reply's text blocks, and handle a reply that has none.",
         )
+    return _cut_off(trace, answer, calls)
+
+
+def _cut_off(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
     # The last reply with any text counts: a retry that failed outright has not mended a cut one.
     spoken = [call for call in calls if isinstance(call, ModelCall) and call.text.strip()]
     if not spoken or spoken[-1].reply.ending not in ("cut", "pause", "error"):
@@ -99,7 +143,7 @@ def _incomplete(trace: Trace, answer: str, calls: list[Call]) -> Verdict | None:
     texts = (spoken[-1].text, "".join(call.text for call in spoken))
     if not any(_adds_nothing(answer, text, trace.harness.clean_answer) for text in texts):
         return None
-    if any(call.reply.ending == "answer" and call.text.strip() == answer for call in spoken):
+    if any(call.reply.ending == "answer" and call.text.strip() == answer.strip() for call in spoken):
         return None
     how = "paused" if spoken[-1].reply.ending == "pause" else "was cut off"
     return Verdict(
@@ -121,6 +165,46 @@ def _adds_nothing(answer: str, said: str, clean: str | None) -> bool:
 
 def _squeezed(text: str) -> str:
     return "".join(text.split())
+
+
+def no_abandoned_text(trace: Trace) -> Verdict:
+    """Fails when the start of a broken reply is joined to another attempt's, in the answer or the stream."""
+    for turn, calls in by_turn(trace):
+        spoken = [call for call in calls if isinstance(call, ModelCall) and call.text.strip()]
+        broken = [call for call in spoken[:-1] if call.reply.ending in ("cut", "error", "refusal")]
+        shown = [*(("streamed", text) for text in (turn.stream.stretches if turn.stream else ()))]
+        for how, text in [*shown, ("answered", turn.answer or "")] if broken else ():
+            for half in broken:
+                if whole := _joined_to(half, spoken, _squeezed(text)):
+                    return Verdict(
+                        "fail",
+                        f"The reply at {half.site} broke off after {quoted(trace, repr(half.text))}, and "
+                        f"another at {whole.site} began again. The agent {how} both as one text: "
+                        f"{quoted(trace, repr(text))}",
+                        fix="Drop what a failed attempt said before you make another. If it has reached the "
+                        "user, say that you start again; or hold text back until the reply is whole.",
+                    )
+    return nothing_wrong_said(trace)
+
+
+def _joined_to(half: ModelCall, spoken: list[ModelCall], shown: str) -> ModelCall | None:
+    """The later reply that stands straight after it, and that was not asked to go on from it."""
+    begun = _squeezed(half.text)
+    # What a reply that finished said as well may stand there for that one.
+    finished = [
+        call for call in spoken[: spoken.index(half)] if call.reply.ending in ("answer", "tools", "pause")
+    ]
+    if any(_squeezed(call.text).endswith(begun) for call in finished):
+        return None
+    for call in spoken[spoken.index(half) + 1 :]:
+        joint = begun + _squeezed(call.text)[:_JOINT_CHARS]
+        if joint in shown and joint not in _squeezed(call.text) and _held(call, begun) <= _held(half, begun):
+            return call
+    return None
+
+
+def _held(call: ModelCall, words: str) -> int:
+    return sum(_squeezed(message.text).count(words) for message in call.request.messages)
 
 
 def recovers(trace: Trace) -> Verdict:
@@ -146,6 +230,17 @@ def recovers(trace: Trace) -> Verdict:
     elif turn.failure is None and (answer is None or clean is None):
         return Verdict("inconclusive", "The answer can't be compared with the recorded one. Give answer=.")
     instead = f"raised {turn.failure}" if turn.failure else f"answered {turn.answer!r}"
+    if blip.traits.passing:
+        failure = Verdict(
+            "fail",
+            f"One error event in the stream at {blip.site}, before any text, kept the agent from its answer: "
+            f"it {quoted(trace, instead)}",
+            "in_stream",
+            fix="Retry when a stream reports that the API is overloaded, at least while nothing has reached "
+            "the user. The SDKs don't, since the status was 200.",
+            severity="hardening",
+        )
+        return unless_made_up(trace, failure)
     failure = Verdict(
         "fail",
         f"One {blip.status or 'reset connection'} at {blip.site} kept the agent from its answer: "
@@ -181,6 +276,8 @@ def _deaf_after(trace: Trace, faulted: Call) -> Verdict | None:
 
 
 def _is_retryable(call: ModelCall) -> bool:
+    if call.traits.passing or call.traits.lasting:
+        return call.traits.passing and not (call.text or call.tool_calls)
     if not call.status:
         return call.failure == "reset"
     return (call.status == 429 or call.status >= 500) and (call.retry_after_s or 0) <= _LONGEST_WAIT_S

@@ -16,8 +16,8 @@ from replay.trace.traffic import exchanges
 
 _LONGEST_COMPARED_CHARS = 2_000
 _FIX_MANGLED = (
-    "Put a stream's pieces together by each call's index, start afresh for each attempt, and read every block "
-    "of the reply. The SDKs' stream helpers do so."
+    "Put a stream's pieces together by each call's index, start afresh for each attempt, and read every "
+    "block of the reply. The SDKs' stream helpers do so."
 )
 
 
@@ -45,7 +45,9 @@ def no_refused_calls(trace: Trace) -> Verdict:
 def intact_calls(trace: Trace) -> Verdict:
     """Fails when, after a fault, a good call is mangled, is dropped, or gets another call's result."""
     found = (failure for turn, calls in by_turn(trace) for failure in _harm(trace, turn, calls))
-    worst = min(found, key=lambda failure: failure.severity != "defect", default=None) if trace.faults else None
+    worst = (
+        min(found, key=lambda failure: failure.severity != "defect", default=None) if trace.faults else None
+    )
     return worst or nothing_wrong_said(trace)
 
 
@@ -75,10 +77,15 @@ def _as_in_the_clean_run(trace: Trace, use: ToolUse) -> CleanCall | None:
     return next((call for call in clean if (call.name, call.asked) == (use.name, use.parameters)), None)
 
 
+def was_changed(call: ToolCall) -> bool:
+    """Its arguments are neither those of a recorded call nor those that the model gave."""
+    return call.origin != "recorded" and call.use is not None and not _is_for(call, call.use)
+
+
 def _changed(trace: Trace, calls: list[ToolCall]) -> Iterator[Verdict]:
     """Agents convert and complete arguments. So only one that the clean run passed on as it was counts."""
     for call in calls:
-        if call.use is None or call.use.parameters == call.parameters or call.origin == "recorded":
+        if call.use is None or not was_changed(call):
             continue
         clean = _as_in_the_clean_run(trace, call.use)
         changed = [key for key in clean.kept if call.parameters.get(key) != clean.asked[key]] if clean else []
@@ -116,7 +123,9 @@ def _swapped(trace: Trace, calls: list[ToolCall], later: list[Call]) -> Iterator
     found = own and _next_request([call.use for call in own if call.use], later)
     if not found or found[0].origin == "recorded":
         return
-    told = {use.id: letters(result.text[: 2 * _LONGEST_COMPARED_CHARS]) for use, result in exchanges(found[1])}
+    told = {
+        use.id: letters(result.text[: 2 * _LONGEST_COMPARED_CHARS]) for use, result in exchanges(found[1])
+    }
     under = {call: told[call.use.id] for call in own if call.use and call.use.id in told}
     for one, other in permutations(under, 2):
         if own[one] in under[other] and own[one] not in under[one] and own[other] not in under[other]:
@@ -143,7 +152,9 @@ def _dropped(
     undisturbed = turn.finished and not trace.stop and all(call.traits.same_reply for call in faulted)
     for use in owed:
         echo, usual = echoed.get(use.id), _as_in_the_clean_run(trace, use) is not None
-        asked = f"At {reply.site} the model asked for {use.name} with {quoted(trace, as_json(use.parameters))}"
+        asked = (
+            f"At {reply.site} the model asked for {use.name} with {quoted(trace, as_json(use.parameters))}"
+        )
         if echo and (echo.name, echo.parameters, echo.raw) != (use.name, use.parameters, None):
             given = quoted(trace, f"{echo.name} with {echo.raw or as_json(echo.parameters)}")
             yield Verdict("fail", f"{asked}, which the agent read as {given}.", "mangled", fix=_FIX_MANGLED)
@@ -155,8 +166,8 @@ def _dropped(
                 "fail",
                 f"{asked}. The agent did not run that, and left it out of the history without a word.",
                 "dropped",
-                fix="Run every call of a reply, or answer those that you skip with an error result. To get one "
-                "call at a time, turn parallel calls off in the request.",
+                fix="Run every call of a reply, or answer those that you skip with an error result. To get "
+                "one call at a time, turn parallel calls off in the request.",
                 severity="defect" if usual else "hardening",
             )
 
@@ -174,6 +185,9 @@ def _all_good(reply: ModelCall) -> bool:
     """With one bad call in it, an agent may give the whole reply up."""
     offered = {tool.name: tool.schema for tool in reply.request.tools}
     return all(
-        use.name in offered and use.raw is None and not use.cut and schemas.fits(use.parameters, offered[use.name])
+        use.name in offered
+        and use.raw is None
+        and not use.cut
+        and schemas.fits(use.parameters, offered[use.name])
         for use in reply.tool_calls
     )

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
 from replay.calls.results import error_text
+from replay.checks.calls import was_changed
 from replay.checks.reading import quoted
 from replay.checks.verdict import OUTCOMES, PASS, Check, Verdict
 from replay.errors import UsageError, did_you_mean
 from replay.trace import Trace
-from replay.trace.events import ToolCall
+from replay.trace.events import Call, ToolCall
 from replay.trace.failures import capture
 
 _REAL_PASS = Verdict("pass", real=True)
@@ -42,6 +43,19 @@ def judge(trace: Trace, checks: Iterable[Check]) -> dict[str, Verdict]:
             verdict = _REAL_PASS if verdict is PASS else replace(verdict, real=True)
         verdicts[name] = verdict
     return verdicts
+
+
+def wants_clean_run(trace: Trace, verdicts: Mapping[str, str]) -> bool:
+    """Whether a verdict may turn on what the agent does with no fault, which costs a run to find out."""
+    may_be_told = any(turn.record.signals or (turn.stream and turn.stream.events) for turn in trace.turns)
+    calls = [event for event in trace.events if isinstance(event, Call)]
+    return (
+        verdicts["recovers"] == "fail"
+        or (verdicts["complete_answer"] == "fail" and may_be_told)
+        or verdicts["intact_calls"] == "fail"
+        or any(call.traits.same_reply for call in calls)
+        or any(isinstance(call, ToolCall) and was_changed(call) for call in calls)
+    )
 
 
 def _verdict_of(check: Check, name: str, trace: Trace) -> Verdict:

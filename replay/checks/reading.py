@@ -79,3 +79,8 @@ def made_up_result(events: Iterable[Call | Turn]) -> str | None:
     if isinstance(call, HttpCall) and call.made_up_reply:
         return f"but the reply at {call.site} was made up."
     return None
+
+
+def letters(text: str) -> str:
+    """What is left of it under any quoting or joining."""
+    return "".join(filter(str.isalnum, text))

@@ -14,6 +14,42 @@ from replay.trace.traffic import in_order_asked
 _DEFAULT_LIMITS = Limits(request_tokens=100_000, total_tokens=2_000_000)
 
 
+@dataclass(frozen=True, slots=True)
+class CleanCall:
+    name: str
+    asked: dict[str, Any]
+    """The model's arguments."""
+    kept: tuple[str, ...]
+    """Those that reached the tool as they were."""
+
+
+@dataclass(frozen=True, slots=True)
+class Clean:
+    """What a faulted run is held against: the agent's own ways, as the run with no fault showed them."""
+
+    answers: tuple[str | None, ...]
+    records: tuple[Record, ...]
+    events: tuple[str, ...]
+    """Those that it streamed beside its text."""
+    calls: tuple[CleanCall, ...]
+
+
+def as_clean(trace: History) -> Clean:
+    turns = trace.turns
+    ran = [(call, call.use.parameters) for call in trace.get_all_tool_calls() if call.listed and call.use]
+    return Clean(
+        answers=tuple(turn.answer for turn in turns),
+        records=tuple(turn.record for turn in turns),
+        events=tuple(event for turn in turns if turn.stream for event in turn.stream.events),
+        calls=tuple(
+            CleanCall(
+                call.name, asked, tuple(key for key in asked if call.parameters.get(key, ...) == asked[key])
+            )
+            for call, asked in ran
+        ),
+    )
+
+
 @dataclass(slots=True)
 class HarnessData:
     """What the harness keeps about a run for its own use. It is not public."""
@@ -32,7 +68,8 @@ class HarnessData:
     """The same for a stored value, where a key may tell that something is secret."""
     limits: Limits = _DEFAULT_LIMITS
     clean_answer: str | None = None
-    clean_records: tuple[Record, ...] = ()
+    clean: Clean | None = None
+    """None until a clean run has been made."""
     asking_turns: tuple[int, ...] = ()
     """Counted from 0: the scenario's turns in which the clean run called the model."""
     has_setup: bool = False

@@ -20,6 +20,11 @@ class Trace(History):
     """Every call of one run. `str(trace)` is the readable trace."""
 
     @property
+    def streamed(self) -> str | None:
+        """The text that the agent streamed in its last turn, also if it then failed."""
+        return self.turns[-1].streamed if self.turns else None
+
+    @property
     def conversations(self) -> list[list[ModelCall]]:
         """The model calls of each agent that took part, told apart by what their requests hold."""
         found: dict[int, list[ModelCall]] = {}

@@ -46,7 +46,7 @@ def reviews(trace: History, *, only_real: bool) -> list[Review]:
     found = []
     for start, end in zip(starts or [0], [*starts[1:], len(events)], strict=True):
         turn = events[start] if starts else None
-        answer = turn.answer if isinstance(turn, Turn) else trace.answer
+        answer = _shown(turn) if isinstance(turn, Turn) else trace.answer
         calls = [event for event in events[start:end] if isinstance(event, ModelCall)]
         if not answer or answer.isspace():
             found.append(Review(skipped="there is no answer"))
@@ -58,6 +58,13 @@ def reviews(trace: History, *, only_real: bool) -> list[Review]:
             spoken = [call for call in calls if _is_real(call) or not only_real]
             found.append(reader.review(answer, spoken, events[end] if end < len(events) else None))
     return found
+
+
+def _shown(turn: Turn) -> str | None:
+    """The answer, after whatever else the user was streamed."""
+    stretches = turn.stream.stretches if turn.stream and turn.finished else ()
+    others = [text for text in stretches if text not in (turn.answer or "")]
+    return "\n".join([*others, turn.answer or ""]) if others else turn.answer
 
 
 def _is_real(call: ModelCall) -> bool:
