@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from replay.calls.results import as_json, as_text, looks_failed
-from replay.checks.reading import nothing_wrong, nothing_wrong_said, quoted, unless_made_up
+from replay.checks.reading import letters, nothing_wrong, nothing_wrong_said, quoted, unless_made_up
 from replay.checks.verdict import Verdict
 from replay.trace import Trace
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
@@ -223,6 +223,8 @@ def _unmeant(trace: Trace, first: ToolCall, second: ToolCall, between: list[Even
         return None
     if _knows_of(asker, first) or _holds_news_of(asker, first, between):
         return None
+    if any(isinstance(event, ModelCall) and event.traits.too_long for event in between):
+        return None  # the API made it trim its history
     return f"the model asked again at {asker.site}, in a request that didn't hold the first call"
 
 
@@ -242,17 +244,12 @@ def _holds_news_of(asker: ModelCall, call: ToolCall, between: list[Event]) -> bo
     summaries = (event.text for event in between if isinstance(event, ModelCall) and event is not asker)
     news = [text.strip()[:_NEWS_CHARS] for text in (as_text(call.output), *summaries) if len(text) > 4]
     now, then = _prompt(asker), _prompt(call.asked_by)
-    return any(_letters(text) in now and _letters(text) not in then for text in news)
+    return any(letters(text) in now and letters(text) not in then for text in news)
 
 
 def _prompt(call: ModelCall | None) -> str:
     request = call.request if call else None
-    return _letters(request.system + "".join(message.text for message in request.messages)) if request else ""
-
-
-def _letters(text: str) -> str:
-    """What is left of it under any quoting."""
-    return "".join(filter(str.isalnum, text))
+    return letters(request.system + "".join(message.text for message in request.messages)) if request else ""
 
 
 def whole_arguments(trace: Trace) -> Verdict:
