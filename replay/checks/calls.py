@@ -14,6 +14,7 @@ from replay.trace.events import Call, ModelCall, ToolCall, Turn
 from replay.trace.history import CleanCall
 from replay.trace.traffic import exchanges
 
+_REPLAYED = ("recorded", "scripted")
 _LONGEST_COMPARED_CHARS = 2_000
 _FIX_MANGLED = (
     "Put a stream's pieces together by each call's index, start afresh for each attempt, and read every "
@@ -79,7 +80,7 @@ def _as_in_the_clean_run(trace: Trace, use: ToolUse) -> CleanCall | None:
 
 def was_changed(call: ToolCall) -> bool:
     """Its arguments are neither those of a recorded call nor those that the model gave."""
-    return call.origin != "recorded" and call.use is not None and not _is_for(call, call.use)
+    return call.origin not in _REPLAYED and call.use is not None and not _is_for(call, call.use)
 
 
 def _changed(trace: Trace, calls: list[ToolCall]) -> Iterator[Verdict]:
@@ -121,7 +122,7 @@ def _swapped(trace: Trace, calls: list[ToolCall], later: list[Call]) -> Iterator
     texts = {call: as_text(call.output) for call in calls if call.use and not call.traits.oversized}
     own = {call: letters(text) for call, text in texts.items() if 4 < len(text) < _LONGEST_COMPARED_CHARS}
     found = own and _next_request([call.use for call in own if call.use], later)
-    if not found or found[0].origin == "recorded":
+    if not found or found[0].origin in _REPLAYED:
         return
     told = {
         use.id: letters(result.text[: 2 * _LONGEST_COMPARED_CHARS]) for use, result in exchanges(found[1])

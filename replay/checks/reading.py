@@ -48,8 +48,8 @@ def nothing_wrong_said(trace: Trace) -> Verdict:
         return nothing_wrong(trace)
     return Verdict(
         "inconclusive",
-        "No model call was read. replay reads Anthropic's Messages, and OpenAI's Chat Completions and "
-        "Responses; any other API is replayed as plain HTTP.",
+        "No model call was read. replay reads Anthropic's Messages, OpenAI's Chat Completions and Responses, "
+        "Gemini and Bedrock; any other API is replayed as plain HTTP.",
     )
 
 
