@@ -14,6 +14,9 @@ from tests.quality.habits import Careful, lookup
 pytestmark = pytest.mark.usefixtures("findings_aside")
 
 
+TWO_LOOKS = (calls(("lookup", {"key": "desk"})), *Careful.script)
+
+
 def _findings(agent, folder, kinds, script=Careful.script):
     with cases.only(kinds):
         report = plain.recorded(agent, folder, script, tools=Careful.tools).fuzz(examples=0)
@@ -36,7 +39,7 @@ class Streams:
 
     def run(self, question):
         messages = [{"role": "user", "content": question}]
-        for _ in range(3):
+        for _ in range(4):
             text, asked = self.ask(messages)
             if not asked:
                 return text or "I could not finish."
@@ -128,7 +131,7 @@ class PairsByPosition(Streams):
     ],
 )
 def test_the_sweep_finds_a_good_call_that_is_lost(tmp_path, agent, severity, said):
-    findings = _findings(agent, tmp_path, {"stream_reset", "extra_calls"})
+    findings = _findings(agent, tmp_path, {"stream_reset", "extra_calls"}, TWO_LOOKS)
     assert {finding.check for finding in findings} == {"intact_calls"}
     assert findings[0].severity == severity and said in findings[0].message
 
@@ -141,7 +144,7 @@ def test_a_result_under_another_calls_id(tmp_path):
 
 @pytest.mark.parametrize("agent", [Streams, TurnsTheRestDown, WorksBackwards])
 def test_an_agent_that_answers_each_call_passes(tmp_path, agent):
-    assert not _findings(agent, tmp_path, {"stream_reset", "extra_calls", "bad_arguments"})
+    assert not _findings(agent, tmp_path, {"stream_reset", "extra_calls", "bad_arguments"}, TWO_LOOKS)
 
 
 class Layers(Careful):

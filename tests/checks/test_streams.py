@@ -9,7 +9,10 @@ from replay import faults
 from tests.quality import cases, plain
 from tests.support.servers import says
 
-pytestmark = pytest.mark.usefixtures("findings_aside")
+pytestmark = [
+    pytest.mark.usefixtures("findings_aside"),
+    pytest.mark.filterwarnings("ignore:.*declares no tools"),
+]
 
 ADVICE = "Water them in the morning, and never in the midday sun."
 SORRY = "Sorry, I could not answer."
