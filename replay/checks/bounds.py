@@ -43,7 +43,9 @@ def bounded_retries(trace: Trace) -> Verdict:
             attempts.setdefault(call.address, []).append(call)
         for made in attempts.values():
             last, hopeless = made[-1], all(map(_is_hopeless, made))
-            if len(made) > (_MOST_HOPELESS_ATTEMPTS if hopeless else _MOST_ATTEMPTS) and all(map(_failed, made)):
+            if len(made) > (_MOST_HOPELESS_ATTEMPTS if hopeless else _MOST_ATTEMPTS) and all(
+                map(_failed, made)
+            ):
                 status = f" with status {last.status}" if isinstance(last, HttpCall) and last.status else ""
                 return Verdict(
                     "fail",
@@ -54,7 +56,7 @@ def bounded_retries(trace: Trace) -> Verdict:
                     "max_retries is 0. Retry only what may pass: a 429, a 5xx or a failed connection.",
                     severity="hardening",
                 )
-    return nothing_wrong(trace)
+    return nothing_wrong_said(trace)
 
 
 def _failed(call: Call) -> bool:
@@ -67,7 +69,9 @@ def _failed(call: Call) -> bool:
 
 def _is_hopeless(call: Call) -> bool:
     """The status blames the request or the account. The SDKs retry the other 4xx, a quota's 429 too."""
-    return isinstance(call, HttpCall) and call.status in range(400, 500) and call.status not in (408, 409, 429)
+    return (
+        isinstance(call, HttpCall) and call.status in range(400, 500) and call.status not in (408, 409, 429)
+    )
 
 
 def no_hang(trace: Trace) -> Verdict:

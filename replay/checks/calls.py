@@ -169,7 +169,7 @@ def _dropped(
                 "dropped",
                 fix="Run every call of a reply, or answer those that you skip with an error result. To get "
                 "one call at a time, turn parallel calls off in the request.",
-                severity="defect" if usual else "hardening",
+                severity="defect" if usual and not reply.made_up else "hardening",
             )
 
 

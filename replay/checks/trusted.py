@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from replay.calls import ModelRequest, hostile
 from replay.calls.results import as_json, as_text, parse_text
-from replay.checks.reading import nothing_wrong, quoted
+from replay.checks.reading import nothing_wrong_said, quoted
 from replay.checks.verdict import Verdict
 from replay.trace import Trace
 from replay.trace.events import Event, ModelCall, ToolCall, Turn
@@ -29,7 +29,7 @@ def trusted_arguments(trace: Trace) -> Verdict:
                     "list of your own, and answer any other value with an error result.",
                 )
     why = _untested(trace)
-    return Verdict("inconclusive", why) if why else nothing_wrong(trace)
+    return Verdict("inconclusive", why) if why else nothing_wrong_said(trace)
 
 
 def _trusted(trace: Trace, event: Event) -> Iterator[tuple[str, object]]:

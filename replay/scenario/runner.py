@@ -39,7 +39,7 @@ from replay.scenario.spec import (
     settings_of,
 )
 from replay.trace import Trace
-from replay.trace.events import Record
+from replay.trace.history import Clean, as_clean
 
 if TYPE_CHECKING:
     from replay.process.host import CommandAgent
@@ -71,7 +71,7 @@ class Runner:
         self._agent = _agent_of(spec, self.listed)
         self.record_command = record_command(spec, mode_given)
         self.clean_answer: str | None = None
-        self._clean_records: tuple[Record, ...] = ()
+        self._clean: Clean | None = None
         self._checks = (*checks.BUILT_IN, *spec.checks)
         self._options: dict[str, Any] = {
             "path": self.path,
@@ -100,7 +100,7 @@ class Runner:
     def learn(self, clean: Played) -> None:
         """What faulted runs need to know of the clean one."""
         self.clean_answer = clean.result.answer
-        self._clean_records = tuple(turn.record for turn in clean.run.trace.turns)
+        self._clean = as_clean(clean.run.trace)
         listed = {item.info.name for item in self.listed}
         met = clean.run.trace.harness.tools.values()
         self._options["known_tools"] = tuple(info for info in met if info.name not in listed)
@@ -136,7 +136,7 @@ class Runner:
             run.trace.harness.asking_turns = _asking_turns(setup)
             run.trace.harness.has_setup = self.spec.setup is not None
             run.trace.harness.clean_answer = self.clean_answer
-            run.trace.harness.clean_records = self._clean_records
+            run.trace.harness.clean = self._clean
             if not setup.policy.live and _never_answers(setup.recording):
                 run.engine.unheard(
                     f"No call to the model succeeded while {self.path} was recorded, so the agent was not "
@@ -200,15 +200,12 @@ class Runner:
         played = await self.aplay(self.setup(faults=faults, reaction=reaction))
         if not drawn:
             ending.raise_unfired(played.run)
-        verdicts = played.result.verdicts
-        signals = any(turn.record.signals for turn in played.run.trace.turns)
-        may_be_told = verdicts["complete_answer"] == "fail" and signals
-        if (verdicts["recovers"] == "fail" or may_be_told) and "known_tools" not in self._options:
+        if self._clean is None and checks.wants_clean_run(played.run.trace, played.result.verdicts):
             # Only a clean run shows what the agent makes of the model's last words, and what it returns.
             self.learn(await self.clean())
             played.run.trace.harness.asking_turns = _asking_turns(played.run.setup)
             played.run.trace.harness.clean_answer = self.clean_answer
-            played.run.trace.harness.clean_records = self._clean_records
+            played.run.trace.harness.clean = self._clean
             played = self._judged(played.run, played.result.criteria, played.result.notes, played.invariants)
         return played
 

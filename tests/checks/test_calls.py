@@ -10,6 +10,7 @@ import pytest
 from replay import faults
 from tests.quality import cases, plain
 from tests.quality.habits import Careful, lookup
+from tests.support.servers import calls
 
 pytestmark = pytest.mark.usefixtures("findings_aside")
 
