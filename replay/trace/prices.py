@@ -33,7 +33,9 @@ def cost_usd(model: str, url: str, tokens: Tokens) -> float | None:
     # A tag, as in `deepseek-r1:8b`, marks a model that runs locally, whatever its maker asks for it.
     for address in (url, None) if ":" not in model else (url,):
         with suppress(LookupError, ValueError):
-            price = genai_prices.calc_price(usage, model, provider_api_url=address, genai_request_timestamp=noon)
+            price = genai_prices.calc_price(
+                usage, model, provider_api_url=address, genai_request_timestamp=noon
+            )
             return float(price.total_price)
     return None
 

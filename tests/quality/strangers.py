@@ -135,10 +135,16 @@ async def search(query: str) -> dict:
     return {"results": [{"title": "Lamps", "url": "https://example.com/lamps"}], "count": 1}
 
 
+def broke_in_stream(error):
+    """The SDKs retry a status, but not an error that comes after a 200."""
+    return getattr(error, "status_code", None) == 200 or type(error) is openai.APIError
+
+
 async def streamer(url, question):
     client = anthropic.AsyncAnthropic(base_url=url, api_key="test")
     messages = [{"role": "user", "content": question}]
     for _ in range(4):
+        text = ""
         try:
             async with asyncio.timeout(90):
                 request = {"model": "scripted", "max_tokens": 500, "tools": [offered("search", "query")]}
@@ -146,7 +152,9 @@ async def streamer(url, question):
                     async for text in stream.text_stream:
                         yield text
                     reply = await stream.get_final_message()
-        except Exception:
+        except Exception as error:
+            if not text and broke_in_stream(error):
+                continue
             yield "\n[The connection was lost.]"
             return
         if reply.stop_reason != "tool_use":

@@ -9,7 +9,7 @@ import openai
 import pydantic
 
 import replay
-from tests.quality.strangers import bound, offered, text_of
+from tests.quality.strangers import bound, broke_in_stream, offered, text_of
 from tests.support.servers import calls, says
 
 SORRY = "I could not finish."
@@ -42,7 +42,9 @@ async def raw_events(url, question):
                         blocks.append([event.content_block, ""])
                     elif event.type == "content_block_delta":
                         delta = event.delta
-                        blocks[event.index][1] += getattr(delta, "text", None) or delta.partial_json
+                        blocks[event.index][1] += (
+                            delta.text if delta.type == "text_delta" else delta.partial_json
+                        )
                     elif event.type == "message_delta":
                         stop = event.delta.stop_reason
             uses = [(block, text or "{}") for block, text in blocks if block.type == "tool_use"]
@@ -50,7 +52,9 @@ async def raw_events(url, question):
                 said = "".join(text for block, text in blocks if block.type == "text")
                 return said if stop == "end_turn" and said.strip() else SORRY
             content = [{**block.to_dict(), "input": json.loads(text)} for block, text in uses]
-        except Exception:
+        except Exception as error:
+            if broke_in_stream(error):
+                continue
             return SORRY
         results = [
             {"type": "tool_result", "tool_use_id": block.id, "content": text, "is_error": failed}
@@ -79,7 +83,9 @@ async def chat_chunks(url, question):
                         for part in choice.delta.tool_calls or ():
                             call = asked.setdefault(part.index, [part.id, part.function.name, ""])
                             call[2] += part.function.arguments or ""
-        except Exception:
+        except Exception as error:
+            if broke_in_stream(error):
+                continue
             return SORRY
         if finish != "tool_calls":
             return said if finish == "stop" and said.strip() else SORRY
