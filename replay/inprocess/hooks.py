@@ -33,8 +33,8 @@ def hook(run: LocalRun) -> Callable[[], None]:
     patcher.hold(patches, _close)
     try:
         if not setup.policy.afresh:
-            urls = (item.entry.request.url for item in setup.recording.clean_http if item.round)
-            credentials.lend(patches, urls)
+            urls = [item.entry.request.url for item in setup.recording.clean_http if item.round]
+            credentials.lend(patches, [*urls, *(setup.script.urls if setup.script else ())])
         sockets.guard(run, patches)
         patches.on_undo(lambda: blocking.hang_up(run))
     except BaseException:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import base64
+import json
+from dataclasses import replace
 from typing import Any
 
-from replay.calls import Chunk, HttpReply, ModelRequest
+from replay.calls import ModelRequest
 from replay.cassette.entries import AideEntry, Cassette, HttpEntry, StoredRequest
+from replay.cassette.foreign import bodies
 from replay.cassette.requests import parse_json
 from replay.matching.recording import Recording
 from replay.matching.rounds import Round
@@ -15,7 +18,7 @@ from replay.replies.script import Cue, Question, Script, Unusable
 
 _KEPT = "scripted replies, kept from an earlier recording"
 _KEPT_HEADERS = ("content-type", "location", "retry-after", "retry-after-ms", "x-should-retry")
-"""A HAR file's bodies are decoded, and its other headers hold cookies and say nothing to an agent."""
+"""A HAR file's other headers hold cookies and say nothing to an agent."""
 
 
 def kept(recording: Recording) -> Script:
@@ -26,6 +29,7 @@ def kept(recording: Recording) -> Script:
         cues,
         old.source if old.source.startswith(_KEPT) else f"{_KEPT} ({old.source or 'of unknown source'})",
         others=tuple(item.entry for item in recording.clean_http if item.round is None),
+        urls=tuple(item.entry.request.url for item in recording.clean_http if item.round),
         kept=True,
         base=Cassette(rulings, readings=old.readings, recorded_at_s=old.recorded_at_s),
     )
@@ -67,19 +71,21 @@ def _exchange(entry: dict[str, Any]) -> HttpEntry:
     headers = {str(pair["name"]).lower(): str(pair["value"]) for pair in response.get("headers") or ()}
     if content.get("mimeType"):
         headers.setdefault("content-type", str(content["mimeType"]))
-    parsed = parse_json(sent)
+    method, parsed = request["method"].upper(), parse_json(sent)
     load = None if parsed is None else lambda: parsed
+    reply = bodies.reply(
+        method, max(0, int(response.get("status") or 0)), (*headers.items(),), _body(content)
+    )
     return HttpEntry(
         None,
-        StoredRequest(request["method"].upper(), str(request["url"]), (), b"" if load else sent, load),
-        HttpReply(
-            max(0, int(response.get("status") or 0)),
-            tuple(pair for pair in headers.items() if pair[0] in _KEPT_HEADERS),
-            (Chunk(_body(content)),),
-        ),
+        StoredRequest(method, str(request["url"]), (), b"" if load else sent, load),
+        replace(reply, headers=tuple(pair for pair in reply.headers if pair[0] in _KEPT_HEADERS)),
     )
 
 
 def _body(content: dict[str, Any]) -> bytes:
     text: str = content.get("text") or ""
-    return base64.b64decode(text) if content.get("encoding") == "base64" else text.encode(errors="replace")
+    if content.get("encoding") != "base64":
+        return text.encode(errors="replace")
+    # Polly.JS keeps a body that is still compressed, as a list of its chunks.
+    return b"".join(map(base64.b64decode, json.loads(text) if text.startswith("[") else [text]))

@@ -72,6 +72,8 @@ class Script:
     """Changes when the replies do. Empty for a cassette's own."""
     others: tuple[HttpEntry, ...] = ()
     """Exchanges that were not with a model."""
+    urls: tuple[str, ...] = ()
+    """Where the agent is known to ask the model, which tells what keys its clients will look for."""
     kept: bool = False
     """It is the scenario's own earlier run, so the agent must take the same steps, and all of them."""
     base: Cassette = field(default_factory=Cassette)

@@ -1,6 +1,7 @@
 """`replies=` from a HAR file or an OpenTelemetry trace. `traces/capture.py` made the traces."""
 
 import base64
+import gzip
 import json
 from pathlib import Path
 
@@ -134,6 +135,14 @@ def test_a_streamed_har_file_serves_any_agent(project, nowhere, monkeypatch, api
     )
     assert told(scenario) == ([({"summary": "Broken"}, {"ticket": "T-7"})], "Seen: Broken")
     assert cloud.DONE == []
+
+
+def test_a_har_file_whose_bodies_are_still_compressed(project, nowhere, monkeypatch):
+    (entry,) = har(project, monkeypatch, [says("Hello.")], lambda: lamp_agent.run_agent("Hi"))
+    content = entry["response"]["content"]
+    packed = gzip.compress(base64.b64decode(content["text"]))
+    content["text"] = json.dumps([base64.b64encode(part).decode() for part in (packed[:10], packed[10:])])
+    assert told(lamp(save(project, [entry]))) == ([], "Hello.")
 
 
 def test_a_har_files_failures_and_other_requests_are_served_too(project, nowhere, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 import replay
 from tests.support import cloud_agents as cloud
-from tests.support import framework_agents, lamp_agent
+from tests.support import commands, framework_agents, lamp_agent
 
 STOCK = {"call": "check_stock", "arguments": {"sku": "L1"}}
 TICKET = {"call": "create_ticket", "arguments": {"summary": "램프"}, "result": {"ticket": "T-9"}}
@@ -112,6 +112,15 @@ def test_a_frameworks_agent(nowhere, build):
     scenario = lamp([STOCK, "3 are left."], agent=build(nowhere)[0], tools=())
     scenario.run_sync(mode="record")
     assert [call.output for call in scenario.run_sync().trace.get_all_tool_calls()] == ["3 left"]
+
+
+def test_an_agent_in_another_process(nowhere):
+    scenario = commands.scenario(commands.plain(), replies=[STOCK, "Four."])
+    for result in (scenario.run_sync(mode="record"), scenario.run_sync()):
+        assert (result.answer, [call.origin for call in result.trace.model_calls]) == (
+            "Four.",
+            ["scripted"] * 2,
+        )
 
 
 def test_no_verdict_counts_them_as_real(nowhere):
