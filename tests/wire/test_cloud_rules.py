@@ -103,6 +103,18 @@ CASES = [
     (CONVERSE, "blank_text", converse(("assistant", {"text": ""}), ("user", {"text": "Well?"}))),
     (CONVERSE, "empty_message", converse(("assistant",), ("user", {"text": "Well?"}))),
     (CONVERSE, "tool_name", converse(name="shop.stock")),
+    (CONVERSE, "too_many_cache_marks", converse(("user", *[{"cachePoint": {"type": "default"}}] * 5))),
+    (
+        CONVERSE,
+        "wrong_type",
+        converse(("assistant", {"toolUse": {**use()["toolUse"], "input": ""}}), ("user", result())),
+    ),
+    (GEMINI, "empty_part", gemini(("model", {"text": None}), ("user", {"text": "Well?"}))),
+    (
+        GEMINI,
+        "wrong_type",
+        gemini(("model", {"functionCall": {"name": "stock", "args": "{}"}}), ("user", RESPONSE)),
+    ),
 ]
 
 

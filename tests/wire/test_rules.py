@@ -250,6 +250,98 @@ CASES = [
     ),
 ]
 
+MARKED = {**text("a"), "cache_control": {"type": "ephemeral"}}
+FORCED = {"type": "tool", "name": "stock"}
+AS_JSON = {"response_format": {"type": "json_object"}}
+SAID = {"type": "message", "id": "msg_1", "role": "assistant", "content": "So."}
+MORE_CASES = [
+    (
+        "too_many_cache_marks",
+        "Found 5",
+        answered(result(content=[MARKED] * 3), MARKED, system=[MARKED]),
+        answered(result(content=[MARKED] * 3), system=[MARKED]),
+    ),
+    (
+        "lone_surrogate",
+        "surrogate",
+        answered(result(content="\ud83d")),
+        answered(result(content="\U0001f600")),
+    ),
+    (
+        "result_block",
+        "'json'",
+        answered(result(content=[{"type": "json"}])),
+        answered(result(content=[IMAGE])),
+    ),
+    (
+        "trailing_space",
+        "trailing whitespace",
+        claude(assistant(text("So "))),
+        claude(assistant(text("So ")), QUESTION),
+    ),
+    ("call_id", "pattern", claude(assistant(use("f.a:0")), user(result("f.a:0"))), answered(result())),
+    ("empty_text", "system:", claude(system=[text("")]), claude(system="")),
+    (
+        "forced_tool_choice",
+        "Thinking may not",
+        claude(tool_choice=FORCED, **THINKS),
+        claude(tool_choice=FORCED),
+    ),
+    (
+        "unknown_forced_tool",
+        "'other'",
+        claude(tool_choice={**FORCED, "name": "other"}),
+        claude(tool_choice=FORCED),
+    ),
+    (
+        "choice_without_tools",
+        "tool_choice",
+        claude(tool_choice=FORCED, tools=[]),
+        claude(tool_choice={"type": "none"}, tools=[]),
+    ),
+    (
+        "duplicate_result",
+        "'a'",
+        chat(calls("a"), tool(), tool()),
+        chat(calls("a"), tool(), calls("a"), tool()),
+    ),
+    (
+        "choice_without_tools",
+        "parallel_tool_calls",
+        chat(tools=None, parallel_tool_calls=False),
+        chat(parallel_tool_calls=False),
+    ),
+    (
+        "unknown_forced_tool",
+        "'other'",
+        chat(tool_choice={"type": "function", "function": {"name": "other"}}),
+        chat(tool_choice={"type": "function", "function": {"name": "stock"}}),
+    ),
+    ("call_id", "length 40", chat(calls("a" * 41), tool("a" * 41)), chat(calls("a" * 40), tool("a" * 40))),
+    (
+        "result_media",
+        "Image URLs",
+        chat(calls("a"), tool(content=[{"type": "image_url"}])),
+        chat(user({"type": "image_url"})),
+    ),
+    ("json_not_asked", "the word 'json'", chat(**AS_JSON), chat(user(text("In JSON.")), **AS_JSON)),
+    ("too_many_tools", "128", chat(tools=chat()[1]["tools"] * 129), chat(tools=chat()[1]["tools"] * 128)),
+    (
+        "lone_reasoning",
+        "following item",
+        responses(REASONING, QUESTION),
+        responses(REASONING, SAID, QUESTION),
+    ),
+    ("duplicate_item", "msg_1", responses(SAID, QUESTION, SAID), responses(SAID, QUESTION)),
+    (
+        "choice_without_tools",
+        "tool_choice",
+        responses(tools=[], tool_choice="required"),
+        responses(tools=[], tool_choice="auto"),
+    ),
+    ("call_id", "length 64", responses(call("a" * 65), output("a" * 65)), responses(call(), output())),
+]
+
 TAKEN = {
     "roles in a row": claude(
         QUESTION, assistant(text("a")), assistant(use(), use("b")), user(result()), user(result("b"))
@@ -287,7 +379,9 @@ def judge(dialect, body):
 
 
 @pytest.mark.parametrize(
-    ("rule", "words", "broken", "mended"), CASES, ids=[f"{case[2][0].name}-{case[0]}" for case in CASES]
+    ("rule", "words", "broken", "mended"),
+    CASES + MORE_CASES,
+    ids=[f"{case[2][0].name}-{case[0]}" for case in CASES + MORE_CASES],
 )
 def test_a_broken_rule_is_refused_and_the_mended_request_is_not(rule, words, broken, mended):
     refusal = judge(*broken)
