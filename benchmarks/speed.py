@@ -1,6 +1,6 @@
 """Prints the table of docs/performance.md. It takes about twenty minutes, and needs the `test` extra.
 
-python -m benchmarks.speed [recorders] [fuzzing] [growth] [imports]
+python -m benchmarks.speed [recorders] [fuzzing] [restarting] [growth] [imports]
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import replay
-from benchmarks import fuzzing, growth, recorders
+from benchmarks import fuzzing, growth, recorders, restarting
 from benchmarks.measure import HEADING, Row
 from benchmarks.workload import scripted_server
 
@@ -36,7 +36,13 @@ def _imports(_new_client: object) -> Iterator[Row]:
         yield Row(f"SDKs and Hypothesis imported by {work}", len(imported.intersection(_HEAVY)), at_most=0)
 
 
-_PARTS = {"recorders": recorders.rows, "fuzzing": fuzzing.rows, "growth": growth.rows, "imports": _imports}
+_PARTS = {
+    "recorders": recorders.rows,
+    "fuzzing": fuzzing.rows,
+    "restarting": restarting.rows,
+    "growth": growth.rows,
+    "imports": _imports,
+}
 
 
 def main() -> None:
