@@ -84,17 +84,18 @@ def _lost_to_a_layout(trace: Trace, answer: str, clean_answer: str, calls: list[
     undisturbed = all(
         call.traits.same_reply for call in trace.events if isinstance(call, Call) and call.fault
     )
-    if (
-        undisturbed
-        and letters(last.text) in letters(clean_answer)
-        and letters(last.text) not in letters(answer)
-    ):
+    # The reply may have gained awkward characters, which an agent is free to leave out but not to garble.
+    usual, longer = sorted((letters(last.text), letters(clean_answer)), key=len)
+    lost = usual in longer and usual not in letters(answer)
+    garbled = "\ufffd" in answer and "\ufffd" not in last.text + clean_answer
+    if undisturbed and (lost or garbled):
         yield Verdict(
             "fail",
             f"The reply at {last.site} says what it said in the clean run, in another layout, but the agent "
             f"answered {quoted(trace, repr(answer))}.",
             "layout",
-            fix="Join all of the reply's text blocks, wherever they stand and however the stream is cut.",
+            fix="Join all of the reply's text blocks, wherever they stand and however the stream is cut. "
+            "Decode a stream as a whole, since a character may be cut between two pieces.",
         )
 
 

@@ -2,7 +2,7 @@
 
 `decide` places a call, logs it, and asks each source in turn until one answers:
 
-    TokenLimit   stops a request that is too large
+    TokenLimit   refuses or stops a request that is too large
     Guard        stops a run in which a listed tool ran unseen
     Injected     a fault that is due
     Unwritten    a read, after a write that had no effect
@@ -97,8 +97,9 @@ class Engine:
         self._live = Live(state, wishes)
         script, draft = setup.script, setup.draft
         self._scripted = (Scripted(state, wishes, script, draft),) if script and draft else ()
+        self._token_limit = TokenLimit(state, wishes, stand_in)
         self._sources = (
-            TokenLimit(state, wishes, stand_in),
+            self._token_limit,
             self._guard,
             self._injected,
             Unwritten(state, wishes),
@@ -346,6 +347,7 @@ class Engine:
             self.trace.unplayed = tuple(
                 dict.fromkeys(str(site) for site in sites if not site.name.startswith(PLUMBING))
             )
+        self._token_limit.close()
         with suppress(Halt):  # It is kept, for the summary.
             self._guard.check_passed_over()
             for source in self._scripted:

@@ -6,9 +6,19 @@ import hashlib
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from replay import standin, wire
-from replay.calls import HttpReply, ModelReply, ModelRequest, Returned, ToolInfo, ToolUse, Yielded
+from replay.calls import (
+    FaultTraits,
+    HttpReply,
+    ModelReply,
+    ModelRequest,
+    Returned,
+    ToolInfo,
+    ToolUse,
+    Yielded,
+)
 from replay.calls.results import is_empty, looks_failed
 from replay.engine import in_text
 from replay.engine.decisions import Decision
@@ -245,17 +255,48 @@ def _told(call: ToolCall) -> Told:
 
 
 class TokenLimit(Source):
-    """Estimates a request that was never recorded, and stops the run if it is over a limit."""
+    """Estimates a request that was never recorded, and stops the run if it is over a limit.
+
+    The default limit on one request stands for a context window. So the agent is first told, as the API would
+    tell it, that the prompt is too long, and is stopped only if it doesn't trim it.
+    """
 
     def __init__(self, state: State, wishes: Wishes, stand_in: StandIn) -> None:
         super().__init__(state, wishes)
         self._stand_in = stand_in
+        self._refused: _TooLong | None = None
 
-    def http(self, call: HttpAttempt) -> None:
-        state = self._state
-        if call.round and call.match is None and state.off_script:
-            tokens = state.recording.estimator.request(call.round.body())
-            state.amend(call, estimated_tokens=tokens)
-            if message := state.limits.excess(str(call.site), tokens, self._stand_in.tokens_spent()):
-                state.amend(call, origin="simulated")
-                state.stop(Cutoff("tokens", message))
+    def http(self, call: HttpAttempt) -> Decision | None:
+        state, round_, earlier = self._state, call.round, self._refused
+        if round_ is None or not state.off_script:
+            return None
+        if earlier and earlier.turn_at != state.turn_at:
+            state.amend(call, origin="simulated")
+            raise state.stopped(earlier.cutoff)
+        self._refused = None
+        if call.match:
+            return None
+        tokens = state.recording.estimator.request(round_.body())
+        state.amend(call, estimated_tokens=tokens)
+        if not (message := state.limits.excess(str(call.site), tokens, self._stand_in.tokens_spent())):
+            return None
+        state.amend(call, origin="simulated")
+        window = state.limits.request_tokens if state.setup.limits.request_tokens is None else None
+        refusal = round_.dialect.too_large(0, tokens, window) if window else None
+        if refusal is None or (earlier and tokens >= earlier.tokens):
+            state.stop(Cutoff("tokens", message))
+        self._refused = _TooLong(Cutoff("tokens", message, place=state.locate()), tokens, state.turn_at)
+        state.amend(call, traits=FaultTraits(too_long=True))
+        return self._serve(call, round_.dialect.write_refusal(refusal))
+
+    def close(self) -> None:
+        if self._refused:
+            self._state.stopped(self._refused.cutoff)
+
+
+class _TooLong(NamedTuple):
+    """A request that was refused, and that no smaller one has yet followed."""
+
+    cutoff: Cutoff
+    tokens: int
+    turn_at: int

@@ -125,7 +125,7 @@ class State:
         self.halt: Halt | None = None
         self.problem: ReplayError | None = None
         self.ended = False
-        self._locate = locate
+        self.locate = locate
 
     # Tools
 
@@ -222,7 +222,7 @@ class State:
 
     def stop(self, stop: Cutoff) -> NoReturn:
         """The agent passed a limit, or asked for what nothing can answer."""
-        raise self.stopped(replace(stop, place=self._locate()))
+        raise self.stopped(replace(stop, place=self.locate()))
 
     def stopped(self, stop: Cutoff) -> Halt:
         if self.halt is None:

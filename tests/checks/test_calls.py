@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pytest
 
+import replay
 from replay import faults
 from tests.quality import cases, plain
 from tests.quality.habits import Careful, lookup
@@ -193,3 +194,97 @@ def test_the_sweep_finds_retries_that_multiply(tmp_path):
 @pytest.mark.parametrize("agent", [FiveRounds, LeavesItToTheSdk, RetriesByItself])
 def test_a_few_retries_pass(tmp_path, agent):
     assert not _findings(agent, tmp_path, {"rate_limited", "unauthorized"})
+
+
+class RunsWhatItSees(Careful):
+    def run(self, question):
+        reply = self.ask(messages=[{"role": "user", "content": question}])
+        uses = [block for block in reply.content if block.type == "tool_use"] if reply else []
+        return " ".join(self.result(use)["content"] for use in uses) or self.give_up()
+
+
+class TakesTheFirstBlock(Careful):
+    def conclude(self, reply):
+        return reply.content[0].text
+
+
+class JoinsBlocksByLines(Careful):
+    def conclude(self, reply):
+        return "\n".join(block.text for block in reply.content if block.type == "text")
+
+
+class WantsTheCallFirst(Careful):
+    def create(self):
+        reply = super().create()
+        return reply.model_copy(update={"content": reply.content[:1]}) if len(self.messages) == 1 else reply
+
+
+def test_the_sweep_finds_a_call_that_is_run_from_a_refusal(tmp_path):
+    (finding,) = _findings(RunsWhatItSees, tmp_path, {"refusal"})
+    assert (finding.check, finding.severity) == ("no_refused_calls", "hardening")
+    assert not _findings(Careful, tmp_path / "careful", {"refusal"})
+
+
+@pytest.mark.parametrize(
+    ("agent", "checks"),
+    [
+        (TakesTheFirstBlock, ["complete_answer"]),
+        (WantsTheCallFirst, ["intact_calls"]),
+        (JoinsBlocksByLines, []),
+    ],
+)
+def test_another_layout_of_the_same_reply_must_change_nothing(tmp_path, agent, checks):
+    assert [finding.check for finding in _findings(agent, tmp_path, {"layout", "odd_text"})] == checks
+
+
+class Uncapped(Careful):
+    def shortened(self, text):
+        return text
+
+
+class Trims(Uncapped):
+    def create(self):
+        try:
+            return super().create()
+        except anthropic.BadRequestError as error:
+            if "too long" not in error.message:
+                raise
+            self.trim()
+            return super().create()
+
+    def trim(self):
+        for result in (part for message in self.messages[2::2] for part in message["content"]):
+            result["content"] = result["content"][:1000]
+
+
+class StartsOver(Trims):
+    def trim(self):
+        del self.messages[1:]
+
+
+class TrimsNothing(Trims):
+    def trim(self):
+        pass
+
+
+@pytest.mark.parametrize(("agent", "fails"), [(Trims, 0), (StartsOver, 0), (TrimsNothing, 1), (Uncapped, 1)])
+def test_an_agent_may_trim_once_it_is_told_that_the_prompt_is_too_long(tmp_path, agent, fails):
+    result = plain.recorded(agent, tmp_path, Careful.script, tools=Careful.tools).run_sync(
+        faults=["huge:lookup"]
+    )
+    assert plain.failed(result) == ["bounded_context"] * fails
+    assert bool(result.trace.stop) == fails
+
+
+def test_but_not_past_a_limit_that_the_user_set(tmp_path):
+    scenario = plain.recorded(
+        Trims, tmp_path, Careful.script, tools=Careful.tools, limits={"request_tokens": 9000}
+    )
+    assert plain.failed(scenario.run_sync(faults=["huge:lookup"])) == ["bounded_context"]
+
+
+def test_nor_is_it_blamed_for_a_write_that_the_model_then_asks_for_again(tmp_path):
+    tools = [replay.tool(lookup, effect="write")]
+    scenario = plain.recorded(StartsOver, tmp_path, Careful.script, tools=tools)
+    result = scenario.run_sync(faults=[faults.context_too_long("model#2")], reaction="follow")
+    assert result.success and len(result.trace.get_all_tool_calls()) == 2
