@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from replay import values
 from replay.calls import HTTP, MODEL, Hangs, HttpRequest, Site, ToolInfo, ToolUse
@@ -20,13 +20,13 @@ from replay.engine import in_text
 from replay.engine.decisions import ToolRequest
 from replay.engine.state import HttpAttempt, State, ToolAttempt, Wish
 from replay.matching import find
+from replay.matching.compare import key_of
 from replay.matching.explain import brief, explain, once_a_process
 from replay.matching.probe import Probe
 from replay.matching.recording import PLUMBING, RecordedHttp, RecordedTool, Recording
 from replay.matching.rounds import Round, Rounds
+from replay.matching.unplayed import Recorded, Unplayed
 from replay.trace.events import Cutoff, HttpCall, ModelCall, ToolCall
-
-Recorded = TypeVar("Recorded", RecordedHttp, RecordedTool)
 
 
 class Sites:
@@ -137,8 +137,11 @@ class Placer:
         self._digests = Digests()
         self._last_http: dict[object, HttpAttempt] = {}
         """The last attempt at each request, by its bytes and by the recorded site that it matched."""
-        self._recent: list[ToolAttempt] = []
-        """Attempts since the model last replied: only these can be retried."""
+        self._recent: dict[tuple[str, bytes], ToolAttempt] = {}
+        """The last attempt at each call since the model last replied: only these can be retried."""
+        self._unplayed = Unplayed(state.played)
+        self._meant: dict[object, list[RecordedHttp]] = {}
+        """The matches of plain requests whose bytes are not the recorded ones, as with a key in the URL."""
         self._since: HttpAttempt | None = None
         self._http_attempts = self._tool_sites = 0
 
@@ -175,8 +178,9 @@ class Placer:
             draft.arguments.begin(call.name, call.arguments, arguments)
         if call.name.startswith(PLUMBING):
             return self._plumbing(info, arguments)
-        site, wish = self._tool_site(info, arguments, call.passed)
-        matches = self._match_tool(info, arguments, wish)
+        key = key_of(arguments)
+        site, wish = self._tool_site(info, arguments, key, call.passed)
+        matches = self._match_tool(info, arguments, key, wish, site)
         match = self._choose(matches, site)
         if match is None and self._must_match and not info.runs:
             self._tool_diverges(info, arguments, matches)
@@ -202,7 +206,7 @@ class Placer:
             asked_by=asked_by,
         )
         attempt = ToolAttempt(event=event, info=info, arguments=arguments, wish=wish, match=match)
-        self._recent.append(attempt)
+        self._recent[info.name, key] = attempt
         state.log(attempt)
         return attempt
 
@@ -247,20 +251,18 @@ class Placer:
         return None
 
     def _tool_site(
-        self, info: ToolInfo, arguments: Value, passed: tuple[object, ...]
+        self, info: ToolInfo, arguments: Value, key: bytes, passed: tuple[object, ...]
     ) -> tuple[Site | None, Wish | None]:
         last_reply = self._state.last_reply
         if self._since is not last_reply:
-            self._since, self._recent = last_reply, []
+            self._since, self._recent = last_reply, {}
         may_be_asked = info.kind == "tool"
         wish = self.wishes.claim_exact(info.name, arguments, passed) if may_be_asked else None
         if wish is None:
-            for earlier in reversed(self._recent):
+            if (earlier := self._recent.get((info.name, key))) and not earlier.open:
                 event = earlier.event
-                if event.name == info.name and earlier.arguments == arguments:
-                    if not earlier.open and (event.origin == "injected" or event.error or event.hung):
-                        return earlier.site, earlier.wish
-                    break
+                if event.origin == "injected" or event.error or event.hung:
+                    return earlier.site, earlier.wish
             wish = self.wishes.claim_nearest(info.name, arguments, last_reply) if may_be_asked else None
         return (wish.site, wish) if wish else (None, None)
 
@@ -291,24 +293,34 @@ class Placer:
         matches = find.same_bytes(state.recording, probe)
         if match := self._choose(matches, site):
             return matches, match
-        matches = find.same_meaning(state.recording, probe, round_, state.comparison)
+        if state.off_script or not (matches := self._meant.get(probe.identity, [])):
+            matches = find.same_meaning(state.recording, probe, round_, state.comparison)
+            if round_ is None:
+                self._meant[probe.identity] = matches
         return matches, self._choose(matches, site)
 
-    def _match_tool(self, info: ToolInfo, arguments: Value, wish: Wish | None) -> list[RecordedTool]:
-        calls = self._state.recording.calls_of(info.name)
-        if wish and calls and calls[0].entry is None:
+    def _match_tool(
+        self, info: ToolInfo, arguments: Value, key: bytes, wish: Wish | None, site: Site | None
+    ) -> list[RecordedTool]:
+        state = self._state
+        if not (calls := state.recording.calls_of(info.name)):
+            return []
+        if wish and calls[0].entry is None:
             # The traffic shows what the model asked for, not what the agent made of it.
             return [item for item in calls if item.arguments == wish.use.parameters]
-        return find.same_arguments(calls, arguments, self._state.comparison)
+        if equal := state.recording.calls_with(info.name, key):
+            return equal
+        # With a volatile part in every call, the one that is due spares a comparison with all.
+        due = None if state.off_script else self._unplayed.choose(calls, site)
+        if due and state.comparison().same(due.arguments, arguments):
+            return [due]
+        return find.same_arguments(calls, arguments, state.comparison)
 
     def _choose(self, matches: Sequence[Recorded], site: Site | None) -> Recorded | None:
         """The one to play. Until a fault fires each is played once, and branches are out of reach."""
         state = self._state
         if not state.off_script:
-            unplayed = [item for item in matches if item.branch is None and item not in state.played]
-            if site is not None and len(unplayed) > 1:
-                return next((item for item in unplayed if item.site == site), unplayed[0])
-            return unplayed[0] if unplayed else None
+            return self._unplayed.choose(matches, site)
         for scope in (state.branch, None):
             if within := [item for item in matches if item.branch == scope]:
                 break

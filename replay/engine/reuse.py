@@ -10,7 +10,7 @@ from replay.calls import Hangs, ToolInfo
 from replay.cassette.entries import Entry, ToolEntry, Value
 from replay.errors import CassetteError, UsageError
 from replay.matching import find
-from replay.matching.compare import Comparison
+from replay.matching.compare import Comparison, identical
 from replay.matching.recording import RecordedTool
 
 _WRITES = ("write", "dangerous")
@@ -37,11 +37,14 @@ class Reuse:
     def take(
         self, info: ToolInfo, code: str, arguments: Value, comparison: Callable[[], Comparison]
     ) -> RecordedTool | None:
-        for item in find.same_arguments(self._unused.get(info.name, []), arguments, comparison):
-            assert item.entry is not None
-            if self._holds(info, code, item.entry):
-                self._use(info, item.entry)
-                return item
+        unused = self._unused.get(info.name, [])
+        # Calls mostly come in their earlier order, which spares a search.
+        for candidates in ([item for item in unused[:1] if identical(item.arguments, arguments)], unused):
+            for item in find.same_arguments(candidates, arguments, comparison):
+                assert item.entry is not None
+                if self._holds(info, code, item.entry):
+                    self._use(info, item.entry)
+                    return item
         return None
 
     def allows(self, info: ToolInfo, entry: ToolEntry | None) -> bool:
@@ -85,7 +88,9 @@ class Reuse:
         return place > self._last_write and (place > self._last_undeclared or not ordered)
 
     def _use(self, info: ToolInfo, entry: ToolEntry) -> None:
-        self._unused[info.name] = [item for item in self._unused[info.name] if item.entry is not entry]
+        unused = self._unused[info.name]
+        if (at := next((at for at, item in enumerate(unused) if item.entry is entry), None)) is not None:
+            del unused[at]
         self._note(info, self._order[id(entry)])
 
     def _note(self, info: ToolInfo, place: float) -> None:

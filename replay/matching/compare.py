@@ -31,14 +31,15 @@ class Difference(NamedTuple):
 
 def identical(recorded: Any, live: Any) -> bool:
     """Equal, and not only because Python takes True for 1."""
-    if recorded != live:
-        return False
+    return bool(recorded == live) and key_of(recorded) == key_of(live)
+
+
+def key_of(value: Any) -> bytes:
+    """The same for identical values."""
     try:
-        return orjson.dumps(recorded, option=orjson.OPT_SORT_KEYS) == orjson.dumps(
-            live, option=orjson.OPT_SORT_KEYS
-        )
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
     except TypeError:
-        return json.dumps(recorded, sort_keys=True) == json.dumps(live, sort_keys=True)
+        return json.dumps(value, sort_keys=True).encode()
 
 
 def literal(text: str) -> Any:

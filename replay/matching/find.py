@@ -29,16 +29,8 @@ _SETS = frozenset({"required", "enum", "type", "tools", "functionDeclarations", 
 
 def same_bytes(recording: Recording, probe: Probe) -> list[RecordedHttp]:
     """A model is the same model at any base URL."""
-    request = probe.request
-    return [
-        item
-        for item in recording.by_digest.get(probe.digest, ())
-        if (
-            item.round.dialect == probe.dialect
-            if item.round
-            else item.entry.request.url == request.url and item.entry.request.method == request.method
-        )
-    ]
+    to = probe.dialect or (probe.request.method, probe.request.url)
+    return recording.by_bytes.get((to, probe.digest), [])
 
 
 def same_meaning(

@@ -13,6 +13,7 @@ from replay.calls.model import Breach
 from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
 from replay.cassette.parts import SharedBody
 from replay.cassette.requests import body_of
+from replay.matching.compare import key_of
 from replay.matching.probe import endpoint, history_length
 from replay.matching.rounds import Round, Rounds
 from replay.values import encode
@@ -49,7 +50,8 @@ class Recording:
     def __init__(self, cassette: Cassette) -> None:
         self.cassette = cassette
         self.http: list[RecordedHttp] = []
-        self.by_digest: dict[bytes, list[RecordedHttp]] = defaultdict(list)
+        self.by_bytes: dict[tuple[object, bytes], list[RecordedHttp]] = defaultdict(list)
+        """By a model's dialect, or any other request's method and URL, and the digest of the body."""
         self.tools: dict[str, list[RecordedTool]] = {}
         self.injected: dict[tuple[int | None, Site, str], ToolEntry] = {}
         self.aides: dict[tuple[str, str], AideEntry] = {}
@@ -57,6 +59,7 @@ class Recording:
         self.turn_of: dict[Round, int] = {}
         """In which of a scenario's turns each reply was played. Runs fill it in, and all agree."""
         self._rounds = Rounds()
+        self._by_arguments: dict[str, dict[bytes, list[RecordedTool]]] = {}
         self._as_plain_http: set[str] = set()
         self._add(cassette.entries, None)
         self.clean_http = tuple(self.http)
@@ -94,7 +97,8 @@ class Recording:
                 last = RecordedHttp(entry, site, branch, round_)
                 self.http.append(last)
                 if entry.request.digest:
-                    self.by_digest[entry.request.digest].append(last)
+                    to = round_.dialect if round_ else (entry.request.method, entry.request.url)
+                    self.by_bytes[to, entry.request.digest].append(last)
 
     def _round(self, entry: HttpEntry) -> Round | None:
         method, url, load = entry.request.method, entry.request.url, entry.request.load_json
@@ -123,6 +127,15 @@ class Recording:
             item for item in self.clean_http if item.round is None and item.entry.request.method == "GET"
         )
         return {str(item.site): item.entry.request.url for item in plain}
+
+    def asker_of(self, site: Site) -> tuple[Site, ToolUse | None]:
+        """The model's call that asked for a tool's call, and what it asked. If none did, the site itself."""
+        ids = {item.use_id for item in self.calls_of(site.name) if item.site == site and item.branch is None}
+        for asker, round_ in self.answered:
+            for use in round_.reply().tool_uses:
+                if use.name == site.name and use.id in ids:
+                    return asker, use
+        return site, None
 
     def site_meant(self, site: Site) -> Site:
         """A fault may be aimed at `http#N` from when that call of a model was taken for plain HTTP."""
@@ -282,6 +295,15 @@ class Recording:
 
     def calls_of(self, name: str) -> list[RecordedTool]:
         return self.tools.get(name) or self.traffic_tools.get(name, [])
+
+    def calls_with(self, name: str, key: bytes) -> list[RecordedTool]:
+        """Those whose arguments have this `key_of`."""
+        if name not in self._by_arguments:
+            found = defaultdict(list)
+            for item in self.calls_of(name):
+                found[key_of(item.arguments)].append(item)
+            self._by_arguments[name] = found
+        return self._by_arguments[name].get(key, [])
 
     @cached_property
     def sites_by_use(self) -> dict[tuple[str, str], list[Site]]:

@@ -38,9 +38,9 @@ import math
 import sys
 import threading
 from _thread import TIMEOUT_MAX, get_ident
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Literal, Protocol
 
@@ -85,6 +85,8 @@ class Timer(Protocol):
         """Its run leaves the clock, so it must fire by itself after this much real time."""
 
 
+_Entry = tuple[float, int, Timer]
+"""A deadline, an age that settles ties, and the timer."""
 OnScheduled = Callable[[Timer], None]
 """Is given a wait's timer, under the lock, before time can jump to it."""
 
@@ -113,6 +115,8 @@ class _Account:
     spins: int = 0
     """Since its last call or jump."""
     spun_at_s: float = 0.0
+    timeouts: dict[int, list[_Entry]] = field(default_factory=dict)
+    """By lineage, if the run has an order to keep."""
 
 
 class Clock:
@@ -123,7 +127,9 @@ class Clock:
         """Of the virtual runs, oldest first."""
         self._busy: set[Worker] = set()
         self._pools: set[Pool] = set()
-        self._timers: list[tuple[float, int, Timer]] = []
+        self._timers: list[_Entry] = []
+        self._stopped: set[int] = set()
+        """The ages of the entries in that heap whose timers have been taken off the clock."""
         self._ages = itertools.count()
         self._holds = 0
         """All real I/O that is under way."""
@@ -172,7 +178,7 @@ class Clock:
         """A virtual run goes on in real time. Its timers keep the time that they had left."""
         self._holds -= self._accounts.pop(run).holds
         run.skew_s, run.virtual = self._now_s - real.monotonic(), False
-        self.restart(self._take(lambda timer: timer.run is run))
+        self.restart(self.drop_timers(run))
 
     def hold_parent(self, run: RunState) -> None:
         if run.parent is not None and run.parent.virtual:
@@ -261,16 +267,26 @@ class Clock:
     # Waiting
 
     def schedule(self, deadline_s: float, timer: Timer) -> None:
-        heapq.heappush(self._timers, (_on_grid(deadline_s), next(self._ages), timer))
+        heapq.heappush(self._timers, entry := (_on_grid(deadline_s), next(self._ages), timer))
+        if timer.run.order.is_recorded and not timer.is_sleep:
+            timeouts = self._accounts[timer.run].timeouts.setdefault(timer.lineage, [])
+            while timeouts and not timeouts[-1][2].pending:
+                timeouts.pop()
+            timeouts.append(entry)
 
     def hasten(self, timer: Timer) -> None:
         """Makes it due in an instant."""
         if timer.run.virtual:
             self.schedule(self._now_s + INSTANT_S, timer)
 
-    def stop_timeouts(self, run: RunState, lineages: Container[int]) -> dict[Timer, float]:
+    def stop_timeouts(self, run: RunState, lineages: Iterable[int]) -> dict[Timer, float]:
         """Takes them off the clock, each with the time that it has left, until `restart`."""
-        return self._take(lambda timer: timer.lineage in lineages and timer.run is run and not timer.is_sleep)
+        timeouts = self._accounts[run].timeouts if run.virtual else {}
+        entries = sorted(
+            entry for lineage in lineages for entry in timeouts.pop(lineage, ()) if entry[2].pending
+        )
+        self._stopped.update(age for _, age, _ in entries)
+        return {timer: at_s - self._now_s for at_s, _, timer in entries}
 
     def restart(self, timers: dict[Timer, float]) -> None:
         for timer, left_s in timers.items():
@@ -279,18 +295,17 @@ class Clock:
             elif timer.pending:
                 timer.go_real(left_s)
 
-    def _take(self, is_wanted: Callable[[Timer], bool]) -> dict[Timer, float]:
-        taken: dict[Timer, float] = {}
-        if wanted := [entry for entry in self._timers if is_wanted(entry[2])]:
-            self._timers[:] = [entry for entry in self._timers if not is_wanted(entry[2])]
-            heapq.heapify(self._timers)
-            for at_s, _, timer in sorted(wanted):
-                taken.setdefault(timer, at_s - self._now_s)
-        return taken
-
-    def drop_timers(self, run: RunState) -> None:
+    def drop_timers(self, run: RunState) -> dict[Timer, float]:
+        """Returns them, each with the time that it had left."""
+        own = sorted(entry for entry in self._timers if entry[2].run is run)
         self._timers[:] = [entry for entry in self._timers if entry[2].run is not run]
         heapq.heapify(self._timers)
+        if account := self._accounts.get(run):
+            account.timeouts.clear()
+        # One that was hastened is there twice, and the earlier counts.
+        left = {timer: at_s - self._now_s for at_s, age, timer in reversed(own) if age not in self._stopped}
+        self._stopped.difference_update(age for _, age, _ in own)
+        return dict(reversed(left.items()))
 
     def sleep(
         self, run: RunState, duration_s: float, caller: FrameType, on_scheduled: OnScheduled | None = None
@@ -418,8 +433,8 @@ class Clock:
 
     def _next_deadline_s(self) -> float:
         timers = self._timers
-        while timers and not timers[0][2].pending:
-            heapq.heappop(timers)
+        while timers and (not timers[0][2].pending or timers[0][1] in self._stopped):
+            self._stopped.discard(heapq.heappop(timers)[1])
         return timers[0][0] if timers else math.inf
 
     def _limit_at_s(self, run: RunState) -> float:

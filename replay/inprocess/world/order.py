@@ -31,6 +31,7 @@ class Order:
         due = {pair[0]: pair[1] / 1e6 for pair in stored if _is_step(pair)}
         self._due_s: list[float] = list(due.values())
         self._ranks = {name: rank for rank, name in enumerate(due)}
+        self.is_recorded = bool(due)
         self._next = 0
         """The rank of the first step that is still expected."""
         self._over: set[int] = set()
