@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from replay import values
-from replay.calls import HttpReply, Site
-from replay.cassette.entries import ToolEntry
+from replay.calls import MODEL, HttpReply, Site
+from replay.cassette.entries import ORDER, ToolEntry
+from replay.engine import overlaps
 from replay.engine.decisions import Decision
 from replay.engine.placing import Wishes
 from replay.engine.simulated import StandIn
@@ -46,19 +47,33 @@ class Injected(Source):
     def __init__(self, state: State, wishes: Wishes, stand_in: StandIn) -> None:
         super().__init__(state, wishes)
         self._stand_in = stand_in
-        self._plan = [
-            _Due(fault, state.recording.site_meant(fault.address), _attempts(fault))
-            for fault in state.setup.faults
-        ]
+        self._plan = [_Due(fault, self._site_of(fault), _attempts(fault)) for fault in state.setup.faults]
         self._names = frozenset(due.site.name for due in self._plan)
         self._could_happen: set[Fault] = set()
         """These fired within the provider's rules and keep to them, so a finding is the same when typed."""
-        self.targets: dict[Site, ToolTarget | WireTarget] = {}
+        self._targets: dict[Site, ToolTarget | WireTarget] = {}
+
+    def _site_of(self, fault: Fault) -> Site:
+        recording = self._state.recording
+        if fault.traits.duplicates and fault.address.name != MODEL:
+            return recording.asker_of(fault.address)[0]
+        return recording.site_meant(fault.address)
+
+    @property
+    def targets(self) -> dict[Site, ToolTarget | WireTarget]:
         """If the run is observed, what a fault at each site would be shaped from."""
+        state = self._state
+        if not self._targets:
+            return {}
+        behind_s = overlaps.behind_s(state.attempts, raced=ORDER in state.recording.cassette.readings)
+        return {
+            site: replace(target, behind_s=behind_s[site]) if site in behind_s else target
+            for site, target in self._targets.items()
+        }
 
     def http(self, call: HttpAttempt) -> Decision | None:
-        if self._state.setup.observe and call.site not in self.targets:
-            self.targets[call.site] = self._stand_in.wire_target(call)
+        if self._state.setup.observe and call.site not in self._targets:
+            self._targets[call.site] = self._stand_in.wire_target(call)
         fired = self._fire(call, None, lambda fault: self._on_wire(fault, call))
         return fired and self._serve(call, fired[1])
 
@@ -66,6 +81,8 @@ class Injected(Source):
         if isinstance(call.event, ModelCall) and is_speech(fault) and call.event.refusal:
             raise Unfit("the API would refuse this request")
         target = self._stand_in.wire_target(call)
+        if fault.traits.duplicates and fault.address.name != MODEL:
+            target = replace(target, aimed_at=self._state.recording.asker_of(fault.address)[1])
         try:
             reply = on_wire(fault, target)
         except Unfit:
@@ -79,8 +96,8 @@ class Injected(Source):
         state, info = self._state, call.info
         if call.index is None:
             return None
-        if state.setup.observe and call.site not in self.targets:
-            self.targets[call.site] = self._stand_in.tool_target(call)
+        if state.setup.observe and call.site not in self._targets:
+            self._targets[call.site] = self._stand_in.tool_target(call)
         asked_by = call.wish.by if call.wish else None
         fired = self._fire(call, asked_by, lambda fault: on_tool(fault, self._stand_in.tool_target(call)))
         if fired is None:
@@ -130,9 +147,11 @@ class Injected(Source):
                 state.clock.mark_fault()
             if fault.traits.interrupts:
                 state.interruption = fault
-            if fault.traits.interrupts != "cancel":
+            if fault.traits.delays:
+                call.delay_s += fault.options["seconds"]
+            elif fault.traits.interrupts != "cancel":
                 return fault, made
-            # The service doesn't know that the caller has gone, so the call is answered as it would be.
+            # The call is answered as it would be: late, or by a service that can't know its caller has gone.
             state.amend(call, origin="recorded")
         return None
 

@@ -87,7 +87,7 @@ class Source:
 
 def _delayed(reply: HttpReply, delay_s: float, timeout_s: float | None) -> HttpReply:
     if timeout_s is not None and reply.wait_s + delay_s > timeout_s:
-        return HttpReply(0, failure=WireFailure("timeout", wait_s=math.inf))
+        return HttpReply(0, failure=WireFailure("timeout", wait_s=math.inf, message="timed out"))
     return replace(reply, wait_s=reply.wait_s + delay_s)
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from replay.calls import FaultTraits
-from replay.faults import at_tool, at_wire, interruptions, layouts, speech
+from replay.faults import at_tool, at_wire, interruptions, layouts, parallel, speech
 from replay.faults.fault import Fault
 from replay.faults.growth import HUGE_CHARS
 from replay.faults.registry import Fuzzing, Injector, Option, declare, never, one_of, whole
@@ -497,6 +497,30 @@ def extra_calls(
     return Fault(
         "extra_calls", site, times, {"count": count, "arguments": arguments, "stream": stream, **unknown}
     )
+
+
+@declare(
+    wire=Injector(speech.duplicate_call, speech.duplicate_call_variants),
+    options={"tool": _name_of("a tool")},
+    traits=FaultTraits(made_up=True, duplicates=True),
+    fuzzing=Fuzzing(most_times=5),
+)
+def duplicate_call(site: str, *, times: int | None = 1, tool: str | None = None, **unknown: Any) -> Fault:
+    """The model asks for the same call twice in one reply. `site` is that reply's, or the call's."""
+    return Fault("duplicate_call", site, times, {"tool": tool, **unknown})
+
+
+@declare(
+    tool=Injector(parallel.tool_fits, parallel.just_enough),
+    approval=Injector(parallel.tool_fits, parallel.just_enough),
+    wire=Injector(parallel.request_fits, parallel.just_enough),
+    options={"seconds": Option(None, "seconds, above 0", lambda value: _is_wait(value) and bool(value))},
+    traits=FaultTraits(delays=True),
+    fuzzing=Fuzzing(needs="overlap", most_times=1),
+)
+def slow(site: str, seconds: float, *, times: int | None = 1, **unknown: Any) -> Fault:
+    """The call takes `seconds` longer, so parallel calls end in another order. Its answer is as usual."""
+    return Fault("slow", site, times, {"seconds": seconds, **unknown})
 
 
 @declare(

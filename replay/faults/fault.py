@@ -105,7 +105,11 @@ def _checked_site(kind: Kind, site: object) -> str:
             f"{kind.name} happens to a tool or an approval, not to the model. "
             f"Aim it at one by name, such as {kind.name}:check_stock#1."
         )
-    if address.name != MODEL and kind.traits.made_up and not (kind.tool or kind.approval):
+    if (
+        address.name != MODEL
+        and kind.traits.made_up
+        and not (kind.tool or kind.approval or kind.traits.duplicates)
+    ):
         raise UsageError(
             f"{kind.name} is something that the model says, so it can't happen at {address}. "
             f"Aim it at a call of the model, such as {kind.name}:model#1."

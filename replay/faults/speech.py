@@ -376,6 +376,35 @@ def extra_calls_variants(target: WireTarget) -> Iterator[Options]:
         yield from ({"count": 1, "stream": cutting} for cutting in ("interleaved", "whole"))
 
 
+def duplicate_call(target: WireTarget, *, tool: str | None) -> HttpReply:
+    dialect, _, request = target.model
+    if not request.parallel_tools:
+        raise Unfit("the request turns parallel calls off")
+    _rule_out(target, request.forced_tool and dialect.forced_once, "the request asks for exactly one call")
+    uses = _usual_uses(target)
+    aimed = [use for use in _worth_doubling(target) if tool in (None, use.name)]
+    if target.aimed_at:
+        aimed = [use for use in aimed if _is_among(use, [target.aimed_at])]
+    if not aimed:
+        raise Unfit(f"this reply calls no listed tool{f' {tool}' if tool else ''}")
+    at = uses.index(aimed[0])
+    return _say(target, "tools", _usual_text(target), [*uses[: at + 1], *uses[at:]], thinks=True)
+
+
+def _worth_doubling(target: WireTarget) -> list[ToolUse]:
+    """The most harmful first. A tool that is listed by its name alone may end the run."""
+    uses = [use for use in _usual_uses(target) if not target.callable[use.name].by_name]
+    return sorted(uses, key=lambda use: -_SAFEST_FIRST.index(target.callable[use.name].effect))
+
+
+def duplicate_call_variants(target: WireTarget) -> Iterator[Options]:
+    """Each tool that may change something. Two equal reads test the same code at any site."""
+    infos = [target.callable[name] for name in dict.fromkeys(use.name for use in _worth_doubling(target))]
+    if infos and (infos[0].effect != "read" or not target.repeats):
+        yield {}
+    yield from ({"tool": info.name} for info in infos[1:] if info.effect != "read")
+
+
 def _is_among(use: ToolUse, others: Iterable[ToolUse]) -> bool:
     return any(other.name == use.name and other.parameters == use.parameters for other in others)
 

@@ -26,6 +26,8 @@ class ToolTarget:
     """What it would have given. None if the tool was never recorded."""
     repeats: bool = False
     """An earlier call is of the same `kind`. What tests how such calls are read is swept only there."""
+    behind_s: tuple[float, ...] = ()
+    """The delays that would make it end after each call that overlaps it, shortest first."""
 
     @property
     def kind(self) -> object:
@@ -72,6 +74,10 @@ class WireTarget:
     """Gives a new id with this prefix."""
     input_tokens: int = 0
     approved: tuple[ToolUse, ...] = ()
+    behind_s: tuple[float, ...] = ()
+    """As for a tool."""
+    aimed_at: ToolUse | None = None
+    """The call in the usual reply that the fault's site names, if that is a tool's."""
     action: str = ""
     """For an agent that acts in text: a recorded reply that calls a tool, and no write."""
     sample: Callable[[ModelReply], Sample | None] | None = None

@@ -35,6 +35,8 @@ def circumstances_at(site: Site, run: Summary, spec: Spec) -> set[Circumstance]:
         found.add("conversation")
     if spec.setup is not None:
         found.add("setup")
+    if run.targets[site].behind_s:
+        found.add("overlap")
     kind = run.targets[site].kind
     if any(other < site and target.kind == kind for other, target in run.targets.items()):
         found.add("repeat")

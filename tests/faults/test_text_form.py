@@ -12,7 +12,8 @@ from replay import faults
 
 _AT_MODEL = """reset rate_limited overloaded server_error unauthorized stream_error stream_reset
 stream_ends_early stream_stalls unknown_tool bad_arguments cut_arguments cut_answer empty_reply refusal
-pause loop extra_calls rogue_call cancel restart billing_error context_too_long layout odd_reply"""
+pause loop extra_calls duplicate_call rogue_call cancel restart billing_error context_too_long
+layout odd_reply"""
 _AT_TOOL = """timeout lost_reply hang error empty malformed huge wrong_value hostile_text deny
 server_exits connection_lost odd_text"""
 
@@ -25,7 +26,10 @@ def test_every_fault_round_trips(times):
         "returns",
         "raises",
         "calls",
+        "slow",
     }
+    slow = faults.slow("model#2", 0.5, times=times)
+    assert faults.parse(str(slow)) == slow == eval(repr(slow))
     for names, site in ((_AT_MODEL, "model#2"), (_AT_TOOL, "check_stock")):
         for name in names.split():
             fault = getattr(faults, name)(site, times=times)

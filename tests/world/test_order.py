@@ -1,6 +1,7 @@
 """Parallel work ends in a replay as it did in the recording, although computing takes no virtual time."""
 
 import asyncio
+import operator
 import os
 import queue
 import threading
@@ -24,28 +25,38 @@ from tests.world.agents import ask
 
 REPLAYS = int(os.environ.get("REPLAY_TEST_REPLAYS", "3"))
 recording = threading.Event()
+b_ended = []
 
 
-def compute(seconds=0.25):
-    """Takes time that the virtual clock doesn't see. In a replay it is quicker, which must not matter."""
-    real.sleep(seconds if recording.is_set() else 0.001)
+def compute():
+    """Takes time that the virtual clock doesn't see: in the recording, until well after "b" has ended."""
+    while recording.is_set() and not b_ended:
+        real.sleep(0.005)
+    real.sleep(0.15 if recording.is_set() else 0.001)
+
+
+def ended(key):
+    if key in ("b", b"<b"):
+        b_ended.append(key)
+    return key
 
 
 def fetch(key, seconds=0.0):
     if seconds:
         time.sleep(seconds)
-    return key
+    return ended(key)
 
 
 async def fetch_async(key, seconds):
     await asyncio.sleep(seconds)
-    return key
+    return ended(key)
 
 
 TOOLS = [fetch, fetch_async]
 
 
 def record(path, agent):
+    b_ended.clear()
     recording.set()
     try:
         with replay.use(path, mode="record", tools=TOOLS):
@@ -104,8 +115,8 @@ def test_threads_get_the_models_replies_in_their_recorded_order(server, path):
     def agent():
         answers = []
         jobs = [
-            lambda: compute(0.6) or answers.append(ask(server.url, "a")),
-            lambda: answers.append(ask(server.url, "b")),
+            lambda: compute() or answers.append(ask(server.url, "a")),
+            lambda: answers.append(ended(ask(server.url, "b"))),
         ]
         threads = [threading.Thread(target=job) for job in jobs]
         for action in ("start", "join"):
@@ -113,14 +124,13 @@ def test_threads_get_the_models_replies_in_their_recorded_order(server, path):
                 getattr(thread, action)()
         return ask(server.url, " then ".join(answers))
 
-    ask(server.url, "The SDK's first call is slow.")
-    assert sorted(always(path, agent).split(" then ")) == ["a", "b"]
+    assert always(path, agent) == "b then a"
 
 
 def test_plain_http_ends_in_its_recorded_order(web, path):
     def get(key):
         with urllib.request.urlopen(f"{web}/{key}") as reply:
-            return reply.read()
+            return ended(reply.read())
 
     def agent():
         got = []
@@ -137,12 +147,12 @@ def test_tasks_complete_in_their_recorded_order(web, path, client):
             return await fetch_async(key, 0.05 if key == "b" else 0.001)
         if client == "httpx":
             async with httpx.AsyncClient(verify=False) as session:
-                return (await session.get(f"{web}/{key}")).text[1:]
+                return ended((await session.get(f"{web}/{key}")).text[1:])
         async with aiohttp.ClientSession() as session, session.get(f"{web}/{key}") as reply:
-            return (await reply.text())[1:]
+            return ended((await reply.text())[1:])
 
     async def late():
-        await asyncio.to_thread(real.sleep, 0.4 if recording.is_set() else 0)
+        await asyncio.to_thread(operator.call, compute)  # A library's job, whose end is not ordered.
         return await get("a")
 
     assert always(path, lambda: asyncio.run(completed_async(late(), get("b")))) == ["b", "a"]
@@ -150,7 +160,7 @@ def test_tasks_complete_in_their_recorded_order(web, path, client):
 
 def test_waiting_for_its_turn_does_not_time_a_call_out(path):
     async def late():
-        await asyncio.to_thread(real.sleep, 0.7 if recording.is_set() else 0)
+        await asyncio.to_thread(real.sleep, 1 if recording.is_set() else 0)
         return await asyncio.wait_for(fetch_async("a", 0.001), 0.3)
 
     assert always(path, lambda: asyncio.run(completed_async(late(), fetch_async("b", 0.5)))) == ["b", "a"]
