@@ -95,6 +95,8 @@ def text_of(result: object, _level: int = 0) -> str | None:
         return text
     if isinstance(choices := field_of(result, "choices"), list) and choices:
         return text_of(field_of(choices[0], "message"), _level + 1)
+    if isinstance(said := field_of(result, "messages"), list) and said and _is_an_agents(said[-1]):
+        return _message_text(said[-1])
     for name in _ANSWER_FIELDS:
         if (text := text_of(field_of(result, name), _level + 1)) is not None:
             return text
@@ -188,6 +190,12 @@ def _as_data(value: Any) -> Any:
 def _is_assistants(message: object) -> bool:
     role = field_of(message, "role") or field_of(message, "type")
     return isinstance(role, str) and registry.is_assistant(role)
+
+
+def _is_an_agents(message: object) -> bool:
+    """In a chat of several agents, a message has its sender's name in place of a role."""
+    source = field_of(message, "source")
+    return isinstance(source, str) and source != "user" and field_of(message, "role") is None
 
 
 def _message_text(message: object) -> str | None:

@@ -14,6 +14,7 @@ from replay.checks import Verdict
 from replay.code import declared
 from replay.engine import Setup, Summary
 from replay.engine.allow import Allow
+from replay.engine.in_text import actions_of
 from replay.errors import Divergence, DivergenceError, UsageError
 from replay.faults import Fault
 from replay.host import Run
@@ -194,6 +195,9 @@ class Runner:
             return await self.clean(**({} if reaction == "give_up" else {"reaction": reaction}))
         if self.recording.self_listed and not any(item.info.dispatcher for item in self.listed):
             # Only a clean run shows which tools list themselves, and so which the stand-in may call.
+            self.learn(await self.clean())
+        elif actions_of(self.recording):
+            # And which part of the last reply is the answer, where the agent acts in text.
             self.learn(await self.clean())
         elif self.recording.script:
             self.clean_answer = self.recording.script[-1].text or None

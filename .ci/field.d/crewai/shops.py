@@ -20,3 +20,7 @@ def clerk(url, tools=(shop.check_stock, shop.place_order), **settings):
 def crew(url, **settings):
     agent = clerk(url, **settings)
     return Crew(agents=[agent], tasks=[Task(description="{request}", expected_output="A reply", agent=agent)])
+
+
+def mended(url):
+    return crew(url, max_retry_limit=0)

@@ -1,5 +1,8 @@
 """The shop in smolagents, as its documentation has it."""
 
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
 from smolagents import CodeAgent, OpenAIModel, ToolCallingAgent, tool
 
 from tests.support import field_shop as shop
@@ -20,8 +23,8 @@ def server(script=script):
     return model_server(script)
 
 
-def build(kind, url, tools=(shop.check_stock, shop.place_order), **settings):
-    model = OpenAIModel("gpt-4o-mini", api_base=f"{url}/v1", api_key="dummy")
+def build(kind, url, tools=(shop.check_stock, shop.place_order), model=OpenAIModel, **settings):
+    model = model("gpt-4o-mini", api_base=f"{url}/v1", api_key="dummy")
     return kind(tools=list(map(tool, tools)), model=model, verbosity_level=-1, **settings)
 
 
@@ -31,3 +34,31 @@ def calling(url, **settings):
 
 def coding(url, **settings):
     return build(CodeAgent, url, **settings)
+
+
+class Whole(OpenAIModel):
+    def generate(self, *args, **kwargs):
+        message = super().generate(*args, **kwargs)
+        if message.raw.choices[0].finish_reason == "length":
+            raise RuntimeError("The reply was cut off.")
+        return message
+
+
+def within(limit_s, function):
+    @functools.wraps(function)
+    def limited(*args, **kwargs):
+        pool = ThreadPoolExecutor(1)
+        try:
+            return pool.submit(function, *args, **kwargs).result(limit_s)
+        finally:
+            pool.shutdown(wait=False)
+
+    return limited
+
+
+def limited(url):
+    return coding(url, tools=[within(20, shop.check_stock), within(20, shop.place_order)])
+
+
+def mended(url):
+    return calling(url, model=Whole)

@@ -1,5 +1,7 @@
 """The shop in Strands, as its documentation has it."""
 
+import functools
+
 from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 
@@ -14,3 +16,7 @@ def server(script=shop.script):
 def agent(url, tools=(shop.check_stock, shop.place_order), **settings):
     model = OpenAIModel(client_args={"base_url": f"{url}/v1", "api_key": "dummy"}, model_id="gpt-4o-mini")
     return Agent(model=model, tools=list(map(tool, tools)), callback_handler=None, **settings)
+
+
+def mended(url):
+    return functools.partial(agent(url), limits={"turns": 8})

@@ -1,0 +1,52 @@
+"""What each framework in `.ci/field.d` must pass. `shops` is the module of that name in its folder."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import replay
+from tests.support import field_shop as shop
+
+EFFECTS = [replay.tool("check_stock", effect="read"), replay.tool("place_order", effect="write")]
+
+
+def recorded(shops, build, folder, tools=EFFECTS):
+    with shops.server() as server:
+        scenario = replay.Scenario(
+            name="shop",
+            agent=build(server.url),
+            input=shop.QUESTION,
+            tools=tools,
+            cassette=folder / "shop.cassette",
+        )
+        shop.RAN.clear()
+        assert scenario.run_sync(mode="record").answer == shop.ANSWER
+    assert shop.RAN == ["check_stock", "place_order"]
+    shop.RAN.clear()
+    return scenario
+
+
+def replays(scenario):
+    for _ in range(2):
+        result = scenario.run_sync(mode="replay")
+        assert (result.success, result.answer, shop.RAN) == (True, shop.ANSWER, [])
+    listed = [call.name for call in result.trace.get_all_tool_calls() if call.listed]
+    assert listed == ["check_stock", "place_order"]
+
+
+def fuzzed(scenario):
+    """The checks that a sweep finds failing. No tool may run, and few runs may be unjudged."""
+    report = scenario.fuzz(examples=0)
+    print(*report.findings, sep="\n\n")
+    records = [record for record in report.harness.records if not record.why.startswith("Stopped early")]
+    assert sum(record.outcome == "unjudged" for record in records) < 0.05 * len(records)
+    assert (shop.RAN, report.harness.doubts) == ([], [])
+    return {finding.check for finding in report.findings}
+
+
+def verdict(scenario, check, fault, reaction=None):
+    return scenario.run_sync(faults=[fault], reaction=reaction).verdicts[check]
+
+
+def shows_its_defects_unaided(shops):
+    subprocess.run([sys.executable, Path(shops.__file__).with_name("defects.py")], check=True)
