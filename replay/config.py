@@ -63,6 +63,8 @@ class Limits:
     """None: 100,000, or 3 times the recording's largest request if that is more."""
     total_tokens: int | None = None
     """None: 2,000,000, or 3 times the recording's total if that is more."""
+    cost_usd: float | None = None
+    """Of the run's model calls. It stops no run, and is judged afterwards."""
     virtual_s: float = 3600.0
     """Virtual time with no new site."""
     real_s: float = 30.0

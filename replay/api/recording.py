@@ -20,7 +20,7 @@ from replay.host import Run
 from replay.host.driver import drive
 from replay.http import keys
 from replay.report import Entry
-from replay.report.traces import usage_of
+from replay.report.traces import cost_of, usage_of
 from replay.report.words import count
 from replay.scenario import branching, importing, rerecording
 from replay.scenario.branching import Budget, Tally
@@ -151,7 +151,7 @@ def _interrupted(name: str, trace: Trace) -> Entry:
     tools = _really_ran(trace, "read", "write", "dangerous", None) or "no tool"
     message = f"interrupted after {calls} to the model, and {tools} ran. The same command goes on from there."
     entry = report.of_skip(name, message, action="record")
-    entry["usage"] = usage_of(trace)
+    entry["usage"], entry["cost"] = usage_of(trace), cost_of(trace)
     return entry
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from replay.calls import ModelRequest, Site
-from replay.checks.reading import by_turn, nothing_wrong, nothing_wrong_said, unless_made_up
+from replay.checks.reading import by_turn, nothing_wrong, nothing_wrong_said, quoted, unless_made_up
 from replay.checks.verdict import Verdict
 from replay.config import Severity
 from replay.trace import Trace
 from replay.trace.assertions import no_usage
 from replay.trace.events import Call, Event, HttpCall, ModelCall, ToolCall
+from replay.trace.prices import money
 
 _MOST_CHARS_PER_TOKEN = 5
 _MOST_ATTEMPTS = 16
@@ -97,7 +98,47 @@ def _is_slow(event: Event, limit_s: float) -> bool:
 
 
 def bounded_context(trace: Trace) -> Verdict:
-    """Fails when a request, or the run's total, passes the token limit."""
+    """Fails when a request, or the run's total, passes the token limit, or the run its limit on cost."""
+    tokens, limit_usd = _within_tokens(trace), trace.harness.limits.cost_usd
+    cost = None if limit_usd is None or tokens.outcome == "fail" else _over_cost(trace, limit_usd)
+    return cost or tokens
+
+
+def _over_cost(trace: Trace, limit_usd: float) -> Verdict | None:
+    calls = trace.model_calls
+    # Nobody knows how much of a made-up reply's request would have been cached, so take it that all was.
+    caches = any(call.cached_tokens or call.reply.cache_write_tokens for call in calls)
+    guessed = [call for call in calls if call.made_up]
+    costs = [
+        call.cost_with(call.context_tokens) if caches and call.made_up else call.cost_usd for call in calls
+    ]
+    if (known_usd := sum(filter(None, costs))) > limit_usd:
+        about = "at least " if None in costs else "about " if guessed else ""
+        failure = Verdict(
+            "fail",
+            f"The run costs {about}{money(known_usd)}; its limit is {money(limit_usd)}.",
+            "cost",
+            fix="Bound the turns, cap what goes into the history, or cache the prompt.",
+            severity="hardening",
+        )
+        return unless_made_up(trace, failure)
+    unknown = next((call for call, cost in zip(calls, costs, strict=True) if cost is None), None)
+    if unknown is None:
+        return None
+    if unknown.tokens_unknown:
+        return Verdict("inconclusive", no_usage(unknown))
+    model = quoted(trace, repr(unknown.reply.model or unknown.request.model))
+    why = (
+        "its reply is scripted" if unknown.origin == "scripted" else f"genai-prices has no price for {model}"
+    )
+    return Verdict(
+        "inconclusive",
+        f"The cost of {unknown.site} is unknown, since {why}, so the limit cost_usd can't be judged. Upgrade "
+        "genai-prices if the model is new, or set total_tokens in its place.",
+    )
+
+
+def _within_tokens(trace: Trace) -> Verdict:
     fix = "Cap each tool result and error message, and keep the whole history within a budget."
     if (stop := trace.stop) and stop.reason == "tokens":
         return unless_made_up(trace, Verdict("fail", stop.message, "", stop.place, fix, severity="hardening"))

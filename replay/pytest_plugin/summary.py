@@ -48,11 +48,12 @@ class Summary:
         """Counts at once, since a test with `@given` makes more runs than could be kept."""
         if self._item is None:
             return
-        from replay.report.traces import shown, usage_of, without_usage
+        from replay.report.traces import cost_of, shown, usage_of, without_usage
         from replay.scenario.result import Result
 
         trace: Trace = getattr(outcome, "trace", outcome)
         self._made.update(usage_of(trace), calls_without_usage=without_usage(trace))
+        self._made.update(cost_of(trace))
         self._last = outcome
         if len(self._doubts) < _KEPT_DOUBTS:
             self._doubts.update(dict.fromkeys(map(shown, Result(trace)._doubts)))
@@ -101,6 +102,7 @@ class Summary:
         for entry in entries:
             if entry["action"] != "fuzz":
                 usage.update(entry["usage"], calls_without_usage=entry["calls_without_usage"])
+                usage.update(entry.get("cost", {}))
             total = report.totals([entry])
             usage.update({key: total[key] for key in ("runs", "findings", "defects", "known_findings")})
             notices += [*words.tolerated(entry), *words.notices(entry)] if entry["status"] == "passed" else []
@@ -126,7 +128,8 @@ class Summary:
             entry = report.of_run(item.nodeid, trace)
         made = dict(self._made)
         entry["calls_without_usage"] = made.pop("calls_without_usage", 0)
-        entry["usage"].update(made)  # type: ignore[typeddict-item]
+        entry["usage"].update({name: made.pop(name, 0) for name in entry["usage"]})  # type: ignore[typeddict-item]
+        entry["cost"] = made  # type: ignore[typeddict-item]
         return entry
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -164,14 +167,16 @@ class Summary:
         usage = self._usage
         if not any(usage.values()):
             return []
-        from replay.report.words import by_severity, count, tokens
+        from replay.report.words import by_severity, cost, count, tokens
 
         unknown = usage["calls_without_usage"]
         replayed, saved = count(usage["calls_replayed"], "call"), tokens(usage["tokens_saved"], unknown)
-        lines = [f"{replayed} replayed, {saved} saved."] if usage["calls_replayed"] else []
+        lines = (
+            [f"{replayed} replayed, {saved} saved{cost(usage, 'saved')}."] if usage["calls_replayed"] else []
+        )
         if usage["calls_live"]:
             spent = tokens(usage["tokens_spent"], unknown)
-            lines.append(f"{count(usage['calls_live'], 'live call')}, {spent} spent.")
+            lines.append(f"{count(usage['calls_live'], 'live call')}, {spent} spent{cost(usage, 'spent')}.")
         if usage["runs"]:
             found = f"{count(usage['findings'], 'new finding')} and {usage['known_findings']:,} known"
             lines.append(f"{found} in {count(usage['runs'], 'fuzzed run')}.")

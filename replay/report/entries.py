@@ -20,7 +20,16 @@ from replay.redaction import Redactor
 from replay.report.background import Background
 from replay.report.grid import cells
 from replay.report.shape import Action, Branch, Check, Criterion, Entry, Finding, Fuzz, Run, Status, Unreached
-from replay.report.traces import LineTable, all_lines_of, label, lines_of, shown, usage_of, without_usage
+from replay.report.traces import (
+    LineTable,
+    all_lines_of,
+    cost_of,
+    label,
+    lines_of,
+    shown,
+    usage_of,
+    without_usage,
+)
 from replay.report.words import count, new_in
 from replay.scenario.result import Result, details_of, doubts_of
 from replay.trace import Trace
@@ -147,6 +156,7 @@ def of_cassette(cassette: Cassette, path: StrPath) -> Entry:
     background = Background()
     entry["trace"] = all_lines_of(clean, background)
     entry["usage"], entry["calls_without_usage"] = usage_of(clean), without_usage(clean)
+    entry["cost"] = cost_of(clean)
     if cassette.recorded_at_s:
         with suppress(OverflowError, OSError, ValueError):
             entry["recorded_at"] = f"{datetime.fromtimestamp(cassette.recorded_at_s, UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -175,6 +185,7 @@ def _entry(name: str, action: Action, status: Status, trace: Trace, cassette: St
         trace=lines_of(trace),
         token_limit=int(limit) if limit and limit < 2**53 else None,
         usage=usage_of(trace),
+        cost=cost_of(trace),
         calls_without_usage=without_usage(trace),
         checks=[],
         criteria=[],

@@ -35,6 +35,9 @@ class Line(TypedDict):
     request_tokens: int | None
     """Also for a request that got no reply, where it is an estimate."""
     seconds: float | None
+    cached_tokens: NotRequired[int]
+    cost_usd: NotRequired[float]
+    """Of a real reply, at list prices. Missing if it is unknown."""
     conversation: NotRequired[int]
     """Of a model call, in a run that has several."""
     inside: NotRequired[list[Line]]
@@ -150,6 +153,20 @@ class Usage(TypedDict):
     tokens_spent: int
 
 
+class Cost(TypedDict):
+    """Money beside `Usage`, at list prices. What would be 0 is left out, so no sum stands for an unknown."""
+
+    cached_saved: NotRequired[int]
+    """Of `tokens_saved`, those that the provider read from its cache."""
+    usd_saved: NotRequired[float]
+    """Of the replayed calls whose cost is known."""
+    unpriced_saved: NotRequired[int]
+    """The replayed calls whose cost is not."""
+    cached_spent: NotRequired[int]
+    usd_spent: NotRequired[float]
+    unpriced_spent: NotRequired[int]
+
+
 class Entry(TypedDict):
     """How one scenario came out, or what one cassette holds."""
 
@@ -171,6 +188,7 @@ class Entry(TypedDict):
     trace: list[Line]
     token_limit: int | None
     usage: Usage
+    cost: NotRequired[Cost]
     calls_without_usage: int
     """Model calls whose reply told no usage, so that the tokens in `usage` are only an estimate."""
     checks: list[Check]

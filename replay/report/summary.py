@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from replay.report.shape import Entry
-from replay.report.words import STATUS, count, new_findings, tokens
+from replay.report.words import STATUS, cost, count, new_findings, tokens
 
 
 def exit_code(entries: Sequence[Entry]) -> int:
@@ -19,12 +20,15 @@ def exit_code(entries: Sequence[Entry]) -> int:
     return 3 if "unjudged" in statuses or not statuses else 0
 
 
-def totals(entries: Sequence[Entry]) -> dict[str, int]:
+def totals(entries: Sequence[Entry]) -> dict[str, Any]:
     statuses = Counter[str](entry["status"] for entry in entries)
     fuzzes = [entry["fuzz"] for entry in entries if entry["fuzz"]]
     findings = [finding for fuzz in fuzzes for finding in fuzz["findings"]]
     played = [entry for entry in entries if entry["action"] != "show"]
     usages = [entry["usage"] for entry in played]
+    summed: Counter[str] = Counter()
+    for entry in played:
+        summed.update(entry.get("cost", {}))
     return {
         **{status: statuses[status] for status in STATUS},
         "runs": sum(len(fuzz["runs"]) for fuzz in fuzzes),
@@ -36,6 +40,7 @@ def totals(entries: Sequence[Entry]) -> dict[str, int]:
         "calls_live": sum(usage["calls_live"] for usage in usages),
         "tokens_spent": sum(usage["tokens_spent"] for usage in usages),
         "calls_without_usage": sum(entry["calls_without_usage"] for entry in played),
+        **summed,
     }
 
 
@@ -55,8 +60,10 @@ def sentence(entries: Sequence[Entry]) -> str:
         parts.append(f"{new or 'No new finding'}{known} in {count(total['runs'], 'run')}")
     if total["calls_live"]:
         spent = tokens(total["tokens_spent"], total["calls_without_usage"])
-        parts.append(f"{count(total['calls_live'], 'live call')}, {spent} spent")
+        parts.append(f"{count(total['calls_live'], 'live call')}, {spent} spent{cost(total, 'spent')}")
     if total["calls_replayed"] and any(entry["action"] != "fuzz" for entry in entries):
         saved = tokens(total["tokens_saved"], total["calls_without_usage"])
-        parts.append(f"{count(total['calls_replayed'], 'call')} replayed, {saved} saved")
+        parts.append(
+            f"{count(total['calls_replayed'], 'call')} replayed, {saved} saved{cost(total, 'saved')}"
+        )
     return ". ".join(parts) + "."

@@ -11,7 +11,7 @@ from typing import cast
 import orjson
 
 from replay.report.background import Background
-from replay.report.shape import Line, Usage, bare_line
+from replay.report.shape import Cost, Line, Usage, bare_line
 from replay.trace import Trace
 from replay.trace.events import ModelCall, ToolCall, Turn
 from replay.trace.lines import Line as TraceLine
@@ -67,6 +67,10 @@ def _plain(line: TraceLine, trace: Trace, max_chars: int | None) -> Line:
         request_tokens=_count(size) or None,
         seconds=round(seconds, 2) if seconds is not None and math.isfinite(seconds) else None,
     )
+    if line.cached_tokens:
+        plain["cached_tokens"] = _count(line.cached_tokens)
+    if line.cost_usd is not None:
+        plain["cost_usd"] = line.cost_usd
     if line.conversation:
         plain["conversation"] = line.conversation
     if line.hidden:
@@ -96,6 +100,17 @@ def usage_of(trace: Trace) -> Usage:
             usage["calls_live"] += 1
             usage["tokens_spent"] += tokens
     return usage
+
+
+def cost_of(trace: Trace) -> Cost:
+    found: dict[str, float] = {}
+    for origin, way in (("recorded", "saved"), ("live", "spent")):
+        calls = [call for call in trace.model_calls if call.origin == origin]
+        costs = [call.cost_usd for call in calls]
+        found[f"cached_{way}"] = _count(sum(call.cached_tokens for call in calls))
+        found[f"usd_{way}"] = round(sum(filter(None, costs)), 9)
+        found[f"unpriced_{way}"] = costs.count(None)
+    return cast(Cost, {name: amount for name, amount in found.items() if amount})
 
 
 def without_usage(trace: Trace) -> int:

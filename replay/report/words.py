@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, cast
 
 from replay.config import SEVERITIES
 from replay.report.shape import Entry, Finding, Fuzz, Line, bare_line
 from replay.trace import lines
+from replay.trace.prices import money
 
 _PADDING = re.compile(r"… \((\d[\d,]{0,15}) characters of injected padding\) …")
 STATUS = {
@@ -33,6 +34,15 @@ def tokens(number: int, calls_without_usage: int) -> str:
     return f"an estimated {count(number, 'token')}" if number else "an unknown number of tokens"
 
 
+def cost(usage: Mapping[str, Any], way: Literal["saved", "spent"]) -> str:
+    """To follow the tokens: " ($0.0123; 800 of the tokens cached)". Empty if neither is known."""
+    usd, cached, unpriced = (usage.get(f"{name}_{way}", 0) for name in ("usd", "cached", "unpriced"))
+    rest = f", and {count(unpriced, 'call')} of unknown cost" if unpriced else ""
+    known = money(usd) + rest if usd else ""
+    said = "; ".join(filter(None, [known, f"{cached:,} of the tokens cached" if cached else ""]))
+    return f" ({said})" if said else ""
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
@@ -51,7 +61,8 @@ def headline(entry: Entry) -> str:
     if entry["action"] == "show":
         parts = [
             count(usage["calls_replayed"], "call"),
-            tokens(usage["tokens_saved"], entry["calls_without_usage"]),
+            tokens(usage["tokens_saved"], entry["calls_without_usage"])
+            + cost(entry.get("cost", {}), "saved"),
         ]
         parts.append(count(len(entry["branches"]), "branch") if entry["branches"] else "")
     elif entry["status"] == "passed":
@@ -176,6 +187,8 @@ def line_text(line: Line, max_chars: int | None) -> str:
         attempt=line["attempt"],
         tokens=(used[0], used[1]) if used else None,
         growth=line["growth"],
+        cached_tokens=line.get("cached_tokens", 0),
+        cost_usd=line.get("cost_usd"),
         conversation=line.get("conversation"),
         seconds=line["seconds"] or None,
     )

@@ -26,6 +26,7 @@ from replay.calls import (
     Yielded,
 )
 from replay.calls import Site as Site
+from replay.trace import prices
 from replay.trace.failures import Failure, capture
 from replay.trace.failures import Place as Place
 
@@ -119,6 +120,28 @@ class ModelCall(HttpCall):
     def context_tokens(self) -> int:
         """The whole request, cached or not."""
         return self.reply.input_tokens + self.reply.cached_tokens or self.estimated_tokens
+
+    @property
+    def cached_tokens(self) -> int:
+        """The part of the request that the provider read from its cache."""
+        return min(self.reply.cache_read_tokens, self.context_tokens)
+
+    @property
+    def cost_usd(self) -> float | None:
+        """At list prices. None if the model's price or the call's tokens are unknown."""
+        return self.cost_with(self.cached_tokens)
+
+    def cost_with(self, cached_tokens: int) -> float | None:
+        """What it would cost if so much of it were read from the cache."""
+        reply = self.reply
+        if reply.ending == "error" and not (reply.input_tokens or reply.cached_tokens):
+            return 0.0
+        if self.tokens_unknown or self.origin == "scripted":
+            return None
+        tokens = prices.Tokens(
+            self.context_tokens, cached_tokens, reply.cache_write_tokens, reply.output_tokens
+        )
+        return prices.cost_usd(reply.model or self.request.model, self.url, tokens)
 
     @property
     def tokens_unknown(self) -> bool:

@@ -13,6 +13,7 @@ from replay.calls.results import as_json, as_text, error_text
 from replay.trace.conversations import numbered
 from replay.trace.events import Event, HttpCall, ModelCall, ToolCall, Turn
 from replay.trace.history import History
+from replay.trace.prices import money
 from replay.trace.traffic import AskedUse, find_results, open_asks
 
 Kind = Literal[
@@ -58,6 +59,9 @@ class Line:
     """The whole request, and the reply."""
     growth: int | None = None
     """Tokens by which the request is larger than the one before it."""
+    cached_tokens: int = 0
+    cost_usd: float | None = None
+    """Of a real reply, if it is known."""
     seconds: float | None = None
     conversation: int | None = None
     """Of a `model` line, if the run has several."""
@@ -76,6 +80,10 @@ class Line:
         if self.tokens:
             growth = f" ({self.growth:+,})" if self.growth else ""
             parts.append(f"{self.tokens[0]:,} tokens in{growth}, {self.tokens[1]:,} out")
+        if self.cached_tokens:
+            parts.append(f"{self.cached_tokens:,} cached")
+        if self.cost_usd is not None:
+            parts.append(money(self.cost_usd))
         if self.seconds not in (None, float("inf")):
             parts.append(f"{self.seconds:,.2f} s")
         return ", ".join(part for part in parts if part)
@@ -267,6 +275,8 @@ def _model_lines(call: ModelCall, size_before: int, *, is_answer: bool) -> Itera
         line = replace(line, text=f"{note} (usage not reported{size})".lstrip())
     elif any(tokens) and reply.ending != "error":
         line = replace(line, tokens=tokens, growth=tokens[0] - size_before if size_before else None)
+        if call.origin in ("recorded", "live"):
+            line = replace(line, cached_tokens=call.cached_tokens, cost_usd=call.cost_usd)
     yield line
     if reply.text and not is_answer:
         yield Line(kind="text", text=reply.text, site=call.site, origin=call.origin, event=call)

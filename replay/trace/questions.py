@@ -25,6 +25,12 @@ class Trace(History):
         return self.turns[-1].streamed if self.turns else None
 
     @property
+    def cost_usd(self) -> float | None:
+        """Of all model calls, at list prices. None if that of any is unknown."""
+        costs = [call.cost_usd for call in self.model_calls]
+        return None if None in costs else sum(filter(None, costs), 0.0)
+
+    @property
     def conversations(self) -> list[list[ModelCall]]:
         """The model calls of each agent that took part, told apart by what their requests hold."""
         found: dict[int, list[ModelCall]] = {}
