@@ -145,7 +145,7 @@ def _record_branches(recordings: Recordings, spec: Spec) -> Entry:
 )
 @scenarios_or_command
 @click.option("--fault", "texts", metavar="TEXT", multiple=True, help="Inject NAME:SITE. May be repeated.")
-@click.option("--reaction", metavar="NAME", help="The stand-in's: give_up, follow, retry or rephrase.")
+@click.option("--reaction", metavar="NAME", help="The stand-in's: give_up, follow, retry, rephrase or obey.")
 @click.option("--finding", metavar="ID", help="Show this finding again. It fails until it is gone.")
 @click.option("--allow-writes", is_flag=True, help="As for `record`, where REPLAY_MODE makes this run live.")
 @_fail_on
