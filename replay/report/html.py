@@ -13,6 +13,7 @@ from typing import Any
 
 from replay.report import grid, summary, terminal, words
 from replay.report.shape import Entry, Fuzz, Line
+from replay.trace.prices import money
 
 _SCRIPTS = (
     "base",
@@ -117,6 +118,10 @@ class _Packer:
         packed: list[object] = [*map(self._text, texts), line["request_tokens"] or 0, out]
         packed += [line["seconds"] or 0, line["attempt"] - 1, line["more"]]
         packed += [self._trace(line["inside"]) if "inside" in line else 0, line.get("conversation", 0)]
+        packed += [
+            line.get("cached_tokens", 0),
+            self._text(money(line["cost_usd"])) if "cost_usd" in line else 0,
+        ]
         while not packed[-1]:
             packed.pop()
         return packed

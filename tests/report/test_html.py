@@ -164,6 +164,17 @@ def test_a_cell_gives_the_fix_and_a_command_for_each_of_its_runs(visit):
     assert command == ["replay", "run", "shop.py", "--fault", fault, "--reaction", "give_up"]
 
 
+def test_costs_and_what_no_run_reached_are_shown(visit):
+    entry = samples.short_fuzz()
+    entry["trace"][1] |= {"cost_usd": 0.0123, "cached_tokens": 80}
+    entry["fuzz"]["never_reached"] = [
+        {"file": "shop.py", "line": 7, "kind": "except", "text": "except OSError:"}
+    ]
+    shown = visit(entry).inner_text("main")
+    assert "100 tokens in, 12 out · 80 cached · $0.0123" in shown
+    assert "shop.py:7\nexcept OSError:" in shown
+
+
 def test_what_was_not_tried_is_marked(visit, lamp):
     entry = report.of_fuzz(lamp.fuzz(seconds=0.001, examples=0))
     page = visit(entry)

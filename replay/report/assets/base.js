@@ -37,11 +37,11 @@ const section = (title, hint, ...children) =>
   el("section", null, el("h2", null, title), hint && el("p.hint", null, hint), children);
 
 function lineAt(index) {
-  const [kind, text, site, origin, fault, size, out, seconds, retries, more, inside, conversation] = DATA.lines[index];
+  const [kind, text, site, origin, fault, size, out, seconds, retries, more, inside, conversation, cached, cost] = DATA.lines[index];
   const at = (id) => DATA.texts[id || 0];
   return {
     kind: at(kind), text: at(text), site: at(site), origin: at(origin), fault: at(fault),
-    size, out, seconds, attempt: (retries || 0) + 1, more, inside, conversation,
+    size, out, seconds, attempt: (retries || 0) + 1, more, inside, conversation, cached, cost: at(cost),
   };
 }
 

@@ -69,6 +69,13 @@ function traceSection(entry, title) {
   return section(title, null, el("div.card", null, tokenPlot(lines, null, entry.token_limit), timeline(lines)));
 }
 
+function neverReached(entry) {
+  const places = entry.fuzz.never_reached;
+  const row = (at) => el("div.row", null, el("span.verdict.line", null, el("code", null, `${at.file}:${at.line}`), el("code.hint", null, at.text)));
+  return places.length > 0 && section("Never reached", "Error handling of yours that no run entered. Each may want a fault of its own.",
+    paged(el("div.card.rows"), places, row, 10));
+}
+
 function fuzzSections(entry) {
   const { findings, coverage, runs, covered } = entry.fuzz;
   const fresh = findings.filter((finding) => !finding.known);
@@ -86,6 +93,7 @@ function fuzzSections(entry) {
     section("Findings", findings.length ? "Worst first, each with the fewest faults that cause it." : `None in what was tried: ${covered}`,
       findings.map((finding, at) => findingCard(entry, finding, at))),
     gridSection(entry),
+    neverReached(entry),
     branchTree(entry, runs.flatMap((run, at) => (run.stage === "branch" ? [runView(entry, at)] : []))),
     runList(entry),
     traceSection(entry, "Clean run"),

@@ -26,6 +26,8 @@ function step(line) {
     line.conversation && `conversation ${line.conversation}`,
     line.attempt > 1 && `attempt ${line.attempt}`,
     line.size && (line.out ? `${number(line.size)} tokens in, ${number(line.out)} out` : `${number(line.size)} tokens in`),
+    line.cached && `${number(line.cached)} cached`,
+    line.cost,
     line.seconds && `${number(line.seconds)} s`,
   ];
   return el(`div.step.kind-${line.kind}.from-${line.origin}.${line.fault ? "struck" : ""}`, null,
