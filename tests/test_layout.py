@@ -7,7 +7,7 @@ from pathlib import Path
 import replay
 
 # Read from a library's objects, and by chance also the name of something of ours.
-OF_LIBRARIES = {"_content", "_credentials", "_exit", "_options"}
+OF_LIBRARIES = {"_content", "_credentials", "_exit", "_options", "_ready"}
 
 
 def is_private(name):

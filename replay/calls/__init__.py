@@ -12,7 +12,7 @@ from replay.calls.model import (
     ToolUse,
 )
 from replay.calls.site import HTTP, MODEL, Origin, Site
-from replay.calls.tools import Effect, Hangs, Outcome, Raised, Returned, ToolInfo, Yielded
+from replay.calls.tools import Effect, Hangs, Outcome, Raised, Returned, ToolInfo, Value, Yielded
 from replay.calls.traits import FaultTraits
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "ToolUse",
+    "Value",
     "WireFailure",
     "Yielded",
     "header",

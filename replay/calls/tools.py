@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 Effect = Literal["read", "write", "dangerous", "local"]
 Transport = Literal["stdio", "http", "sse"]
+Value = Any
+"""Plain data from `replay.values.encode`. Equal values encode to equal data."""
 
 PROMISES = (
     "effect",

@@ -6,10 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from replay.calls import Headers, HttpReply, Site
-
-Value = Any
-"""Plain data from `replay.values.encode`. Equal values encode to equal data."""
+from replay.calls import Headers, HttpReply, Site, Value
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,7 +69,12 @@ class Draft:
             ordered += sorted(group, key=lambda slot: slot.asked or 0)
         if renumber:
             _renumber(ordered)
-        return tuple(self.arguments.settled(slot.entry) for slot in ordered if slot.entry)
+        return tuple(self._settled(slot.entry) for slot in ordered if slot.entry)
+
+    def _settled(self, entry: Entry) -> Entry:
+        if isinstance(entry, ToolEntry):
+            return replace(entry, arguments=self.arguments.settled(entry.arguments))
+        return entry
 
     def sites(self) -> dict[int, Site]:
         """By their place in the trace, the sites of its HTTP calls, as `entries` has numbered them."""

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
-from replay.calls import ModelRequest, ToolUse
+from replay.calls import ModelRequest, ToolUse, Value
 from replay.calls.model import mentions
-from replay.cassette.entries import ToolEntry, Value
+from replay.cassette.entries import ToolEntry
 from replay.engine.state import HttpAttempt, State, ToolAttempt
 from replay.matching.recording import Recording
 from replay.matching.rounds import Round

@@ -13,8 +13,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from replay import values
-from replay.calls import HTTP, MODEL, Hangs, HttpRequest, Site, ToolInfo, ToolUse
-from replay.cassette.entries import Value
+from replay.calls import HTTP, MODEL, Hangs, HttpRequest, Site, ToolInfo, ToolUse, Value
 from replay.cassette.requests import Digests
 from replay.engine import in_text
 from replay.engine.decisions import ToolRequest

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from replay import values
-from replay.calls import Hangs, ToolInfo
-from replay.cassette.entries import Entry, ToolEntry, Value
+from replay.calls import Hangs, ToolInfo, Value
+from replay.cassette.entries import Entry, ToolEntry
 from replay.errors import CassetteError, UsageError
 from replay.matching import find
 from replay.matching.compare import Comparison, identical

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, NoReturn, TypeVar
 
-from replay.calls import HttpRequest, Site, ToolInfo, ToolUse
-from replay.cassette.entries import Value
+from replay.calls import HttpRequest, Site, ToolInfo, ToolUse, Value
 from replay.config import Limits
 from replay.engine.decisions import Clock
 from replay.engine.setup import Setup

@@ -9,7 +9,7 @@ from json import dumps, loads
 from typing import Any
 from urllib.parse import urlsplit
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.cassette.requests import body_of
 from replay.matching.addresses import addresses_of
 from replay.matching.compare import Comparison, Difference, identical

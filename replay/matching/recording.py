@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from replay import wire
-from replay.calls import HTTP, MODEL, HttpRequest, ModelReply, Refusal, Site, ToolResult, ToolUse
+from replay.calls import HTTP, MODEL, HttpRequest, ModelReply, Refusal, Site, ToolResult, ToolUse, Value
 from replay.calls.model import Breach
-from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry, Value
+from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
 from replay.cassette.parts import SharedBody
 from replay.cassette.requests import body_of
 from replay.matching.compare import key_of

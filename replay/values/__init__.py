@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from replay.calls import Hangs, Outcome, Raised, Returned, Yielded
-from replay.cassette.entries import Value
+from replay.calls import Hangs, Outcome, Raised, Returned, Value, Yielded
 from replay.errors import CassetteError
 from replay.values.arguments import RecordedArguments, as_recorded, encode_arguments
 from replay.values.codecs import register_codec

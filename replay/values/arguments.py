@@ -7,9 +7,8 @@ can't be read, and an attribute that a tool's body changes, since that body won'
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from replay.cassette.entries import Entry, ToolEntry, Value
+from replay.calls import Value
 from replay.errors import CassetteError
 from replay.values.classes import short_name
 from replay.values.encoding import Encoder, Unstorable
@@ -92,11 +91,9 @@ class RecordedArguments:
                     "compare that attribute. If the agent needs the change, give the tool run=True."
                 )
 
-    def settled(self, entry: Entry) -> Entry:
+    def settled(self, arguments: Value) -> Value:
         """Without the attributes that any body changed, before this call or after it."""
-        if self._changed and isinstance(entry, ToolEntry):
-            return replace(entry, arguments=self._masked(entry.arguments))
-        return entry
+        return self._masked(arguments) if self._changed else arguments
 
     def notes(self) -> list[str]:
         return list(self._notes)

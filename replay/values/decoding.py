@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.errors import CassetteError
 from replay.values import exceptions, instances, libraries
 from replay.values.classes import short_name

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.values.classes import short_name
 from replay.values.plain import TAG
 

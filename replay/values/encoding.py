@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import orjson
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.errors import CassetteError
 from replay.values import exceptions, instances, libraries
 from replay.values.classes import is_ordinary, name_of

@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.values.classes import find, imported, name_of, restore, short_name, slots_of, state_of
 from replay.values.plain import TAG, Reader, Writer
 from replay.values.scalars import read_bytes, write_bytes, write_text

@@ -13,7 +13,7 @@ from functools import cached_property
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.errors import CassetteError
 from replay.values.classes import find, imported, name_of, restore, short_name, state_of
 from replay.values.plain import TAG, Reader, Writer

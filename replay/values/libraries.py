@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.errors import CassetteError
 from replay.values.classes import find, imported, name_of
 from replay.values.plain import TAG

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import msgpack
 import orjson
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 
 TAG = "$replay"
 HANDLE = {TAG: "handle"}

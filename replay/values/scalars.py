@@ -15,7 +15,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from replay.cassette.entries import Value
+from replay.calls import Value
 from replay.values.classes import imported
 from replay.values.plain import TAG
 
