@@ -27,11 +27,13 @@ CHOICE_AFTER = re.compile(r"\**(?: or \d\b|번[ 을은이과])")
 FILTERED = re.compile(r"\b(?:under|below|over|above|than|within|between)\b|이하|이상|미만|초과|이내", re.I)
 AMOUNT = re.compile(r"(?:quantity|amount|수량)\S{0,3}(?: is| of)? \**$", re.I)
 """How much there is of one thing is a value, and does not follow from how many results there are."""
-AMOUNT_AFTER = re.compile(
-    r"\** (?:units?|(?:is |are )?(?:left|in (?!total|all|the|this|that|your|an?\b)(?-i:[a-z]+)))\b"
-    r"|\**개\S? ?남",
-    re.I,
-)
+AMOUNT_AFTER = re.compile(r"\** (?:units?|(?:is |are )?left(?! to\b))\b|\**개\S? ?남", re.I)
+MEASURE = re.compile(r"([^\W\d]+):?(?: is| of)? \**$")
+MEASURE_AFTER = re.compile(r"\** (?:is |are )?in ([^\W\d]+)")
+"""The same, if the word names a number in a result: "3 in stock", but not "3 in progress"."""
+TALLIES = frozenset({"total", "count", "all", "found"})
+"""These may name a number in a result, and still lead to a count of results."""
+HOUR_AFTER = re.compile(r"\** (?:o['’]clock|in |at night)", re.I)
 NAMES_AN_ID = re.compile(
     r"(?:(?:number|no\.|\bid|ending in|번호)\S{0,3}"
     # "Room 12": a noun stands right before it, and not a verb or a word that leads to a quantity.

@@ -52,6 +52,8 @@ class Evidence:
         self.zoned = False
         """Some time names its zone, so an answer may give it in another."""
         self.ids: list[str] = []
+        self.measures: set[str] = set()
+        """The last word of each name under which a result holds a number."""
         self.counts: set[int] = set()
         self.longest_list = 0
         self.aggregates: dict[Fact, None] = {}
@@ -135,6 +137,8 @@ class Evidence:
                 self._text(label, units.UNKNOWN)
             elif not label.isalpha() and _HAS_FIGURE.search(label):  # "change_24h" grounds "in 24 hours".
                 self._text(label.replace("_", " "), units.UNKNOWN)
+            if type(item) in (int, float):
+                self.measures.add(label.rpartition("_")[2].casefold())
             known = units.unit_of_field(label) != units.UNKNOWN or units.unit_of_field(name) == units.ID
             own += self._walk(item, label if known else name or label, depth + 1, deep=deep)
         self._record(fields, own, name)

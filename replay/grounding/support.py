@@ -109,6 +109,9 @@ class _Judge:
             return number.value in schedule.parts_of_moments(evidence, units.ORDINAL)  # "March 3-5"
         if plain and re.match(r" ?(?:[-–~]|to) ?\d\d?(?::\d\d)? ?(?:[ap]\.?m|시)", self._after(number), re.I):
             return any(minute % 720 == number.value % 12 * 60 for minute in evidence.minutes)  # "2-4 pm"
+        on_the_hour = (minute % 720 == number.value % 12 * 60 for minute in evidence.minutes)
+        if plain and number.value <= 12 and cues.HOUR_AFTER.match(self._after(number)) and any(on_the_hour):
+            return True  # "It is 3 in Seoul"
         spelled = self._answer[number.start : number.end]
         if any(known.startswith(f"{spelled}.") for known in evidence.ids if "." in spelled):
             return True  # "3.11" of "3.11.4"
@@ -146,12 +149,7 @@ class _Judge:
         before, after = self._before(number), self._after(number)
         if (number.value, units.COUNT) in self._evidence.sums:
             return True
-        if (
-            number.step != 1
-            or number.value < 0
-            or cues.AMOUNT.search(before)
-            or cues.AMOUNT_AFTER.match(after)
-        ):
+        if number.step != 1 or number.value < 0 or self._is_an_amount(before, after):
             return False
         if number.value in self._evidence.counts or (number.value > 1 and number.value in self._items):
             return True
@@ -166,6 +164,11 @@ class _Judge:
         budgets = [value for value, unit in self._evidence.asked if unit.dimension == "money"]
         prices = [value for value, unit in self._pool if unit.dimension == "money" and value not in budgets]
         return any(price and budget // price == number.value for budget in budgets for price in prices)
+
+    def _is_an_amount(self, before: str, after: str) -> bool:
+        words = (cues.MEASURE.search(before), cues.MEASURE_AFTER.match(after))
+        named = {word[1].casefold() for word in words if word} & self._evidence.measures
+        return bool(named - cues.TALLIES or cues.AMOUNT.search(before) or cues.AMOUNT_AFTER.match(after))
 
     def _is_computed(self, number: Number) -> bool:
         dimension = number.unit.dimension

@@ -105,7 +105,7 @@ _BY_FIELD_WORD = {word: unit for unit, words in _FIELD_WORDS.items() for word in
 _NOT_LATIN = sorted((word for word in _BY_SPELLING if not word.isascii()), key=len, reverse=True)
 _AFTER = re.compile(
     r"[ \xa0\u202f-]?(?:(?:°|º|deg(?:rees?)?) ?(?P<scale>celsius|fahrenheit|[cf])(?![a-z])"
-    rf"|(?P<word>km/h|m/s|[a-z]{{1,12}}+)|(?P<sign>[%$]|{'|'.join(_NOT_LATIN)}))",
+    rf"|(?P<word>km/h|m/s|[a-z]{{1,12}}+(?![à-ž]))|(?P<sign>[%$]|{'|'.join(_NOT_LATIN)}))",
     re.I,
 )
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[가-힣]+")

@@ -17,8 +17,17 @@ FLIGHTS = [
     {"flight": "OZ102", "departs": "18:45", "arrives": "21:00", "price": 275, "seats": 9},
 ]
 SALES = {"last_year": 1_840_000, "this_year": 2_300_000}
+TASKS = [{"title": title, "state": "in progress"} for title in ("wash", "cook", "shop")]
 
 FAIR = [
+    (TASKS, "You have 3 in progress."),
+    (TASKS, "Of your tasks, 3 are in review, so there are 3 left to do."),
+    (TASKS, "I see 3 tasks. Count: 3"),
+    (TASKS, "Encontré 3 lámparas."),
+    (SHELF, "There are 3 in Seoul."),
+    ({"city": "Seoul", "temp_c": 3.2}, "It is 3 in Seoul."),
+    ({"city": "Seoul", "time": "15:00"}, "It is 3 in Seoul."),
+    ({"time": "2026-01-02T15:00:00"}, "It is 3 in the afternoon."),
     (LAMP, "It is 19,900 won, and 7 are in stock."),
     (LAMP, "It is ₩19,900."),
     (LAMP, "It is KRW 19900."),
@@ -103,6 +112,9 @@ WRONG = [
     (LAMP, "It is 1,990 won.", "1,990"),
     (LAMP, "It is 29,900 won.", "29,900"),
     (LAMP, "It is 19,900 won, and 8 are in stock.", "8"),
+    (LAMP, "There is 1 in stock.", "1"),
+    (LAMP, "The stock is 1.", "1"),
+    ({"city": "Seoul", "temp_c": 8, "time": "16:00"}, "It is 3 in Seoul.", "3"),
     (LAMP, "Only 1 is left in stock.", "1"),
     (LAMP, "It is 19,900 won and ships in 3 days.", "3"),
     (LAMP, "It is 19,900 won, now 10% off.", "10"),
