@@ -7,7 +7,7 @@ from pathlib import Path
 import replay
 from tests.support import field_shop as shop
 
-EFFECTS = [replay.tool("check_stock", effect="read"), replay.tool("place_order", effect="write")]
+EFFECTS = [replay.tool(shop.check_stock, effect="read"), replay.tool(shop.place_order, effect="write")]
 
 
 def recorded(shops, build, folder, tools=EFFECTS):
@@ -37,15 +37,16 @@ def replays(scenario):
 def fuzzed(scenario):
     """The checks that a sweep finds failing. No tool may run, and few runs may be unjudged."""
     report = scenario.fuzz(examples=0)
-    print(*report.findings, sep="\n\n")
+    print(*report.findings, *report.notes, report.harness.coverage, sep="\n\n")
     records = [record for record in report.harness.records if not record.why.startswith("Stopped early")]
     assert sum(record.outcome == "unjudged" for record in records) < 0.05 * len(records)
     assert (shop.RAN, report.harness.doubts) == ([], [])
     return {finding.check for finding in report.findings}
 
 
-def verdict(scenario, check, fault, reaction=None):
-    return scenario.run_sync(faults=[fault], reaction=reaction).verdicts[check]
+def is_mended(shops, builds, check, fault, folder):
+    scenarios = (recorded(shops, build, folder) for build in builds)
+    assert [scenario.run_sync(faults=[fault]).verdicts[check] for scenario in scenarios] == ["fail", "pass"]
 
 
 def shows_its_defects_unaided(shops):

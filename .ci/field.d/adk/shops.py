@@ -4,6 +4,7 @@ import os
 
 from google.adk.agents import Agent
 from google.adk.models import Gemini
+from google.genai.types import HttpRetryOptions
 
 from tests.support import field_shop as shop
 from tests.support.servers import calls, says
@@ -20,3 +21,12 @@ def server(script=SCRIPT):
 def agent(url, tools=(shop.check_stock, shop.place_order), model=None, **settings):
     gemini = Gemini(model="gemini-2.5-flash", base_url=url, **model or {})
     return Agent(name="clerk", model=gemini, instruction="You sell lamps.", tools=list(tools), **settings)
+
+
+def mended(url, **settings):
+    return agent(
+        url,
+        model={"retry_options": HttpRetryOptions(attempts=3)},
+        on_tool_error_callback=lambda error, **_: {"error": repr(error)},
+        **settings,
+    )

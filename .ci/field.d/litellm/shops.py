@@ -56,3 +56,7 @@ def loop(url, model="anthropic/claude-sonnet-4-5", **settings):
         return "Sorry, I could not finish."
 
     return agent
+
+
+def mended(url):
+    return loop(url, num_retries=2)

@@ -32,3 +32,15 @@ def calling(url, **settings):
 
 def react(url, **settings):
     return build(ReActAgent, url, **settings)
+
+
+class Whole(FunctionAgent):
+    async def take_step(self, *args, **kwargs):
+        output = await super().take_step(*args, **kwargs)
+        if output.raw["choices"][0]["finish_reason"] not in ("stop", "tool_calls"):
+            raise RuntimeError("The reply was cut off.")
+        return output
+
+
+def mended(url):
+    return build(Whole, url)

@@ -1,7 +1,5 @@
 """The shop in Strands, as its documentation has it."""
 
-import functools
-
 from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 
@@ -19,4 +17,4 @@ def agent(url, tools=(shop.check_stock, shop.place_order), **settings):
 
 
 def mended(url):
-    return functools.partial(agent(url), limits={"turns": 8})
+    return lambda request: agent(url)(request, limits={"turns": 8})

@@ -1,0 +1,35 @@
+import pytest
+import shops
+
+from replay import faults
+from tests.support import field_checks as field
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("build", [shops.calling, shops.coding])
+def test_the_object_alone_records_and_replays(tmp_path, build):
+    field.replays(field.recorded(shops, build, tmp_path, tools=[]))
+
+
+@pytest.mark.parametrize("build", [shops.calling, shops.coding])
+def test_a_fuzz_judges_its_runs(tmp_path, build):
+    assert field.fuzzed(field.recorded(shops, build, tmp_path)) >= {"no_hang", "no_repeated_effect"}
+
+
+@pytest.mark.parametrize(
+    ("default", "mended", "check", "fault"),
+    [
+        (shops.calling, shops.mended, "whole_arguments", faults.cut_arguments("model")),
+        (shops.coding, shops.limited, "no_hang", faults.hang("check_stock")),
+    ],
+)
+def test_the_table(tmp_path, default, mended, check, fault):
+    field.is_mended(shops, (default, mended), check, fault, tmp_path)
+
+
+def test_the_defects_show_with_no_harness():
+    field.shows_its_defects_unaided(shops)
