@@ -12,7 +12,6 @@ from typing import Any
 
 from replay.config import Mode, load_settings
 from replay.engine import Setup, Summary
-from replay.engine.allow import Allow
 from replay.errors import UsageError
 from replay.faults import Fault
 from replay.matching.ignore import Ignore
@@ -66,14 +65,13 @@ def serving(
             reaction=reaction,
             ignore=Ignore.of((*settings.ignore, *ignore)),
             redact=settings.redact,
-            allow=Allow.of(settings.allow),
             limits=settings.limits,
             record_command=again,
             **source,
         )
         try:
             # With nothing to forward there is nothing for a token to guard.
-            is_open = not (recorder or setup.allow.hosts)
+            is_open = recorder is None
             gateway = Gateway(
                 setup, profile, dict(os.environ), {}, port=port, is_open=is_open, on_halt=on_halt
             )

@@ -49,9 +49,15 @@ def wants_clean_run(trace: Trace, verdicts: Mapping[str, str]) -> bool:
     """Whether a verdict may turn on what the agent does with no fault, which costs a run to find out."""
     may_be_told = any(turn.record.signals or (turn.stream and turn.stream.events) for turn in trace.turns)
     calls = [event for event in trace.events if isinstance(event, Call)]
+    last_words = [call for call in trace.model_calls if call.text.strip()][-1:]
+    holds_half_a_reply = any(
+        call.reply.ending not in ("answer", "tools") and call.text.strip() in (trace.answer or "")
+        for call in last_words
+    )
     return (
         verdicts["recovers"] == "fail"
         or (verdicts["complete_answer"] == "fail" and may_be_told)
+        or (verdicts["complete_answer"] == "pass" and holds_half_a_reply)
         or verdicts["intact_calls"] == "fail"
         or any(call.traits.same_reply for call in calls)
         or any(isinstance(call, ToolCall) and was_changed(call) for call in calls)

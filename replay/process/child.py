@@ -55,12 +55,12 @@ class Child:
         self.listener: socket.socket | None = None
         self.uncovered = ""
         """Why its folder is not a throw-away copy, if that was asked for."""
-        self._ready = selectors.DefaultSelector()
+        self._pipes = selectors.DefaultSelector()
 
     def begin(self, orders: Orders) -> None:
         assert self._keeper.stdout and self._keeper.stderr
-        self._ready.register(self._keeper.stdout, selectors.EVENT_READ, self.output)
-        self._ready.register(self._keeper.stderr, selectors.EVENT_READ, self.errors)
+        self._pipes.register(self._keeper.stdout, selectors.EVENT_READ, self.output)
+        self._pipes.register(self._keeper.stderr, selectors.EVENT_READ, self.errors)
         self._control.sendall(marshal.dumps(vars(orders)))
         report = self._report()
         if "no_namespaces" in report:
@@ -71,15 +71,15 @@ class Child:
                 "If it is a script, put its interpreter before it."
             )
         self.uncovered = report["uncovered"]
-        self._ready.register(self._control, selectors.EVENT_READ)
+        self._pipes.register(self._control, selectors.EVENT_READ)
 
     def read(self, wait_s: float) -> None:
         """Takes what has come, waiting so long for something. After the exit it takes all that is left."""
-        events = self._ready.select(wait_s)
+        events = self._pipes.select(wait_s)
         if any(key.data is None for key, _ in events):
             self.status = self._report()["status"]
-            self._ready.unregister(self._control)
-            while not self.floods and (events := self._ready.select(0)):
+            self._pipes.unregister(self._control)
+            while not self.floods and (events := self._pipes.select(0)):
                 self._take(events)
         else:
             self._take(events)
@@ -89,7 +89,7 @@ class Child:
             if data := os.read(key.fd, 2**16):
                 key.data.extend(data)
             else:
-                self._ready.unregister(key.fileobj)
+                self._pipes.unregister(key.fileobj)
         del self.errors[:-_KEPT_ERROR_BYTES]
 
     @property
@@ -108,7 +108,7 @@ class Child:
             for descriptor in descriptors:
                 self.listener = socket.socket(fileno=descriptor)
             if not data:
-                self._take([event for event in self._ready.select(0) if event[0].data is not None])
+                self._take([event for event in self._pipes.select(0) if event[0].data is not None])
                 said = self.errors.decode(errors="replace").strip()[-400:]
                 raise ReplayError(f"The process that watches over the command was ended. {said}".strip())
             received += data
@@ -117,7 +117,7 @@ class Child:
 
     def close(self) -> None:
         self.kill()
-        self._ready.close()
+        self._pipes.close()
 
     def kill(self) -> None:
         """With all that it started, and waits until they are gone. From any thread."""

@@ -42,7 +42,7 @@ from replay.process.server import Caller, Incoming, Server
 from replay.wire.payloads import load_object
 
 _POLL_S = 0.05
-_LINGER_S = 2.0
+_LINGER_S = 5.0
 """How long a client may take to leave a reply that it also left early when that was recorded."""
 _CONNECTION = ("connection", "keep-alive")
 _MCP_URL = re.compile(r"\{mcp:(https?://[^{}\s]+)\}")
@@ -177,7 +177,8 @@ class Gateway:
         if dialect:
             self.clock.gave_up_on_tools()
         exchange = self.run.begin_http(request)
-        if exchange is None or exchange.reply is None:
+        assert exchange is not None
+        if exchange.reply is None:
             self._forward(caller, replace(request, url=real_url), exchange)
         else:
             self._serve(caller, request.method, exchange, exchange.reply)
@@ -210,8 +211,7 @@ class Gateway:
         else:
             self.clock.failed()
 
-    def _forward(self, caller: Caller, request: HttpRequest, exchange: HttpExchange | None) -> None:
-        """With no exchange its host is allowed, and nothing is kept."""
+    def _forward(self, caller: Caller, request: HttpRequest, exchange: HttpExchange) -> None:
         arrivals: queue.SimpleQueue[HttpReply | bytes | WireFailure | None] = queue.SimpleQueue()
         done, sent = threading.Event(), self._with_real_keys(request)
 
@@ -222,7 +222,7 @@ class Gateway:
                         arrivals.put(item)
                         if done.is_set():
                             break
-            except ValueError as error:
+            except Exception as error:  # Such as a header that can't be sent.
                 arrivals.put(WireFailure("other", message=str(error)))
             arrivals.put(None)
 
@@ -233,24 +233,20 @@ class Gateway:
                 item, waited_s = _next(arrivals, caller), time.monotonic() - since_s
                 self.clock.touch()
                 if isinstance(item, HttpReply):
-                    if exchange:
-                        exchange.head(item.status, item.headers, waited_s)
+                    exchange.head(item.status, item.headers, waited_s)
                     # Sent with no length, so that the caller sees no end before the run knows of it.
                     has_body = framing.has_body(request.method, item.status)
                     caller.head(item.status, without(item.headers, ("content-length",) * has_body))
                 elif isinstance(item, bytes):
-                    if exchange:
-                        exchange.chunk(item, waited_s)
+                    exchange.chunk(item, waited_s)
                     caller.data(item)
                 else:
                     break
-            if exchange:
-                exchange.finish(item and replace(item, wait_s=waited_s))
+            exchange.finish(item and replace(item, wait_s=waited_s))
             caller.end() if item is None else caller.hang_up(reset=item.kind != "protocol")
         except OSError:
-            if exchange:
-                unanswered = caller.awaits_reply
-                exchange.finish(WireFailure("cancelled") if unanswered else None, closed_early=not unanswered)
+            unanswered = caller.awaits_reply
+            exchange.finish(WireFailure("cancelled") if unanswered else None, closed_early=not unanswered)
             raise
         finally:
             done.set()

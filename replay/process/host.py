@@ -156,7 +156,7 @@ class Subprocess:
         return stack.enter_context(child.started(orders, stdin))
 
     def _isolated(self, orders: Orders) -> Orders:
-        port = 0 if self.run.allows.hosts or self.run.policy.live else self.gateway.server.port
+        port = 0 if self.run.setup.allow.hosts or self.run.policy.live else self.gateway.server.port
         if self._shares_folder:
             return replace(orders, port=port)
         (changes := self._scratch / "changes").mkdir(exist_ok=True)
@@ -172,7 +172,7 @@ class Subprocess:
         return path.is_relative_to(self._folder) or Path(self._folder).is_relative_to(path)
 
     def _note_isolation(self, process: Child) -> None:
-        if self.run.allows.hosts:
+        if self.run.setup.allow.hosts:
             self.run.say("Not guarded: the command can reach the whole network, since allow= names a host.")
         why = "the value of setup= may lie there" if self._shares_folder else process.uncovered
         self._covered = not why

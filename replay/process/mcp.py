@@ -20,8 +20,9 @@ from replay.calls.tools import ConnectionLost, Transport
 from replay.errors import Halt, UsageError
 from replay.host import ToolExchange
 from replay.host.mcp import MOST_PAGES, Envelope, plumbing_of, stamp_of, tool_info
+from replay.process.posted import Posted
 from replay.process.relay import label_of
-from replay.process.remote import Hear, Json, Posted, line_of, messages_in
+from replay.process.remote import Hear, Json, line_of, messages_in
 from replay.process.run import ChildRun
 from replay.process.server import Caller, Incoming
 
@@ -212,7 +213,7 @@ class _Session:
         self._servers, self._run, self._label = servers, servers.run, label
         self._transport, self._to_server, self._to_client = transport, to_server, to_client
         self._tools: dict[str, _Tool] = {}
-        self._listed = False
+        self._has_all_pages = False
         self._stamp: Json = {}
         self._ids = count(1)
         self._asked: dict[int, Future[Json]] = {}
@@ -271,7 +272,7 @@ class _Session:
             self._wait(outcome, 0.0, has_left)
             reply = {"result": outcome.value} if isinstance(outcome, Returned) else _error_in(outcome) or {}
         if method == "tools/list" and isinstance(listing := reply.get("result"), dict):
-            self._stamp, self._listed = stamp_of(listing), not listing.get("nextCursor")
+            self._stamp, self._has_all_pages = stamp_of(listing), not listing.get("nextCursor")
             for entry in listing.get("tools", ()):
                 self._tools[entry["name"]] = self._servers.tool(self._label, entry, self._transport)
         return reply
@@ -281,7 +282,7 @@ class _Session:
         name, page = str(params.get("name")), {"_meta": params["_meta"]} if "_meta" in params else {}
         with self._listing:
             for _ in range(MOST_PAGES):
-                if name in self._tools or self._listed:
+                if name in self._tools or self._has_all_pages:
                     break
                 if not (listing := self._plumb("tools/list", page, has_left).get("result")):
                     break

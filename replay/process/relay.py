@@ -15,12 +15,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from replay.calls.http import Headers
 from replay.errors import UsageError
 from replay.process import runs
-from replay.process.remote import Json, Piped, Posted, is_url, line_of, messages_in
+from replay.process.remote import Hear, Json, Lost, Piped, is_url, line_of, messages_in
+
+if TYPE_CHECKING:
+    from replay.calls.http import Headers
+    from replay.process.posted import Posted
 
 RUN_VARIABLE = "REPLAY_RUN"
 
@@ -63,6 +67,14 @@ def _connect(address: str, source: str) -> socket.socket:
     return run
 
 
+def _server(words: Sequence[str], hear: Hear, lost: Lost, headers: Headers) -> Piped | Posted:
+    if not is_url(words):
+        return Piped(words, hear, lost)
+    from replay.process.posted import Posted
+
+    return Posted(words[0], hear, lost, headers)
+
+
 def _from_client() -> Iterator[Json]:
     # Not sys.stdin, whose lock a thread would still hold when the interpreter ends.
     with open(0, "rb", closefd=False) as lines:
@@ -92,7 +104,7 @@ def _relay(run: socket.socket, words: Sequence[str], label: str, headers: Header
         tell(b"e", {})
 
     hear, lost = lambda message: tell(b"s", message), lambda why: tell(b"x", {"why": why})
-    server = Posted(words[0], hear, lost, headers) if is_url(words) else Piped(words, hear, lost)
+    server = _server(words, hear, lost, headers)
     tell(b"n", {"name": label})
     threading.Thread(target=listen_to_client, daemon=True).start()
     with run, run.makefile("rb") as lines, suppress(OSError):
@@ -107,7 +119,7 @@ def _bridge(url: str, headers: Headers) -> None:
         print(f"Error: The MCP server at {url} {why}.", file=sys.stderr, flush=True)
         os._exit(2)
 
-    server = Posted(url, _to_client, lost, headers)
+    server = _server([url], _to_client, lost, headers)
     for message in _from_client():
         server.send(message)
     for thread in set(threading.enumerate()) - {threading.current_thread()}:

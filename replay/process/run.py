@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from replay.calls import HttpRequest, ToolInfo
 from replay.engine import Forward, Raise, Serve, Setup, ToolRequest, Wait
+from replay.engine.allow import Allow
 from replay.errors import Halt, ReplayError
 from replay.host import Run
 from replay.process.clock import SkippingClock
@@ -17,6 +18,8 @@ class ChildRun(Run):
     def __init__(self, setup: Setup) -> None:
         self.clock = SkippingClock(hurried=setup.hurried)
         super().__init__(setup, self.clock, lambda: None)
+        self.allows = Allow()
+        """Whatever reaches the gateway is decided. The scenario's `allow=` is for all other traffic."""
         self._thread = threading.local()
 
     def _decide(self, call: HttpRequest | ToolRequest) -> Serve | Raise | Wait | Forward:

@@ -35,6 +35,7 @@ from replay.scenario.spec import (
     Spec,
     cassette_path,
     draws_input,
+    is_typed,
     record_command,
     script_of,
     settings_of,
@@ -228,7 +229,9 @@ class Runner:
         The caller then explains an unsaved run itself.
         """
         __tracebackhide__ = True
-        with Recorder(self.path, mode, self.spec.name, reuse, script or self.script) as recorder:
+        with Recorder(
+            self.path, mode, self.spec.name, reuse, script or self.script, standalone=is_typed(self.spec)
+        ) as recorder:
             setup = self.setup(**recorder.options, allow_writes=allow_writes)
             played = await self.aplay(setup, on_start=on_start)
             trace = played.run.trace

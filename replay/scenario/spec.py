@@ -229,6 +229,10 @@ def script_of(spec: Spec) -> Script | None:
     return reading.read(spec.replies, [*beside, settings_of(spec).root, Path.cwd()])
 
 
+def is_typed(spec: Spec) -> bool:
+    return spec._typed
+
+
 def command(spec: Spec, verb: str, *options: str) -> str | None:
     """The command line that does this to just this scenario, if it came from a file or from one."""
     if spec._typed:

@@ -129,9 +129,10 @@ def test_any_other_failure_is_a_crash(recorded, ending, faults, said):
     assert said in result.reasons["no_crash"]
 
 
-def test_half_an_answer_with_status_0_fails(recorded):
-    result = scenario(plain()).run_sync(faults=["cut_answer:model#2"])
-    assert result.answer != ANSWER
+@pytest.mark.parametrize("source", ["main()", "print('Shop agent'); main(); print('Goodbye.')"])
+def test_half_an_answer_with_status_0_fails(recorded, source):
+    result = scenario(script(source)).run_sync(faults=["cut_answer:model#2"])
+    assert ANSWER not in result.answer
     assert result.verdicts["complete_answer"] == "fail"
 
 
@@ -195,6 +196,9 @@ def test_the_command_line_records_runs_and_fuzzes(project):
     refusal = project.replay("fuzz", *words, status=2)
     assert "check_stock" in refusal
     assert "--own-tools-run" in refusal
+    project.edit("scenarios/shop.py", 'name="stock"', 'name="lamps"')
+    project.replay("prune", "--delete")
+    assert (project.root / "cassettes" / "stock.cassette").exists()
     assert "--name NAME" in project.replay("run", *words[2:], status=2)
 
 

@@ -49,7 +49,7 @@ os.path.exists("gone.txt") and os.remove("gone.txt"); print(os.getcwd(), open("k
 
 
 @linux
-def test_a_replay_reaches_no_other_server_unless_one_is_allowed(record):
+def test_a_replay_reaches_no_other_server_unless_one_is_allowed(record, monkeypatch):
     record(scenario(plain()))
     with Server(lambda request: {}) as other:
         command = script(
@@ -57,8 +57,10 @@ def test_a_replay_reaches_no_other_server_unless_one_is_allowed(record):
         )
         assert isolated(scenario(command).run_sync()).answer.endswith("refused")
         assert not other.requests
-        allowed = scenario(command, allow=["localhost"]).run_sync()
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", other.url)
+        allowed = scenario(command, allow=["127.0.0.1"]).run_sync()
     assert allowed.answer.endswith("200")
+    assert [call.origin for call in allowed.trace.model_calls] == ["recorded"] * 2
     assert any("Not guarded" in note and "network" in note for note in allowed.notes)
 
 
@@ -90,7 +92,8 @@ def test_what_the_child_leaves_running_is_ended(record, own_session):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_the_child_is_ended_when_replay_is(number, tmp_path):
+def test_the_child_is_ended_when_replay_is(number, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     file = tmp_path / "pid"
     source = (
         f"import os, time; print(os.getpid(), file=open({str(file)!r}, 'w'), flush=True); time.sleep(600)"
