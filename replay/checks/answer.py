@@ -88,6 +88,8 @@ def _lost_to_a_layout(trace: Trace, answer: str, clean_answer: str, calls: list[
     usual, longer = sorted((letters(last.text), letters(clean_answer)), key=len)
     lost = usual in longer and usual not in letters(answer)
     garbled = "\ufffd" in answer and "\ufffd" not in last.text + clean_answer
+    # An agent may put that mark in place of a control character, so a letter must be gone too.
+    garbled = garbled and any(not letter.isascii() and letter not in answer for letter in letters(last.text))
     if undisturbed and (lost or garbled):
         yield Verdict(
             "fail",

@@ -244,7 +244,7 @@ def _holds_news_of(asker: ModelCall, call: ToolCall, between: list[Event]) -> bo
     summaries = (event.text for event in between if isinstance(event, ModelCall) and event is not asker)
     news = [text.strip()[:_NEWS_CHARS] for text in (as_text(call.output), *summaries) if len(text) > 4]
     now, then = _prompt(asker), _prompt(call.asked_by)
-    return any(letters(text) in now and letters(text) not in then for text in news)
+    return any(now.count(each) > then.count(each) for each in map(letters, news) if each)
 
 
 def _prompt(call: ModelCall | None) -> str:

@@ -37,6 +37,8 @@ class _Due:
     fired: bool = False
     asked_by: HttpAttempt | None = None
     unfit: str = ""
+    request_bytes: int = 0
+    """Of the first request that it hit."""
 
 
 def _attempts(fault: Fault) -> float:
@@ -133,6 +135,10 @@ class Injected(Source):
             try:
                 if due.fault.traits.interrupts and not state.awaits_answer:
                     raise Unfit("no scenario is waiting there for the answer to a message")
+                if due.fault.traits.too_long and isinstance(call, HttpAttempt):
+                    due.request_bytes = due.request_bytes or len(call.request.body)
+                    if len(call.request.body) < due.request_bytes:
+                        raise Unfit("the prompt has been trimmed")
                 made = make(due.fault)
             except Unfit as unfit:
                 due.unfit = str(unfit)

@@ -6,15 +6,17 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from email.utils import formatdate, mktime_tz, parsedate_tz
 
 from replay.calls import Chunk, HttpReply, WireFailure, header
 from replay.faults.registry import Options
 from replay.faults.targets import Unfit, WireTarget
 from replay.http.events import split_sse
 
-SHAPES = ("invalid_json", "html", "missing_fields")
+SHAPES = ("invalid_json", "html", "missing_fields", "no_choices")
 
 _PING_S = 15.0
+_YEAR_S = 365 * 86_400
 _JSON = (("content-type", "application/json"),)
 _EVENTS = (("content-type", "text/event-stream; charset=utf-8"),)
 _RESET = WireFailure("reset", message="Connection reset by peer")
@@ -40,8 +42,26 @@ def _error(target: WireTarget, status: int, message: str, retry_after_s: float |
     return HttpReply(status, _JSON + wait, (Chunk(body),))
 
 
-def rate_limited(target: WireTarget, *, retry_after_s: float | None) -> HttpReply:
-    return _error(target, 429, "Too many requests. Try again later.", retry_after_s)
+def rate_limited(target: WireTarget, *, retry_after_s: float | None, header: str) -> HttpReply:
+    reply = _error(
+        target, 429, "Too many requests. Try again later.", retry_after_s if header == "seconds" else None
+    )
+    if header == "seconds" or retry_after_s is None:
+        return reply
+    return replace(reply, headers=(*reply.headers, ("retry-after", _date_after(target, retry_after_s))))
+
+
+def _date_after(target: WireTarget, wait_s: float) -> str:
+    """By the service's clock. Where the recording doesn't show that, it is a date that has passed."""
+    sent = parsedate_tz(header(target.usual.headers, "date") or "") if target.usual else None
+    return formatdate((mktime_tz(sent) if sent else 0) + min(math.ceil(wait_s), _YEAR_S), usegmt=True)
+
+
+def rate_limited_variants(target: WireTarget) -> Iterator[Options]:
+    """HTTP allows a date, but the providers of models send seconds."""
+    yield {}
+    if not (target.dialect or target.repeats):
+        yield {"header": "date"}
 
 
 def overloaded(target: WireTarget) -> HttpReply:
@@ -95,6 +115,10 @@ def malformed(target: WireTarget, *, shape: str | None, field: str | None) -> Ht
         raise Unfit(f"{what} is for tools; the shapes of an HTTP reply are {', '.join(SHAPES)}")
     if shape == "html":
         return HttpReply(200, (("content-type", "text/html"),), (Chunk(_PAGE),))
+    if shape == "no_choices":
+        if _is_stream(target) or not (emptied := target.model.dialect.without_choices(target.reply)):
+            raise Unfit("the usual reply is not one object with a list of choices")
+        return emptied
     if shape == "missing_fields":
         if target.dialect and target.usual and target.usual.ok:
             return target.dialect.without_fields(target.usual)
@@ -117,6 +141,8 @@ def malformed_variants(target: WireTarget) -> Iterator[Options]:
         yield {"shape": "html"}
     if _is_json(target):
         yield {"shape": "missing_fields"}
+    if not target.repeats:
+        yield {"shape": "no_choices"}
 
 
 def _begun(target: WireTarget, after: int) -> HttpReply:

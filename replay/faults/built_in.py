@@ -20,7 +20,15 @@ from replay.wire import Cutting
 
 Arguments = dict[str, Any] | None
 MalformedShape = Literal[
-    "error", "none", "missing_field", "wrong_type", "cut_json", "invalid_json", "html", "missing_fields"
+    "error",
+    "none",
+    "missing_field",
+    "wrong_type",
+    "cut_json",
+    "invalid_json",
+    "html",
+    "missing_fields",
+    "no_choices",
 ]
 ArgumentsShape = Literal[
     "missing",
@@ -141,18 +149,24 @@ def reset(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
 
 
 @declare(
-    wire=Injector(at_wire.rate_limited),
+    wire=Injector(at_wire.rate_limited, at_wire.rate_limited_variants),
     options={
         "retry_after_s": Option(
             None, "seconds, or None for no header", _is_wait, drawn=(2, None, 1, 10, 30, 60)
-        )
+        ),
+        "header": one_of("seconds", "date"),
     },
 )
 def rate_limited(
-    site: str, *, times: int | None = 1, retry_after_s: float | None = 2, **unknown: Any
+    site: str,
+    *,
+    times: int | None = 1,
+    retry_after_s: float | None = 2,
+    header: Literal["seconds", "date"] = "seconds",
+    **unknown: Any,
 ) -> Fault:
     """Status 429, which asks for a wait unless `retry_after_s` is None."""
-    return Fault("rate_limited", site, times, {"retry_after_s": retry_after_s, **unknown})
+    return Fault("rate_limited", site, times, {"retry_after_s": retry_after_s, "header": header, **unknown})
 
 
 @declare(wire=Injector(at_wire.overloaded))

@@ -349,6 +349,11 @@ class Dialect(ABC):
         kept = {key: native[key] for key in _LABELS if key in native}
         return json_reply(200, kept)
 
+    def without_choices(self, reply: ModelReply | None) -> HttpReply | None:
+        """As a gateway answers when its upstream has failed. None if the API has no such list."""
+        native = as_dict(reply and reply.native)
+        return json_reply(200, {**native, "choices": []}) if "choices" in native else None
+
     # Streams
 
     def count_deltas(self, reply: HttpReply) -> int:
