@@ -64,7 +64,6 @@ def main() -> None:
         print(Row(f"A replayed run over a bare one, in {kind} time", ours / alone, 1.2, detail=detail))
         detail = f"{fuzz[index]:.0f} s for {reports[0].runs} runs"
         print(Row(f"A default fuzz, in replayed runs of {kind} time", fuzz[index] / ours, 200, detail=detail))
-    print(reports[0])
 
 
 if __name__ == "__main__":
