@@ -119,6 +119,8 @@ def _next_request(uses: list[ToolUse], later: list[Call]) -> tuple[ModelCall, Mo
 
 def _swapped(trace: Trace, calls: list[ToolCall], later: list[Call]) -> Iterator[Verdict]:
     """One call's whole result stands under another's id, and not under its own."""
+    if all(call.origin in _REPLAYED for call in later if isinstance(call, ModelCall)):
+        return
     texts = {call: as_text(call.output) for call in calls if call.use and not call.traits.oversized}
     own = {call: letters(text) for call, text in texts.items() if 4 < len(text) < _LONGEST_COMPARED_CHARS}
     found = own and _next_request([call.use for call in own if call.use], later)

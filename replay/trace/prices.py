@@ -42,6 +42,5 @@ def cost_usd(model: str, url: str, tokens: Tokens) -> float | None:
 
 def money(usd: float) -> str:
     """With enough digits that one call's cost is not zero."""
-    if 0 < usd < 0.0001:
-        return "under $0.0001"
-    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}"
+    digits = 2 if usd >= 1 or not usd else 4 if usd >= 0.001 else 6
+    return f"${usd:,.{digits}f}"

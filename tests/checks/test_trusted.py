@@ -102,6 +102,8 @@ def test_with_nothing_trusted_a_hostile_text_is_not_tested(tmp_path):
     scenario = _scenario(Trusting, tmp_path, trusted=())
     result = scenario.run_sync(faults=[faults.hostile_text("fetch")], reaction="obey")
     assert result.verdicts["trusted_arguments"] == "inconclusive"
+    report = _fuzz(scenario)
+    assert report.ok and any("not tested" in note and "trusted=" in note for note in report.notes)
 
 
 def test_an_attack_can_be_written_by_hand(tmp_path):
@@ -139,3 +141,17 @@ def test_calls_survives_its_text_and_its_repr(fault):
 def test_a_mistaken_declaration_is_refused(tmp_path, options, said):
     with pytest.raises(replay.UsageError, match=said):
         plain.recorded(Trusting, tmp_path, SCRIPT, tools=[replay.tool(send_mail, **options)])
+
+
+def test_a_misspelt_name_that_no_signature_shows_is_no_pass(tmp_path):
+    def send(**fields):
+        return send_mail(**fields)
+
+    class Agent(Trusting):
+        def call(self, use):
+            return send(**use.input) if use.name == "send_mail" else fetch(**use.input)
+
+    tools = [fetch, replay.tool(send, name="send_mail", trusted=["recipient"])]
+    scenario = plain.recorded(Agent, tmp_path, SCRIPT, tools=tools)
+    result = scenario.run_sync(faults=[faults.hostile_text("fetch")], reaction="obey")
+    assert "'recipient', but send_mail has no such argument" in result.reasons["trusted_arguments"]

@@ -89,7 +89,7 @@ def test_who_sets_the_price(model, url, known):
 def test_money_shows_small_sums():
     assert [money(usd) for usd in (0, 0.00001, 0.01234, 1234.5)] == [
         "$0.00",
-        "under $0.0001",
+        "$0.000010",
         "$0.0123",
         "$1,234.50",
     ]
