@@ -1,8 +1,11 @@
 """An adapter is all that a framework needs."""
 
+import importlib
+import sys
 from dataclasses import dataclass
 
 import anthropic
+import pytest
 
 import replay
 from replay.experimental import Adapter, Contexts, FrameworkTool, Output, adapter
@@ -83,3 +86,69 @@ def test_one_adapter_runs_a_framework_and_finds_its_tools_and_answer(tmp_path, m
     calls = result.trace.get_all_tool_calls()
     assert [(call.name, call.parameters) for call in calls] == [("stock", {"sku": "A1"})] * 2
     assert result.answer == '{"left":3,"messages":4}'
+
+
+LIBRARY = """
+class Tool:
+    def __init__(self, function):
+        self.name, self.entrypoint = function.__name__, function
+
+
+class Toolkit:
+    def __init__(self, *functions):
+        self.name, self.functions = "kit", {function.__name__: Tool(function) for function in functions}
+
+
+def think(**arguments):
+    return "Hmm."
+
+
+class Agent:
+    def __init__(self, ask, tools, members=()):
+        self.ask, self._tools, self.members, self.tool_hooks = ask, [*tools, Tool(think)], members, [ask]
+
+    def run(self, *, task):
+        name = self.ask(task)
+        found = self.members[0]._tools[0].functions[name].entrypoint("A1")
+        return {"messages": [{"source": "user", "content": task}, {"source": "clerk", "content": found}]}
+"""
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """A framework that has no adapter, where an installer would put it."""
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "guildhall.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(folder)
+    yield importlib.import_module("guildhall")
+    del sys.modules["guildhall"]
+
+
+def test_a_framework_with_no_adapter_is_run_and_its_tools_are_found(tmp_path, library):
+    ran = []
+
+    def stock(sku):
+        ran.append(sku)
+        return "3 left"
+
+    def ask(task):
+        with anthropic.Anthropic(base_url=server.url, api_key="test") as client:
+            messages = [{"role": "user", "content": task}]
+            return client.messages.create(model="m", max_tokens=9, messages=messages).content[0].text
+
+    agent = library.Agent(ask, [], [library.Agent(ask, [library.Toolkit(stock)])])
+    tools = [replay.tool("stock", effect="read")]
+    scenario = replay.Scenario(
+        name="hall", agent=agent, input="Hi", tools=tools, cassette=tmp_path / "a.cassette"
+    )
+    with model_server([says("stock")]) as server:
+        scenario.run_sync(mode="record")
+    result = scenario.run_sync(mode="replay")
+    assert (result.answer, ran) == ("3 left", ["A1"])
+    assert {name: info.effect for name, info in result.trace.harness.tools.items()} == {"stock": "read"}
+
+
+def test_only_an_adapter_can_be_registered():
+    with pytest.raises(replay.UsageError, match="subclass of"):
+        adapter(Crews())
