@@ -317,3 +317,18 @@ def test_pipelining_is_refused(path):
         socket.create_connection(("127.0.0.1", server.port)) as sock,
     ):
         sock.sendall(b"GET / HTTP/1.1\r\n\r\n" * 2)
+
+
+def test_after_a_fault_the_stand_in_answers_for_another_host(path, lookups):
+    def agent(_question):
+        call = post(by_recv, f"{server.url}/v1/chat/completions")
+        if call.status != 200:
+            call = post(by_recv, "http://fallback.invalid:80/v1/chat/completions")
+        return json.loads(call.body)["choices"][0]["message"]["content"]
+
+    scenario = replay.Scenario(name="raw", agent=agent, input="Hi", cassette=path)
+    with model_server([says("Hello.")]) as server:
+        scenario.run_sync(mode="record")
+    result = scenario.run_sync(faults=[faults.overloaded("model")])
+    assert result.success and len(result.trace.model_calls) == 2
+    assert "fallback.invalid" not in lookups

@@ -19,7 +19,7 @@ class Stock(BaseTool):
 
 def classes(url):
     crew = shops.crew(url, tools=[])
-    crew.tasks[0].tools = [Stock(), replay.tool(tool(shop.place_order), effect="write")]
+    crew.tasks[0].tools = [Stock(max_usage_count=1), replay.tool(tool(shop.place_order), effect="write")]
     return crew
 
 

@@ -12,6 +12,7 @@ from replay.inprocess.adapters.adapter import (
     FrameworkTool,
     Output,
     TakeTurn,
+    as_first_seen,
     environment,
     is_a,
     user_message,
@@ -31,6 +32,8 @@ class CrewAI(Adapter):
 
     def converse(self, agent: Any) -> TakeTurn | None:
         # Each run has a copy, since an agent counts its retries and caches its tools' results for life.
+        for tool in self.own_tools(agent) or ():
+            _recount(tool)
         if _is_agent(agent):
             return _Conversation(agent.copy()).take
         if not _is_crew(agent):
@@ -73,6 +76,12 @@ def _is_agent(agent: object) -> bool:
 
 def _is_crew(agent: object) -> bool:
     return is_a(agent, "crewai.crew", "Crew")
+
+
+def _recount(tool: Any) -> None:
+    """Copies share their tools, and a tool with `max_usage_count` counts its calls for life too."""
+    if getattr(tool, "max_usage_count", None) and hasattr(tool, "current_usage_count"):
+        tool.current_usage_count = as_first_seen(tool, lambda: tool.current_usage_count)
 
 
 def _name(tool: Any) -> str:

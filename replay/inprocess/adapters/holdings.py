@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -51,7 +52,7 @@ def _kept_as_tools(part: object) -> Iterator[tuple[str | None, object]]:
     stored = _stored(part)
     options = [value for value in stored.values() if type(value) is dict]
     for holder in (stored, *options):
-        for name, value in list(holder.items())[:_MOST_ITEMS]:
+        for name, value in list(islice(holder.items(), _MOST_ITEMS)):
             is_tools = isinstance(name, str) and (
                 name.lstrip("_") in _TOOL_ATTRIBUTES or name.endswith("_tools")
             )
@@ -78,8 +79,8 @@ def _stored(thing: object) -> Mapping[str, Any]:
 
 def _items(container: Any, levels: int) -> Iterator[tuple[str | None, object]]:
     """What is in it and in the containers within, each with its key if that is text."""
-    pairs = list(container.items()) if isinstance(container, dict) else [(None, item) for item in container]
-    for key, item in pairs[:_MOST_ITEMS]:
+    pairs = container.items() if isinstance(container, dict) else ((None, item) for item in container)
+    for key, item in list(islice(pairs, _MOST_ITEMS)):
         if not issubclass(type(item), _CONTAINERS) or hasattr(item, "_fields"):
             yield key if isinstance(key, str) else None, item
         elif levels > 1:

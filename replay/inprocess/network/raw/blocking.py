@@ -37,10 +37,15 @@ def made_up_line(sock: Any) -> Line | None:
 
 
 def run_that_knows(hosts: list[str], port: object) -> LocalRun | None:
-    """The run whose recording holds HTTP to this address, unless it lets that address through."""
+    """The run whose recording holds HTTP to this address, unless it lets that address through.
+
+    After a fault, any address may be a fallback's, which the stand-in answers.
+    """
     run, number = run_to_ask(), port if isinstance(port, int) and port else None
     if run is None or run.allows(hosts[0], number):
         return None
+    if run.engine.off_script and not run.policy.live:
+        return run
     return run if any(addresses.may_be_recorded(run, host, number) for host in hosts) else None
 
 
