@@ -191,7 +191,7 @@ def _options_of(function: Callable[..., Any], name: str) -> dict[str, registry.O
                 f"The parameter {parameter.name} of the fault {name} can't be an option. "
                 "An option needs a default, and a name other than site and times."
             )
-        options[parameter.name] = registry.Option(parameter.default, "any value", lambda _: True)
+        options[parameter.name] = registry.Option("any value", lambda _: True, parameter.default)
     return options
 
 

@@ -19,7 +19,7 @@ from replay.engine.state import HttpAttempt, State, ToolAttempt
 from replay.errors import did_you_mean
 from replay.faults import Fault
 from replay.faults.fault import Planned
-from replay.faults.inject import Unfit, attempts, is_speech, on_tool, on_wire
+from replay.faults.inject import Unfit, attempts, on_tool, on_wire
 from replay.faults.targets import ToolTarget, WireTarget
 from replay.trace.events import ModelCall
 
@@ -80,7 +80,7 @@ class Injected(Source):
         return fired and self._serve(call, fired[1])
 
     def _on_wire(self, fault: Fault, call: HttpAttempt) -> HttpReply:
-        if isinstance(call.event, ModelCall) and is_speech(fault) and call.event.refusal:
+        if isinstance(call.event, ModelCall) and fault.traits.made_up and call.event.refusal:
             raise Unfit("the API would refuse this request")
         target = self._stand_in.wire_target(call)
         if fault.traits.duplicates and fault.address.name != MODEL:

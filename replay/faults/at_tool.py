@@ -12,7 +12,7 @@ from replay.calls import Hangs, Raised, Returned, ToolInfo, Yielded, hostile
 from replay.calls.results import as_json, fields_of
 from replay.calls.tools import ConnectionLost, ServerExited
 from replay.faults import damage
-from replay.faults.growth import HUGE_CHARS, grown, padding
+from replay.faults.damage import HUGE_CHARS, grown, padding
 from replay.faults.registry import Options
 from replay.faults.shapes import Opened, is_validated, opened
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit

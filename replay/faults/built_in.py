@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from replay.calls import FaultTraits
 from replay.faults import at_tool, at_wire, interruptions, layouts, parallel, speech
+from replay.faults.damage import HUGE_CHARS
 from replay.faults.fault import Fault
-from replay.faults.growth import HUGE_CHARS
 from replay.faults.registry import Fuzzing, Injector, Option, declare, never, one_of, whole
 from replay.wire import Cutting
 
@@ -76,18 +76,18 @@ def _is_exception(value: Any) -> bool:
     return isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException))
 
 
-_FLAG = Option(None, "True or False", lambda value: type(value) is bool)
+_FLAG = Option("True or False", lambda value: type(value) is bool)
 
 
 def _name_of(what: str) -> Option:
-    return Option(None, f"the name of {what}", lambda value: isinstance(value, str) and bool(value))
+    return Option(f"the name of {what}", lambda value: isinstance(value, str) and bool(value))
 
 
 def _after(first: int) -> dict[str, Option]:
     return {"after": whole(0, 1_000_000, drawn=tuple(dict.fromkeys((first, 0, 1, 2, 3, 5, 8, 1000))))}
 
 
-_ARGUMENTS = Option(None, "a dict of JSON values", _is_arguments)
+_ARGUMENTS = Option("a dict of JSON values", _is_arguments)
 
 
 @declare(
@@ -151,9 +151,7 @@ def reset(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
 @declare(
     wire=Injector(at_wire.rate_limited, at_wire.rate_limited_variants),
     options={
-        "retry_after_s": Option(
-            None, "seconds, or None for no header", _is_wait, drawn=(2, None, 1, 10, 30, 60)
-        ),
+        "retry_after_s": Option("seconds, or None for no header", _is_wait, drawn=(2, None, 1, 10, 30, 60)),
         "header": one_of("seconds", "date"),
     },
 )
@@ -311,7 +309,7 @@ def odd_text(
 @declare(
     tool=Injector(at_tool.returns, never),
     approval=Injector(at_tool.returns, never),
-    options={"value": Option(None, "the value to return", lambda _: True)},
+    options={"value": Option("the value to return", lambda _: True)},
     traits=FaultTraits(by_hand=True),
 )
 def returns(site: str, value: Any, *, times: int | None = 1, **unknown: Any) -> Fault:
@@ -322,7 +320,7 @@ def returns(site: str, value: Any, *, times: int | None = 1, **unknown: Any) -> 
 @declare(
     tool=Injector(at_tool.raises, never),
     approval=Injector(at_tool.raises, never),
-    options={"exception": Option(None, "an exception or its class", _is_exception, is_exception=True)},
+    options={"exception": Option("an exception or its class", _is_exception, is_exception=True)},
 )
 def raises(
     site: str, exception: BaseException | type[BaseException], *, times: int | None = 1, **unknown: Any
@@ -528,7 +526,7 @@ def duplicate_call(site: str, *, times: int | None = 1, tool: str | None = None,
     tool=Injector(parallel.tool_fits, parallel.just_enough),
     approval=Injector(parallel.tool_fits, parallel.just_enough),
     wire=Injector(parallel.request_fits, parallel.just_enough),
-    options={"seconds": Option(None, "seconds, above 0", lambda value: _is_wait(value) and bool(value))},
+    options={"seconds": Option("seconds, above 0", lambda value: _is_wait(value) and bool(value))},
     traits=FaultTraits(delays=True),
     fuzzing=Fuzzing(needs="overlap", most_times=1),
 )

@@ -10,7 +10,7 @@ from replay.faults.registry import KINDS, Injector, Kind
 from replay.faults.targets import ToolEffect, ToolTarget, Unfit, WireTarget
 from replay.wire import with_headers
 
-__all__ = ["ToolEffect", "Unfit", "attempts", "is_speech", "on_tool", "on_wire"]
+__all__ = ["ToolEffect", "Unfit", "attempts", "on_tool", "on_wire"]
 
 _PLACES = {"tool": "a tool", "approval": "an approval", "wire": "an HTTP request"}
 
@@ -38,10 +38,6 @@ def _inject(fault: Fault, target: ToolTarget | WireTarget, place: str) -> Any:
         raise Unfit(f"{target.site} is {_PLACES[place]}, whose faults are {fitting}")
     options = {name: fault.options.get(name, option.default) for name, option in kind.options.items()}
     return injector.inject(target, **options)
-
-
-def is_speech(fault: Fault) -> bool:
-    return fault.traits.made_up
 
 
 def attempts(fault: Fault) -> int | None:

@@ -21,11 +21,11 @@ Constructor = TypeVar("Constructor", bound=Callable[..., Any])
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    default: Any
-    """For a built-in fault, `declare` takes it from the constructor."""
     wanted: str
     """Finishes the sentence "give ..."."""
     accepts: Callable[[Any], bool]
+    default: Any = None
+    """For a built-in fault, `declare` takes it from the constructor."""
     required: bool = False
     words: tuple[str, ...] = ()
     drawn: tuple[Any, ...] = ()
@@ -41,12 +41,11 @@ class Option:
 
 
 def one_of(*words: str, essential: bool = False) -> Option:
-    return Option(None, f"one of {', '.join(words)}", words.__contains__, words=words, essential=essential)
+    return Option(f"one of {', '.join(words)}", words.__contains__, words=words, essential=essential)
 
 
 def whole(least: int, most: int, *, drawn: tuple[int, ...] = ()) -> Option:
     return Option(
-        None,
         f"a whole number from {least:,} to {most:,}",
         lambda value: type(value) is int and least <= value <= most,
         drawn=drawn,
