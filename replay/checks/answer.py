@@ -249,7 +249,7 @@ def recovers(trace: Trace) -> Verdict:
         f"One {blip.status or 'reset connection'} at {blip.site} kept the agent from its answer: "
         f"it {quoted(trace, instead)}",
         fix="Retry a 429, a 5xx and a failed connection a few times, with a wait between. The SDKs do so "
-        "unless max_retries is 0.",
+        "unless max_retries is 0; google-genai only with retry_options.",
     )
     return unless_made_up(trace, failure)
 

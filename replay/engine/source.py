@@ -131,7 +131,7 @@ def outward_facts(reply: HttpReply, timeout_s: float | None = None) -> dict[str,
 
 
 def _retry_after_s(headers: Headers) -> float | None:
-    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+    for name, unit_s in (("retry-after-ms", 0.001), ("x-amz-retry-after", 0.001), ("retry-after", 1.0)):
         try:
             return float(header(headers, name) or "") * unit_s
         except ValueError:

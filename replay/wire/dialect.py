@@ -364,7 +364,7 @@ class Dialect(ABC):
         """The events up to and including that many content deltas, and never the stop reason."""
         chunks: list[Chunk] = []
         for event, role in self._before_stop(reply):
-            if deltas <= 0:
+            if deltas <= 0 and event.data:
                 break
             chunks.append(Chunk(event.raw))
             deltas -= role == "delta"
