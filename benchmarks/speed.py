@@ -1,6 +1,6 @@
 """Prints the table of docs/performance.md. It takes about twenty minutes, and needs the `test` extra.
 
-python -m benchmarks.speed [recorders] [fuzzing] [restarting] [growth] [imports]
+python -m benchmarks.speed [recorders] [fuzzing] [restarting] [growth] [calls] [imports]
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import replay
-from benchmarks import fuzzing, growth, recorders, restarting
+from benchmarks import calls, fuzzing, growth, recorders, restarting
 from benchmarks.measure import HEADING, Row
 from benchmarks.workload import scripted_server
 
@@ -41,6 +41,7 @@ _PARTS = {
     "fuzzing": fuzzing.rows,
     "restarting": restarting.rows,
     "growth": growth.rows,
+    "calls": calls.rows,
     "imports": _imports,
 }
 

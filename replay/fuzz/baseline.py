@@ -51,6 +51,11 @@ def first_run(runner: Runner) -> Played:
     refuse_unlisted(runner, clean.run.trace.harness.tools)
     ending.refuse_doubts(clean.run, f"Scenario {runner.spec.name!r} can't be fuzzed.")
     _refuse_broken_invariants(runner, clean)
+    if fetched := runner.recording.downloads.keys() - set(clean.run.trace.unplayed):
+        # A tokenizer is downloaded once for each process, so only the first run would be unlike the rest.
+        second = _clean_again(runner, _headline(runner, "The second clean run"), observe=True)
+        if not fetched.isdisjoint(second.run.trace.unplayed):
+            return second
     return clean
 
 
@@ -168,12 +173,8 @@ def run_again(
 ) -> Played:
     """Another clean run, which must go as the first did."""
     which = "A clean run after the faulted ones" if after_faults else "The second clean run"
-    headline = f"Scenario {runner.spec.name!r} is not deterministic, so it can't be fuzzed. {which}"
-    try:
-        second = drive(runner.clean(on_start=on_start))
-    except (Divergence, UsageError) as error:
-        said = [line for line in str(error).splitlines() if "record it again" not in line]
-        raise NotDeterministic("\n".join([f"{headline} left the recording:", *said, _FRESH_AGENT])) from None
+    headline = _headline(runner, which)
+    second = _clean_again(runner, headline, on_start=on_start)
     one, other = _by_site(first.run.trace), _by_site(second.run.trace)
     for where in {**one, **other}:
         if where not in one or where not in other or not _alike(one[where], other[where]):
@@ -186,6 +187,18 @@ def run_again(
                 + _FRESH_AGENT
             )
     return second
+
+
+def _headline(runner: Runner, which: str) -> str:
+    return f"Scenario {runner.spec.name!r} is not deterministic, so it can't be fuzzed. {which}"
+
+
+def _clean_again(runner: Runner, headline: str, **options: Any) -> Played:
+    try:
+        return drive(runner.clean(**options))
+    except (Divergence, UsageError) as error:
+        said = [line for line in str(error).splitlines() if "record it again" not in line]
+        raise NotDeterministic("\n".join([f"{headline} left the recording:", *said, _FRESH_AGENT])) from None
 
 
 def _by_site(trace: Trace) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class LocalRun(Run):
             step = self._steps[decision.site] = self.world.begin_call(
                 str(decision.site), _duration_s(decision)
             )
-            for event in self.trace.events[logged:]:
+            for event in self.trace.events[logged:] if self.setup.faults else ():
                 if isinstance(event, Call) and event.fault:
                     step.free(reordered=event.traits.delays)
                     self.has_duplicates |= event.traits.duplicates
@@ -215,6 +215,7 @@ def _world_for(setup: Setup, owner: LocalRun, on_stuck: Callable[[Stuck], BaseEx
         virtual_limit_s=setup.limits.virtual_s if watched or setup.faults else math.inf,
         real_limit_s=setup.limits.real_s * patience if watched else None,
         on_stuck=on_stuck,
+        may_go_live=policy.live,
     )
 
 

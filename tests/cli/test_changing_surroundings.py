@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -78,3 +79,10 @@ def test_a_download_that_the_run_does_not_need_names_allow(project, tokenized):
     project.record()
     project.edit("scenarios/shop.py", "    vocabulary()", "    pass")
     assert tokenized in project.replay("run")
+
+
+def test_a_download_that_only_the_first_run_makes_does_not_stop_a_fuzz(project, tokenized):
+    project.record()
+    said = project.replay("fuzz", "--seconds", "0.2", status=ANY)
+    assert "not deterministic" not in said
+    assert tokenized in said

@@ -178,6 +178,8 @@ def options_on(thing: object) -> Options:
 
 def is_a(thing: object, module: str, *names: str) -> bool:
     """`isinstance`, for classes whose module may never have been imported."""
+    if module not in sys.modules:
+        return False
     namespace = getattr(sys.modules.get(module), "__dict__", {})
     return any(isinstance(cls := namespace.get(name), type) and cls in type(thing).__mro__ for name in names)
 
@@ -217,8 +219,9 @@ def environment(**variables: str) -> Group:
     """A hook that sets variables which the user has not set, during runs and while agents are imported."""
 
     def install(_os: ModuleType, patches: Patches) -> None:
-        for name in variables.keys() - os.environ.keys():
-            patches.set_item(os.environ, name, variables[name])
+        for name, value in variables.items():
+            if name not in os.environ:
+                patches.set_item(os.environ, name, value)
 
     return Group("os", install)
 

@@ -415,10 +415,12 @@ def _connections() -> set[int]:
     """The inode of each socket of this process that has a peer with an address."""
     inodes = set()
     for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
-        with contextlib.suppress(OSError):
+        try:
             status = os.fstat(int(name))
             if stat.S_ISSOCK(status.st_mode) and (status.st_ino in _searched or _has_peer(int(name))):
                 inodes.add(status.st_ino)
+        except OSError:
+            continue
     return inodes
 
 

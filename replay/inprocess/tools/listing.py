@@ -52,7 +52,7 @@ def resolve(
     of_agents: list[object] = []
     for thing in entries_of(tools) if isinstance(tools, Mapping) else _flat(tools):
         # An agent stands for its tools. Taken for a tool itself, it would be replayed whole and never tested.
-        if (own := own_tools(thing)) is not None:
+        if not isinstance(thing, Declared | str) and (own := own_tools(thing)) is not None:
             of_agents += own
             continue
         for group in _groups(thing, {}):
@@ -64,7 +64,7 @@ def resolve(
                 )
             for item in group:
                 _keep(found, item)
-    listed = _with_own(tuple(found.values()), [*of_agents, *(own_tools(agent) or ())])
+    listed = _with_own(tuple(found.values()), [*of_agents, *((agent is not None and own_tools(agent)) or ())])
     served = served or any(adapter.serves_tools() for adapter in registry.ADAPTERS)
     if not served and not any(item.info.dispatcher for item in listed):
         for item in listed:
@@ -74,6 +74,8 @@ def resolve(
 
 
 def _is_frameworks(thing: object) -> bool:
+    if type(thing) in (list, tuple):
+        return False
     return registry.read_tools(thing) is not None or own_tools(thing) is not None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -64,8 +65,10 @@ class World(RunState):
         virtual_limit_s: float,
         real_limit_s: float | None,
         on_stuck: Callable[[Stuck], BaseException | None],
+        may_go_live: bool = True,
     ) -> None:
         super().__init__(owner, ReadingLog(readings, seed, start_s, live=not virtual), real_limit_s)
+        self.order.is_noted = may_go_live or self.order.is_recorded
         self._virtual_limit_s = virtual_limit_s
         self._on_stuck = on_stuck
         self._until_ended, self._until_closed = Patches(), Patches()
@@ -172,6 +175,8 @@ class World(RunState):
 
     def begin_call(self, site: str, duration_s: float) -> Step:
         """`duration_s`: the waits that serving it takes, in all."""
+        if not self.order.is_noted:
+            return Step(self, "", 0, math.inf)
         binding = bound()
         lineage = 0 if binding is None else self.lineage(binding)
         return Step(self, self.order.name_call(site, lineage), lineage, duration_s)

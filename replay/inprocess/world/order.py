@@ -41,6 +41,8 @@ class Order:
         self.held: dict[int, Callable[[], None]] = {}
         """By rank, what wakes each step that waits for those before it."""
 
+        self.is_noted = True
+        """False in a replay that has no order to keep, and will store none."""
         self.tick = 0
         """Counts the ends that were noted."""
         self.callers: set[int] = set()

@@ -80,6 +80,8 @@ class Step:
     def note(self) -> None:
         """It has ended, or a piece of it has come."""
         run = self._run
+        if not run.order.is_noted:
+            return
         with clock.lock:
             at_s = clock.elapsed_s(run)
             run.order.note(self._name, self._lineage, self._began, at_s)
@@ -142,7 +144,7 @@ class Step:
 def of_other(binding: Binding, kind: str) -> Step | None:
     """A step that is no call, of the running thread."""
     run = binding.run
-    if binding.inside or run.ended:
+    if binding.inside or run.ended or not run.order.is_noted:
         return None
     lineage = run.lineage(binding)
     with clock.lock:
