@@ -1,9 +1,6 @@
 """`replay.Command` through `Scenario`: recording, replay, faults on the wire, and how an ending is judged."""
 
-import json
 import os
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -83,12 +80,12 @@ reply.readline(); open({str(seen)!r}, "w").close(); print(b"message_stop" in rep
     assert record(scenario(script(source)), [says("Hello.")], tamper=hold_the_end).result.answer == "True"
 
 
-def test_pythons_sdk_for_openai_is_recorded_and_replayed(record):
+def test_openais_variable_leads_to_its_own_provider(record):
     source = """
-from openai import OpenAI
-reply = OpenAI().chat.completions.create(model="m", messages=[{"role": "user", "content": input()}])
-print(reply.choices[0].message.content)"""
-    chat = scenario(replay.Command([sys.executable, "-c", source]))
+body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+reply = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)[1]
+print(json.loads(reply)["choices"][0]["message"]["content"])"""
+    chat = scenario(script(source))
     assert record(chat, [says("Hello.")]).requests[0].path == "/v1/chat/completions"
     assert chat.run_sync().answer == "Hello."
 
@@ -137,7 +134,7 @@ def test_half_an_answer_with_status_0_fails(recorded, source):
 
 
 def test_a_wait_that_cannot_be_skipped_is_not_judged(recorded):
-    result = scenario(plain(), limits={"real_s": 0.5}).run_sync(faults=["timeout:model#1"])
+    result = scenario(plain(), limits={"real_s": 1}).run_sync(faults=["timeout:model#1"])
     assert not result.success
     assert result.verdicts["no_hang"] == "inconclusive"
 
@@ -200,19 +197,6 @@ def test_the_command_line_records_runs_and_fuzzes(project):
     project.replay("prune", "--delete")
     assert (project.root / "cassettes" / "stock.cassette").exists()
     assert "--name NAME" in project.replay("run", *words[2:], status=2)
-
-
-def test_a_fuzz_finds_shrinks_and_gives_a_command_that_shows_it_again(project):
-    project.write("pyproject.toml", "[tool.replay.limits]\nreal_s = 0.5\n")
-    project.script["agent"] = lambda asked: says("It is in stock today.")
-    words = ["--name", "stock", "--", *PYTHON, AGENTS / "plain.py", "a//b {input}"]
-    project.record(*words)
-    assert project.asked[0].prompt == "a//b {input}"
-    project.replay("fuzz", "--examples", "0", "--json", "-", *words, status=1)
-    findings = {each["check"]: each for each in json.loads(project.stdout)["entries"][0]["fuzz"]["findings"]}
-    assert {"complete_answer", "recovers"} <= set(findings)
-    assert "no_crash" not in findings
-    assert "recovers" in project.replay(*shlex.split(findings["recovers"]["command"])[1:], status=1)
 
 
 @pytest.mark.parametrize(

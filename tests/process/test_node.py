@@ -1,5 +1,7 @@
 """Agents on Node: two real SDKs from npm, and the timers that a faulted replay skips."""
 
+import json
+import shlex
 import shutil
 
 import pytest
@@ -103,3 +105,15 @@ def test_back_off_is_skipped_but_not_the_time_of_a_tool_at_work(record):
     first, second = result.trace.model_calls
     assert 60 < second.started_s - first.started_s < 100
     assert result.success
+
+
+@needs_node
+def test_a_fuzz_gives_each_finding_a_command_that_shows_it_again(project):
+    project.script["user"] = lambda asked: says("Hello.")
+    source = ASK + "ask().then((status) => status == 200 ? console.log(process.argv[1]) : late(), fail)"
+    words = ["--name", "hello", "--", "node", "-e", source, "a//b {input}"]
+    assert "answer: a//b {input}" in project.record(*words)
+    project.replay("fuzz", "--examples", "0", "--json", "-", *words, status=1)
+    findings = {each["check"]: each for each in json.loads(project.stdout)["entries"][0]["fuzz"]["findings"]}
+    assert set(findings) == {"no_hang", "recovers"}
+    assert "recovers" in project.replay(*shlex.split(findings["recovers"]["command"])[1:], status=1)
