@@ -58,9 +58,9 @@ def _http_call(item: RecordedHttp, recording: Recording) -> HttpCall:
             origin=origin,
             method=request.method,
             url=request.url,
-            _read_request=item.round.request,
-            _read_reply=item.round.reply,
-            _read_refusal=partial(recording.refusal, item.round, request.url),
+            read_request=item.round.request,
+            read_reply=item.round.reply,
+            read_refusal=partial(recording.refusal, item.round, request.url),
         )
     return replace(event, **outward_facts(item.entry.reply))
 
@@ -75,8 +75,8 @@ def _tool_call(entry: ToolEntry, asked: dict[str, tuple[ToolUse, ModelCall]]) ->
         traits=traits_of(entry.fault),
         duration_s=entry.duration_s,
         kind=entry.kind,
-        _read_parameters=partial(values.decode_loosely, entry.arguments),
-        _read_outcome=partial(values.decode_outcome_loosely, entry.outcome),
+        read_parameters=partial(values.decode_loosely, entry.arguments),
+        read_outcome=partial(values.decode_outcome_loosely, entry.outcome),
         use=use,
         asked_by=asked_by,
     )

@@ -113,7 +113,7 @@ class Injected(Source):
             encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
             draft.keep(draft.begin(), ToolEntry(call.site, info.kind, call.arguments, encoded, fault=text))
         state.amend(
-            call, took_effect=effect.took_effect, made_up=effect.made_up, _read_outcome=lambda: outcome
+            call, took_effect=effect.took_effect, made_up=effect.made_up, read_outcome=lambda: outcome
         )
         run_first = info.runs and effect.took_effect
         return self._deliver(call, outcome, effect.wait_s, run_first=run_first)

@@ -129,7 +129,7 @@ class Live(Source):
         call, call.open = opened.call, False
         runs = call.info.runs
         duration_s = round(state.clock.elapsed_s() - opened.started_s, 4)
-        state.amend(call, duration_s=duration_s, _read_outcome=lambda: outcome)
+        state.amend(call, duration_s=duration_s, read_outcome=lambda: outcome)
         if state.setup.draft and not runs:
             state.setup.draft.arguments.ran(call.arguments)
         try:
@@ -142,7 +142,7 @@ class Live(Source):
     def _store(self, opened: _OpenTool, outcome: Outcome, awaited: bool) -> None:
         state, call, info = self._state, opened.call, opened.call.info
         encoded = state.redactor.data(values.encode_outcome(outcome, where=info.name))
-        state.amend(call, _read_outcome=partial(values.decode_outcome_loosely, encoded))
+        state.amend(call, read_outcome=partial(values.decode_outcome_loosely, encoded))
         if (draft := state.setup.draft) and opened.slot:
             entry = ToolEntry(
                 call.site,

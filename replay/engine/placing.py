@@ -199,8 +199,8 @@ class Placer:
             origin="recorded",
             kind=info.kind,
             effect=info.effect,
-            _read_parameters=partial(values.decode_loosely, shown),
-            _read_outcome=Hangs,
+            read_parameters=partial(values.decode_loosely, shown),
+            read_outcome=Hangs,
             use=use,
             asked_by=asked_by,
         )
@@ -217,7 +217,7 @@ class Placer:
         if match is None and not state.policy.live:
             self._tool_diverges(info, arguments, matches)
         site = self._sites.take(info.name)
-        event = ToolCall(address=site, origin="recorded", _read_parameters=dict, _read_outcome=Hangs)
+        event = ToolCall(address=site, origin="recorded", read_parameters=dict, read_outcome=Hangs)
         return ToolAttempt(event=event, info=info, arguments=arguments, match=match)
 
     def _http_event(
@@ -232,9 +232,9 @@ class Placer:
             origin="recorded",
             method=request.method,
             url=url,
-            _read_request=round_.request,
-            _read_reply=round_.reply,
-            _read_refusal=partial(self._state.recording.refusal, judged, url),
+            read_request=round_.request,
+            read_reply=round_.reply,
+            read_refusal=partial(self._state.recording.refusal, judged, url),
         )
 
     # Sites

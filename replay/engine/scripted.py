@@ -69,7 +69,7 @@ class Scripted(Source):
             scripted=True,
         )
         self._draft.keep(self._draft.begin(call.index, call.rank), entry)
-        state.amend(call, origin="scripted", _read_outcome=lambda: values.decode_outcome_loosely(encoded))
+        state.amend(call, origin="scripted", read_outcome=lambda: values.decode_outcome_loosely(encoded))
         return self._deliver(call, values.decode_outcome(encoded))
 
     def finish(self) -> list[str]:

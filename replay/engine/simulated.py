@@ -67,7 +67,7 @@ class StandIn(Source):
                 Yielded(()) if info.generator else Returned(from_annotation(info.returns)),
                 True,
             )
-        state.amend(call, made_up=made_up, _read_outcome=lambda: outcome)
+        state.amend(call, made_up=made_up, read_outcome=lambda: outcome)
         return self._deliver(call, outcome)
 
     def _side_reply(self, call: HttpAttempt) -> HttpReply:
@@ -133,7 +133,7 @@ class StandIn(Source):
             else:
                 usual = self._write(round_, url, self._ask(request, tokens).reply)
             reply = round_.read(usual)
-            self._state.amend(call, _unrecorded=True)
+            self._state.amend(call, unrecorded=True)
         self._catch_up()
         if reply and round_:
             tokens = tokens or reply.input_tokens + reply.cached_tokens

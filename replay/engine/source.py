@@ -70,7 +70,7 @@ class Source:
     def _deliver_recorded(self, call: ToolAttempt, item: RecordedTool) -> Decision:
         # The trace gets a copy of its own, since the agent may change the value that it is handed.
         read = recorded_outcome(call, item)
-        self._state.amend(call, _read_outcome=read)
+        self._state.amend(call, read_outcome=read)
         if item.entry and item.entry.scripted and call.event.origin == "recorded":
             self._state.amend(call, origin="scripted")
         if item.result:

@@ -48,7 +48,7 @@ class Unwritten(Source):
         if earlier := [item for item in same if self._order.get(item, missing) < missing]:
             return self._deliver_recorded(call, earlier[-1])
         outcome = _blank(recorded_outcome(call, usual)())
-        state.amend(call, origin="simulated", made_up=True, _read_outcome=lambda: outcome)
+        state.amend(call, origin="simulated", made_up=True, read_outcome=lambda: outcome)
         return self._deliver(call, outcome)
 
     def _is_anything_held_back(self) -> bool:

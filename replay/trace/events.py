@@ -1,6 +1,7 @@
 """What a trace is made of. The engine is the only writer.
 
-Bodies and values are read on first use, so that a run which nobody inspects pays nothing for them.
+Bodies and values are read on first use, by the `read_` fields, so that a run which nobody inspects pays
+nothing for them. A stored trace holds what those gave.
 """
 
 from __future__ import annotations
@@ -74,27 +75,27 @@ class HttpCall(Call):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ModelCall(HttpCall):
-    _read_request: Callable[[], ModelRequest] = field(repr=False)
-    _read_reply: Callable[[], ModelReply] = field(repr=False)
-    _read_refusal: Callable[[], Refusal | None] = field(repr=False)
+    read_request: Callable[[], ModelRequest] = field(repr=False)
+    read_reply: Callable[[], ModelReply] = field(repr=False)
+    read_refusal: Callable[[], Refusal | None] = field(repr=False)
     estimated_tokens: int = 0
     """The request's size, where the reply does not tell it."""
-    _unrecorded: bool = False
+    unrecorded: bool = False
     """A fault here is shaped from the stand-in's reply, for want of a recorded one."""
 
     @property
     def request(self) -> ModelRequest:
         """Built anew each time, at a cost that grows with the history."""
-        return self._read_request()
+        return self.read_request()
 
     @cached_property
     def reply(self) -> ModelReply:
-        return self._read_reply()
+        return self.read_reply()
 
     @property
     def refusal(self) -> Refusal | None:
         """Why the real API would refuse the request, if it would."""
-        return self._read_refusal()
+        return self.read_refusal()
 
     @property
     def stop_reason(self) -> str | None:
@@ -156,7 +157,7 @@ class ModelCall(HttpCall):
         if self.origin != "injected":
             return self.origin == "simulated"
         if self.traits.withholds:
-            return self._unrecorded and bool(self.reply.text or self.reply.tool_uses)
+            return self.unrecorded and bool(self.reply.text or self.reply.tool_uses)
         return self.reply.ending != "error"
 
 
@@ -165,8 +166,8 @@ class ToolCall(Call):
     """A call of a tool or of an approval."""
 
     kind: Literal["tool", "approval"] = "tool"
-    _read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
-    _read_outcome: Callable[[], Outcome] = field(repr=False)
+    read_parameters: Callable[[], dict[str, Any]] = field(repr=False)
+    read_outcome: Callable[[], Outcome] = field(repr=False)
     effect: Effect | None = None
     took_effect: bool = True
     """False if a fault kept it from happening. After `lost_reply` it did happen."""
@@ -192,12 +193,12 @@ class ToolCall(Call):
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        return self._read_parameters()
+        return self.read_parameters()
 
     @cached_property
     def outcome(self) -> Outcome:
         """Read once: a stored value is rebuilt only if somebody looks at it."""
-        return self._read_outcome()
+        return self.read_outcome()
 
     @property
     def output(self) -> Any:
@@ -301,7 +302,7 @@ def amend(event: Event, facts: Mapping[str, Any]) -> None:
     """How the engine completes an event while it is under way. Nothing else changes one."""
     state = vars(event)
     state.update(facts)
-    if "_read_outcome" in facts:
+    if "read_outcome" in facts:
         state.pop("outcome", None)
         state.pop("failure", None)
 

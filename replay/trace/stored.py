@@ -28,7 +28,7 @@ from replay.trace.history import HarnessData, History
 from replay.values.encoding import Encoder
 
 _VERSION = 1
-_READER = "_read_"
+_READER = "read_"
 """A field with this prefix holds a function that gives its value on first use."""
 _LEFT_BEHIND = {
     ToolInfo: ("source", "returns", "raises"),

@@ -67,9 +67,9 @@ def written(answer, *outputs, question="Tell me.", system="", tools=(), name="lo
             origin="recorded",
             method="POST",
             url="",
-            _read_request=lambda: request,
-            _read_reply=lambda: reply,
-            _read_refusal=lambda: None,
+            read_request=lambda: request,
+            read_reply=lambda: reply,
+            read_refusal=lambda: None,
         )
         trace.events.append(call)
         return call
@@ -81,8 +81,8 @@ def written(answer, *outputs, question="Tell me.", system="", tools=(), name="lo
             ToolCall(
                 address=Site(name, number),
                 origin="recorded",
-                _read_parameters=dict,
-                _read_outcome=lambda output=output: Returned(output),
+                read_parameters=dict,
+                read_outcome=lambda output=output: Returned(output),
                 use=use,
                 asked_by=asked_by,
             )

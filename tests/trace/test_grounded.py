@@ -96,7 +96,7 @@ def test_a_figure_that_may_come_from_an_image_is_inconclusive():
     trace = written("The receipt says $42.10.")
     call = trace.model_calls[0]
     request = replace(call.request, messages=(Message("user", "Read this.", has_media=True),))
-    amend(call, {"_read_request": lambda: request})
+    amend(call, {"read_request": lambda: request})
     assert grounded(trace).outcome == "inconclusive"
     with pytest.warns(replay.ReplayWarning, match=r"Can't check 42\.10"):
         assert trace.ungrounded_numbers() == []

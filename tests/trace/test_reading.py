@@ -58,7 +58,7 @@ def test_injected_padding_is_cut(tmp_path):
     assert "← look#1 [injected" in str(trace)
     assert "model#2 [simulated" in str(trace)
     call = trace.get_tool_result("look")
-    amend(call, {"_read_outcome": lambda: Returned("x" * 2_000_000), "traits": FaultTraits(oversized=True)})
+    amend(call, {"read_outcome": lambda: Returned("x" * 2_000_000), "traits": FaultTraits(oversized=True)})
     assert "characters of injected padding" in str(trace)
     assert len(str(trace)) < 3_000
 
