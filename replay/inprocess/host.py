@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -84,7 +84,11 @@ class PythonAgent:
     def hosted(self, setup: Setup, lasting: Any = NO_SETUP) -> Iterator[InProcess]:
         __tracebackhide__ = True
         with running(setup, self.listed) as run:
-            yield InProcess(self, run, lasting)
+            host = InProcess(self, run, lasting)
+            try:
+                yield host
+            finally:
+                host.spare()
 
 
 class _Drained(list[Any]):
@@ -145,8 +149,10 @@ class InProcess:
         death.strike()
 
     async def close(self) -> None:
-        self._spare()
-        await self._exits.aclose()
+        try:
+            await (self._doom[0].task.run(self._exits.aclose()) if self._doom else self._exits.aclose())
+        finally:
+            self.spare()
 
     def is_agents(self, error: BaseException) -> bool:
         task = asyncio.current_task() if asyncio._get_running_loop() else None
@@ -163,7 +169,7 @@ class InProcess:
         caller = self._caller
         try:
             with caller:
-                result = await _call(self._take, _own_copy(message), yielded, caller)
+                result = await _call(self._take, _own_copy(message), yielded, caller, self._wait_for)
         except BaseException as error:
             if self._is_dead or (caller.gave_up and not caller.is_from_outside(error)):
                 return None
@@ -183,24 +189,30 @@ class InProcess:
                 await death.reap(self._exits, resources.free)
                 self._agent = self._take = None
                 await death.collect()
+            except Exception as error:
+                raise ReplayError(f"replay could not end the agent: {error!r}. Please report it.") from error
             finally:
-                self._spare()
+                self.spare()
         elif not run.engine.halted:
             await let_it_finish(run.world, run.trace.events, run.setup.limits.virtual_s)
 
-    def _spare(self) -> None:
+    def spare(self) -> None:
+        """No death is to come, or the one that came is over."""
         if self._doom is not None:
             (death, resources), self._doom = self._doom, None
             death.end()
             resources.close()
 
+    async def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
+        return await on_loop(self._doom[0].task.run(awaitable, start=True) if self._doom else awaitable)
+
     async def _build(self, factory: Callable[..., Any]) -> Any:
         with outside_loop():
             built = factory() if self._lasting is NO_SETUP else factory(self._lasting)
         if inspect.isawaitable(built):
-            built = await on_loop(built)
+            built = await self._wait_for(built)
         if hasattr(type(built), "__aenter__"):
-            entered = await on_loop(self._exits.enter_async_context(built))
+            entered = await self._wait_for(self._exits.enter_async_context(built))
         elif hasattr(type(built), "__enter__"):
             entered = self._exits.enter_context(built)
         else:
@@ -225,7 +237,13 @@ def _own_copy(message: Any) -> Any:
     return message
 
 
-async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained, caller: Caller) -> Any:
+async def _call(
+    agent: Callable[[Any], Any],
+    message: Any,
+    yielded: _Drained,
+    caller: Caller,
+    wait_for: Callable[[Awaitable[Any]], Awaitable[Any]],
+) -> Any:
     """What it yields goes into `yielded`, and so is kept if it then raises."""
     with outside_loop():
         try:
@@ -238,7 +256,7 @@ async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained, ca
                 "Wrap it, as in agent=lambda text: run_agent(client, text)."
             ) from None
     while inspect.isawaitable(result):
-        result = await on_loop(caller.awaiting(result))
+        result = await wait_for(caller.awaiting(result))
     if isinstance(body := getattr(result, "__dict__", {}).get("body_iterator"), Iterator | AsyncIterator):
         result, yielded.is_body = body, True
     if isinstance(result, Iterator):
@@ -246,7 +264,7 @@ async def _call(agent: Callable[[Any], Any], message: Any, yielded: _Drained, ca
             yielded.extend(caller.reading(result))
         return _unless_spent(result, yielded)
     if isinstance(result, AsyncIterator):
-        await on_loop(caller.awaiting(_drain(caller.areading(result), yielded)))
+        await wait_for(caller.awaiting(_drain(caller.areading(result), yielded)))
         return _unless_spent(result, yielded)
     return result
 

@@ -25,6 +25,7 @@ from replay.inprocess import world
 from replay.inprocess.patcher import Patches, Shared
 
 _MOST_OBJECTS = 5_000
+_BRIEFLY_S = 0.01
 _LOCK, _RLOCK = type(threading.Lock()), type(threading.RLock())
 _SEMAPHORES = (threading.Semaphore, asyncio.Semaphore)
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -38,7 +39,8 @@ class Resources:
     def __init__(self, owner: object, lasting: Iterable[object]) -> None:
         """`lasting` is what was there before it, and will be there for the next."""
         self._lasting = list(lasting)
-        self._before = {id(item): (item, _state(item)) for item in _found_from(self._lasting)}
+        found, self._saw_all = _found_from(self._lasting)
+        self._before = {id(item): (item, _state(item)) for item in found}
         self._held: list[Any] = []
         self.connections: weakref.WeakSet[Any] = weakref.WeakSet()
         self.files: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -49,14 +51,16 @@ class Resources:
 
     def seize(self, frames: list[FrameType], agent: object) -> None:
         """At the moment of death, before any `with` block can flush a file."""
-        modules = {id(frame.f_globals): frame.f_globals for frame in frames}
-        shared = list(_found_from([*self._lasting, *modules.values()]))
-        own = list(_found_from([agent, *(value for frame in frames for value in frame.f_locals.values())]))
-        lasts = set(map(id, shared))
+        shared, _ = _found_from(self._lasting)
+        named = [frame.f_globals.get(name) for frame in frames for name in frame.f_code.co_names]
+        variables = [value for frame in frames for value in frame.f_locals.values()]
+        own, _ = _found_from([agent, *variables, *named], through_code=False)
+        lasts = set(map(id, (*shared, *named)))
         for file in tuple(self.files):
             if id(file) not in lasts:
                 _void(file)
-        self._held = [*shared, *own]
+        # What the first search did not get to may have been held all along, by somebody else.
+        self._held = [*own, *(shared if self._saw_all else (item for item, _ in self._before.values()))]
 
     def free(self) -> None:
         """Puts each back as it was before the agent started."""
@@ -96,6 +100,8 @@ def _put_back(item: Any, before: int | None) -> None:
         elif isinstance(item, _RLOCK):
             item._release_save()  # type: ignore[attr-defined]
         else:
+            if isinstance(item, _LOCK):
+                item.acquire(timeout=_BRIEFLY_S)  # If a living thread has it, that lets go by itself.
             item.release()
 
 
@@ -106,8 +112,9 @@ def _void(file: Any) -> None:
             os.dup2(nowhere.fileno(), file.fileno(), inheritable=False)
 
 
-def _found_from(roots: Iterable[object]) -> Iterator[Any]:
-    """Nearest first. Inside a library only connections count: its locks and files may be any thread's."""
+def _found_from(roots: Iterable[object], *, through_code: bool = True) -> tuple[list[Any], bool]:
+    """Nearest first, and whether that is all. In a library only connections count: a lock may be anyone's."""
+    found = []
     queue = deque((root, False) for root in roots)
     seen: dict[int, object] = {}
     while queue and len(seen) < _MOST_OBJECTS:
@@ -117,11 +124,14 @@ def _found_from(roots: Iterable[object]) -> Iterator[Any]:
         seen[id(item)] = item
         # Not `isinstance`, which asks a proxy for its class.
         if issubclass(type(item), sqlite3.Connection if in_library else _HOLDABLE):
-            yield item
+            found.append(item)
+            continue
+        if not through_code and issubclass(type(item), type | FunctionType | ModuleType):
             continue
         owner = _owner_of(type(item))
         in_library = in_library or owner == "library"
         queue += ((part, in_library) for part in _parts(item, owner) if type(part) not in _ATOMS)
+    return found, not queue
 
 
 def _parts(item: Any, owner: str) -> list[object]:

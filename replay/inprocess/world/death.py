@@ -19,14 +19,15 @@ import dis
 import functools
 import gc
 import inspect
+import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from replay.code.frames import is_user_file, user_frame
+from replay.code.frames import is_user_file, package_of, user_frame
 from replay.errors import Halt
 from replay.host.driver import drive, outside_loop
 from replay.inprocess.patcher import Patches, Shared
@@ -34,7 +35,7 @@ from replay.inprocess.world import ending, force, real, tasks
 from replay.inprocess.world.clock import clock
 from replay.inprocess.world.lifetime import World
 from replay.inprocess.world.loops import post
-from replay.inprocess.world.scope import Worker, bound, workers
+from replay.inprocess.world.scope import Worker, bound, context_binding, workers
 
 _ACTING = (
     *("LOAD_", "STORE_", "DELETE_", "PRECALL", "CALL", "BINARY_"),
@@ -45,12 +46,58 @@ _UNWINDING = frozenset(
     | {"RETURN_GENERATOR", "JUMP_BACKWARD_NO_INTERRUPT"}
 )
 _GENERATED = frozenset({"__init__", "__new__", "__eq__", "__hash__", "__repr__", "__setattr__", "<lambda>"})
+_SCHEDULERS = ("trio", "outcome", "sniffio", "attr", "sortedcontainers")
+"""Like asyncio and anyio, they must tidy up after themselves, or the thread could run no other agent."""
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_LOOP_STEP = asyncio.Handle._run.__code__
 _PATIENCE_S = 2.0
 
 
 class Killed(Halt):
     """Unwinds the agent's threads and tasks when its process is taken to have died."""
+
+
+class OwnTask:
+    """Awaits things for the agent, all in one task that dies with it.
+
+    In the runner's task, a cancel scope that the dead agent never left would cancel the next one.
+    """
+
+    def __init__(self, run: World) -> None:
+        self._run = run
+        self._task: Any = None
+        self._work: asyncio.Queue[tuple[Awaitable[Any], Any]] = asyncio.Queue()
+
+    async def run(self, awaitable: Awaitable[Any], *, start: bool = False) -> Any:
+        if self._task is None and start and (loop := tasks.running_loop()) is not None:
+            self._task = loop.create_task(self._serve())
+            # The recording was made in the runner's task, and what was read from the clock goes by that.
+            self._run.tasks[self._task] = self._run.tasks.get(tasks.current_task(), 0)
+        if self._task is None or self._task.done():
+            return await awaitable
+        self._work.put_nowait((awaitable, ended := self._task.get_loop().create_future()))
+        value, error = await ended
+        if error is not None:
+            raise error
+        return value
+
+    async def _serve(self) -> None:
+        while True:
+            await self._settle(*await self._work.get())
+
+    async def _settle(self, awaitable: Awaitable[Any], ended: Any) -> None:
+        try:
+            outcome: tuple[Any, BaseException | None] = await awaitable, None
+        except BaseException as error:
+            if ended.done():
+                raise
+            outcome = None, error
+        if not ended.done():
+            ended.set_result(outcome)
+
+    def cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
 
 
 class Death:
@@ -62,8 +109,10 @@ class Death:
         self._earlier: dict[int, Any] = {}
         """By thread, the trace function that it had."""
         self._context = contextvars.copy_context()
-        self._task = tasks.current_task()
-        self._cancelling = self._task.cancelling() if self._task else 0
+        self.task = OwnTask(run)
+        self._thread = threading.get_ident()
+        self._own_loops: set[Any] = set()
+        """Those that the agent was running on the host's thread. Any other is run by its own thread."""
         self._patches = Patches()
         _prepared.hold(self._patches)
 
@@ -82,11 +131,17 @@ class Death:
         run = self._run
         self._error = error = Killed("The process was killed.")
         self._patches.set(sys, "unraisablehook", functools.partial(_unless_killed, sys.unraisablehook))
+        # An event loop would describe each callback that is cut short, which runs more of the dead.
+        self._patches.set(asyncio.Handle, "_run", _without_killed(asyncio.Handle._run))
+        self._patches.set(asyncio.BaseEventLoop, "call_exception_handler", lambda *_: None)
+        logging.getLogger("asyncio").addFilter(_is_not_about_a_death)
         with clock.lock:
             for _, top in self._tops():
                 self._doom(top)
             for loop in tuple(run.loops):
                 post(loop, run, self._arm)
+                if getattr(loop, "_thread_id", None) == self._thread:
+                    self._own_loops.add(loop)
             clock.drop_timers(run)
             run.before_raising = self._arm
             run.stop(error)
@@ -115,17 +170,16 @@ class Death:
         gc.collect(0)
         with self._aside():
             await self._wait_for_the_rest()
+        self._drop_callbacks()
 
     def end(self) -> None:
         self._over = True
         self._disarm()
         self._patches.undo()
+        self.task.cancel()
         if self._error is None:
             return
         self._run.go_on(self._error)
-        task = tasks.current_task()
-        while task and task.cancelling() > (self._cancelling if task is self._task else 0):
-            task.uncancel()
         self._restore_context()
 
     # Its threads and tasks
@@ -170,18 +224,31 @@ class Death:
         # Twice, so that no callback of the dead is left waiting for its turn.
         while quiet < 2 and real.monotonic() < until_s:
             with clock.lock:
-                left = [task for task in tuple(self._run.tasks) if _must_end(task)]
+                left = [task for task in tuple(self._run.tasks) if self._can_be_ended(task)]
                 moving = any(_is_moving(worker, top) for worker, top in self._tops())
                 if left:
                     self._run.raise_in_waits()
             quiet = 0 if left or moving or self._run.jobs else quiet + 1
-            for loop in {task.get_loop() for task in left if not task.get_loop().is_running()}:
+            for loop in self._own_loops.intersection(task.get_loop() for task in left) - {here}:
                 _step(loop, self._run)
             if here is not None:
-                with suppress(asyncio.CancelledError):  # From a task group of the dead.
-                    await asyncio.sleep(0)
+                await asyncio.sleep(0)
             if moving or any(task.get_loop() is not here for task in left):
                 real.sleep(0.0001)
+
+    def _can_be_ended(self, task: Any) -> bool:
+        loop = task.get_loop()
+        can_run = loop.is_running() or (loop in self._own_loops and not loop.is_closed())
+        return can_run and not (task.done() or tasks.keeps_a_connection(task))
+
+    def _drop_callbacks(self) -> None:
+        """Those that schedule themselves again and again, as a cancel scope's does until it is left."""
+        for loop in tuple(self._run.loops):
+            for handle in tuple(getattr(loop, "_ready", ())):
+                binding = handle._context.get(context_binding)
+                resumes = asyncio.isfuture(getattr(handle._callback, "__self__", None))
+                if binding is not None and binding.run is self._run and not resumes:
+                    handle.cancel()
 
     def _restore_context(self) -> None:
         """The dead agent's blocks did not reset what they had set."""
@@ -248,6 +315,8 @@ def _is_mortal(code: CodeType) -> bool:
     # Python writes these for a dataclass or a named tuple, ours too, and they have no file that tells whose.
     if code.co_filename.startswith("<") and code.co_name in _GENERATED:
         return False
+    if package_of(code.co_filename) in _SCHEDULERS:
+        return False
     # An `ExitStack`'s callback may be written in C, as `commit` is.
     return force.may_end(code.co_filename) or code.co_name == "_exit_wrapper"
 
@@ -285,12 +354,8 @@ def _started_by_the_run(stack: list[FrameType]) -> bool:
 
 
 def _of_the_running_task(stack: list[FrameType]) -> list[FrameType]:
-    steps = [at for at, frame in enumerate(stack) if frame.f_code is asyncio.Handle._run.__code__]
+    steps = [at for at, frame in enumerate(stack) if frame.f_code is _LOOP_STEP]
     return stack[: steps[0]] if steps and (binding := bound()) and not binding.run.ended else []
-
-
-def _must_end(task: Any) -> bool:
-    return not (task.done() or task.get_loop().is_closed() or tasks.keeps_a_connection(task))
 
 
 def _is_moving(worker: Worker, top: FrameType) -> bool:
@@ -305,6 +370,19 @@ def _step(loop: Any, run: World) -> None:
     loop.call_soon(loop.call_soon, loop.stop)
     with outside_loop():
         loop.run_forever()
+
+
+def _without_killed(run_callback: Callable[[Any], None]) -> Callable[[Any], None]:
+    def run(handle: Any) -> None:
+        with suppress(Killed):
+            run_callback(handle)
+
+    return run
+
+
+def _is_not_about_a_death(record: logging.LogRecord) -> bool:
+    """A future of the dead says that nobody took its error whenever it is collected, so this stays on."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Killed))
 
 
 def _unless_killed(earlier: Callable[[Any], object], unraisable: Any) -> None:

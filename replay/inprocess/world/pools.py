@@ -148,6 +148,10 @@ def _run(item: Any, *args: Any) -> None:
             setattr(item.future, name, functools.partial(_resolve, job, getattr(item.future, name)))
     try:
         _original["run"](item, *args)
+    except BaseException as error:
+        # From a future's callback. The pool would lose its thread, and never start another.
+        if job is None or error is not job.binding.run.error:
+            raise
     finally:
         if worker is not None and job is not None:
             for name in _RESOLVERS:
