@@ -182,7 +182,7 @@ def no_abandoned_text(trace: Trace) -> Verdict:
                     return Verdict(
                         "fail",
                         f"The reply at {half.site} broke off after {quoted(trace, repr(half.text))}, and "
-                        f"another at {whole.site} began again. The agent {how} both as one text: "
+                        f"an attempt at {whole.site} began again. The agent {how} both as one text: "
                         f"{quoted(trace, repr(text))}",
                         fix="Drop what a failed attempt said before you make another. If it has reached the "
                         "user, say that you start again; or hold text back until the reply is whole.",
