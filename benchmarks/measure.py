@@ -22,20 +22,18 @@ class Row(NamedTuple):
     at_least: float | None = None
     detail: str = ""
 
+    @property
+    def in_bounds(self) -> bool:
+        return (self.at_most is None or self.value <= self.at_most) and self.value >= (self.at_least or 0)
+
     def __str__(self) -> str:
-        if self.at_most is not None:
-            target, met = f"≤ {self.at_most:g}", self.value <= self.at_most
-        elif self.at_least is not None:
-            target, met = f"≥ {self.at_least:g}", self.value >= self.at_least
-        else:
-            target, met = "", True
         value = (
             f"{self.value:,.0f}" if self.value >= 20 or self.value == int(self.value) else f"{self.value:.2f}"
         )
-        return f"| {self.work} | {value} | {target}{'' if met else ' **missed**'} | {self.detail} |"
+        return f"| {self.work} | {value} | {self.detail} |"
 
 
-HEADING = "| Work | Measured | Target | Behind it |\n|---|---|---|---|"
+HEADING = "| Work | Measured | Behind it |\n|---|---|---|"
 
 
 def cpu_s(work: Callable[[], object]) -> float:

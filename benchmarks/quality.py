@@ -2,8 +2,8 @@
 
     python -m benchmarks.quality [--seeds 10] [--examples N] [--api Messages] [--jobs 1] [NAME...]
 
-A name is a case, or one of the groups hardened, swept, searched and styles. Runs are deterministic, so a plan
-that one seed has run is not run again for the next. That spares nine sweeps in ten, and changes no result.
+A name is a case, or one of the groups hardened, swept, searched, chains and styles. Runs are deterministic,
+so a plan that one seed has run is not run again for the next. That spares nine sweeps in ten.
 """
 
 import argparse
@@ -12,15 +12,17 @@ import multiprocessing
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 from replay.fuzz import saved
 from replay.fuzz.trials import Trials
-from tests.quality import cases, defects, styles
+from tests.quality import cases, chains, defects, styles
 
 GROUPS = {
     "searched": {defect.name: defect for defect in defects.SEARCHED},
+    "chains": dict.fromkeys(agent.__name__ for agent in chains.AGENTS),
     "hardened": dict.fromkeys(cases.BUILDS),
     "swept": {defect.name: defect for defect in defects.SWEPT},
     "styles": dict.fromkeys(styles.CAREFUL),
@@ -28,13 +30,20 @@ GROUPS = {
 HEADS = {
     **dict.fromkeys(("hardened", "styles"), ("Runs a seed", "Not judged", "Seeds with no finding")),
     "swept": ("Check", "Fewest faults", "Seeds that find and shrink it", "Other findings"),
-    "searched": (
-        *("Fewest faults", "The sweep finds it", "Seeds that find it", "and shrink it"),
-        *("Examples, median", "most"),
+    **dict.fromkeys(
+        ("searched", "chains"),
+        (
+            "The sweep finds it",
+            "Seeds that find it by default",
+            "in 500",
+            "and shrink it",
+            "Examples, median",
+            "most",
+        ),
     ),
 }
-BUDGETS = (50, 100, 200, 400, 700, 1000)
-"""A search with more examples begins as one with fewer does, so the first that finds it gives a bound."""
+BUDGETS = (None, 200, 500)
+"""The default, and then more. A search with more examples begins as one with fewer does."""
 
 
 @contextlib.contextmanager
@@ -76,17 +85,19 @@ def swept(defect, reports):
     return f"`{defect.check}`", defect.fewest, f"{good} of {len(reports)}", named
 
 
-def searched(defect, scenario, seeds):
-    by_sweep = defect.finding_in(scenario.fuzz(examples=0))
-    needed, shrunk = [], 0
+def searched(scenario, seeds, finding_in, shrunk):
+    by_sweep = finding_in(scenario.fuzz(examples=0))
+    needed, by_default, smallest = [], 0, 0
     for seed in seeds:
         for examples in BUDGETS:
-            if finding := defect.finding_in(scenario.fuzz(seed=seed, examples=examples)):
-                needed.append(examples)
-                shrunk += is_shrunk(defect, finding)
+            if finding := finding_in(report := scenario.fuzz(seed=seed, examples=examples)):
+                runs = [run for run in report.harness.records if run.stage == "search"]
+                needed.append(next((n for n, run in enumerate(runs, 1) if finding.id in run.findings), 0))
+                by_default += examples is None
+                smallest += shrunk(finding)
                 break
     bounds = (statistics.median_high(needed), max(needed)) if needed else ("", "")
-    return defect.fewest, "yes" if by_sweep else "no", f"{len(needed)} of {len(seeds)}", shrunk, *bounds
+    return "yes" if by_sweep else "no", f"{by_default} of {len(seeds)}", len(needed), smallest, *bounds
 
 
 def measure(job):
@@ -95,10 +106,14 @@ def measure(job):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), each_plan_once():
         if group == "styles":
             scenario = styles.scenario(name, Path(folder))
+        elif group == "chains":
+            scenario = chains.scenario(agent := getattr(chains, name), Path(folder))
         else:
             scenario = cases.scenario(defect.build if defect else name, api, Path(folder), defect)
-        if group == "searched":
-            cells = searched(defect, scenario, seeds)
+        if group == "chains":
+            cells = searched(scenario, seeds, chains.finding_in, partial(chains.is_shrunk, agent))
+        elif group == "searched":
+            cells = searched(scenario, seeds, defect.finding_in, partial(is_shrunk, defect))
         else:
             reports = [scenario.fuzz(seed=seed, examples=examples) for seed in seeds]
             cells = swept(defect, reports) if defect else hardened(reports)
@@ -113,7 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--examples", type=int, help="for all but searched; 0 is the sweep alone")
+    parser.add_argument("--examples", type=int, help="for all but searched and chains; 0 is the sweep alone")
     parser.add_argument("--api", action="append", choices=cases.APIS, help="may be repeated; default: all")
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
@@ -123,7 +138,7 @@ def main():
         (group, name, api, range(args.seeds), args.examples)
         for group, names in GROUPS.items()
         for name, defect in names.items()
-        for api in (["its own"] if group == "styles" else args.api or cases.APIS)
+        for api in (["its own"] if group in ("styles", "chains") else args.api or cases.APIS)
         if (not args.names or {group, name} & set(args.names)) and (not defect or api in defect.apis)
     ]
     last = None

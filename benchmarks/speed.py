@@ -1,6 +1,6 @@
 """Prints the table of docs/performance.md. It takes about twenty minutes, and needs the `test` extra.
 
-python -m benchmarks.speed [recorders] [fuzzing] [restarting] [growth] [calls] [imports]
+python -m benchmarks.speed [recorders] [fuzzing] [large_results] [restarting] [growth] [calls] [imports]
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import replay
-from benchmarks import calls, fuzzing, growth, recorders, restarting
+from benchmarks import calls, fuzzing, growth, large_results, recorders, restarting
 from benchmarks.measure import HEADING, Row
 from benchmarks.workload import scripted_server
 
@@ -39,6 +39,7 @@ def _imports(_new_client: object) -> Iterator[Row]:
 _PARTS = {
     "recorders": recorders.rows,
     "fuzzing": fuzzing.rows,
+    "large_results": large_results.rows,
     "restarting": restarting.rows,
     "growth": growth.rows,
     "calls": calls.rows,
@@ -59,6 +60,8 @@ def main() -> None:
         for part in parts:
             for row in _PARTS[part](new_client):
                 print(row, flush=True)
+                if not row.in_bounds:
+                    print(f"Out of bounds: {row.work}", file=sys.stderr)
 
 
 if __name__ == "__main__":

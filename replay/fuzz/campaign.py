@@ -37,11 +37,13 @@ from replay.scenario.runner import Runner
 from replay.scenario.spec import NO_INPUT, Spec, command, draws_input
 
 if TYPE_CHECKING:
-    from replay.fuzz.search import Round
+    from replay.fuzz.search import Draw
 
 _DIED = "The agent's process died."
 _MOST_TOLD = 3
 _PLANS_AHEAD = 48
+_DRAWN_AHEAD = 12
+"""Fewer, since a plan is drawn without knowing how those ahead of it went."""
 _PATIENCE = 60
 """With no number of examples given, the search ends when so many in a row have reached nothing new."""
 
@@ -149,7 +151,7 @@ class _Campaign:
         """The trials whose plans the sweep may ask for again."""
         self._untried: dict[object, Plan] = {}
         """What the sweep has planned and not yet run."""
-        self._drawn_in: dict[object, Round] = {}
+        self._draws: dict[object, Draw] = {}
         """For the plans of failed trials."""
         self._untested: dict[str, str] = {}
         """For each hostile text, why no run has tested it. Empty once one has."""
@@ -263,11 +265,11 @@ class _Campaign:
         total, patience = self._examples()
         if total == 0 or self._ran_out_in:
             return
-        from replay.fuzz.search import ROUND, Search
+        from replay.fuzz.search import Search
 
         spec = self._runner.spec
         search = Search(self._sweep, self._steering, spec.input if draws_input(spec) else None, self._seed)
-        rounds: deque[tuple[Round, list[_Asked]]] = deque()
+        running: deque[tuple[_Asked, Draw]] = deque()
         seen, examples, news_at = set(self._booked), 0, 0
 
         def run(plan: Plan) -> Trial:
@@ -276,26 +278,26 @@ class _Campaign:
             self._book(trial := self._run(plan, "search", self._loops))
             return trial
 
-        while not search.is_empty:
-            left = min(ROUND, (total or math.inf) - examples, news_at + patience - examples)
-            if left > 0 and real.monotonic() < self._deadline_s:
-                drawn = search.next_round()
-                plans = drawn.plans(int(left), seen)
-                seen.update(plan.key for plan in plans)
-                rounds.append((drawn, [self._ask(p, "search", self._loops, self._deadline_s) for p in plans]))
-                examples += int(left)
-                if len(rounds) == 1:
-                    continue
-            if not rounds:
-                break
-            drawn, asked = rounds.popleft()
-            for trial in filter(None, map(self._result, asked)):
+        def wants_more() -> bool:
+            spent = examples >= min(total or math.inf, news_at + patience)
+            return not (spent or search.is_empty) and real.monotonic() < self._deadline_s
+
+        while running or wants_more():
+            for _ in range(_DRAWN_AHEAD - len(running)):
+                if not wants_more():
+                    break
+                examples += 1
+                if drawn := search.next_plan(seen):
+                    seen.add(drawn[0].key)
+                    running.append((self._ask(drawn[0], "search", self._loops, self._deadline_s), drawn[1]))
+            asked, draw = running.popleft() if running else (None, None)
+            if asked and draw and (trial := self._result(asked)):
                 found = len(self._failures.by_id)
                 if self._book(trial):
-                    self._drawn_in[trial.plan.key] = drawn
+                    self._draws[trial.plan.key] = draw
                 if self._steering.learn(trial, run) or len(self._failures.by_id) > found:
                     news_at = examples
-            self._tell("search", min(examples, total or examples), total)
+            self._tell("search", min(examples - len(running), total or examples), total)
         if total and real.monotonic() >= self._deadline_s:
             self._ran_out_in = "the search"
 
@@ -303,8 +305,8 @@ class _Campaign:
         def run(plan: Plan) -> Trial:
             return self._run(plan, "shrink", self._loops and not id.startswith("terminates-"))
 
-        if drawn := self._drawn_in.get(failing.plan.key):
-            failing = drawn.shrink(failing, id, run)
+        if draw := self._draws.get(failing.plan.key):
+            failing = draw.shrink(failing, id, run)
         return shrink(failing, id, run)
 
     # Running and booking

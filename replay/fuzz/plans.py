@@ -58,6 +58,8 @@ class Trial:
     asked_stand_in: bool = False
     called_again: bool = False
     """The last fault's tool, or the model, was called again after that fault."""
+    retried: bool = False
+    """It was called more often than in the clean run."""
     went_on: bool = False
     """The run reached the end of the recorded conversation, or a later turn."""
     tools: dict[str, bool] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Combinations of faults, which Hypothesis draws and shrinks. It runs nothing itself.
 
-Plans are drawn in *rounds*, in the first process, and each round follows from the seed and from the trials of
-the rounds before the last. So the search goes the same way however many processes run its plans.
+Plans are drawn in the first process, and each follows from the seed and from the trials that were booked by
+then. So the search goes the same way however many processes run its plans.
 """
 
 from __future__ import annotations
@@ -18,14 +18,13 @@ from hypothesis import strategies as st
 from replay.fuzz.drawing import explore
 from replay.fuzz.plans import Plan, Trial
 from replay.fuzz.steering import Steering
-from replay.fuzz.strategies import Space, plans, site_faults
+from replay.fuzz.strategies import Space, extended, plans, site_faults
 from replay.fuzz.sweep import Sweep
 from replay.scenario.spec import NO_INPUT
 from replay.standin import swept_reactions
 
-ROUND = 10
-"""Plans. After about as many examples Hypothesis turns to near copies of them, and each would cost a run."""
-_MOST_DRAWS = 19
+_MOST_DRAWS = 6
+"""For a plan that is new. Each plan has a test of its own, since later examples are near copies."""
 _SHRINK_RUNS = 40
 _SHRINK_RUNS_FOR_VALUES = 200
 
@@ -35,7 +34,9 @@ class _Enough(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Round:
+class Draw:
+    """Where one plan comes from."""
+
     strategy: st.SearchStrategy[Plan]
     seed: int
 
@@ -43,22 +44,21 @@ class Round:
         with suppress(_Enough):
             explore(self.strategy, visit, seed=self.seed, examples=_MOST_DRAWS)
 
-    def plans(self, wanted: int, seen: Container[object]) -> list[Plan]:
-        """Fewer than wanted, if Hypothesis finds too few that are new."""
-        drawn: dict[object, Plan] = {}
+    def plan(self, seen: Container[object]) -> Plan | None:
+        """The first that is new. Hypothesis begins with the simplest, which is taken only if no other is."""
+        drawn: list[Plan] = []
 
         def visit(plan: Plan) -> bool:
-            if plan.key not in seen:
-                drawn.setdefault(plan.key, plan)
-            if len(drawn) == wanted:
+            drawn.append(plan)
+            if drawn[1:] and plan.key not in seen:
                 raise _Enough
             return False
 
         self._explore(visit)
-        return list(drawn.values())
+        return next((plan for plan in reversed(drawn) if plan.key not in seen), None)
 
     def shrink(self, failing: Trial, id: str, run: Callable[[Plan], Trial]) -> Trial:
-        """Draws the round again, with no run, up to the plan that failed, and has Hypothesis shrink that."""
+        """Draws again, with no run, up to the plan that failed, and has Hypothesis shrink that."""
         done: dict[object, Trial] = {}
         best = failing
         has_values = failing.plan.input is not NO_INPUT
@@ -97,16 +97,21 @@ class Search:
             if faults
         )
         self._space = Space(tuple(sites), swept_reactions())
-        self._faults = [fault for site in self._space.sites for fault in site.faults]
+        steering.offer([fault for site in self._space.sites for fault in site.faults], sweep.survivable)
         self._steering, self._inputs, self._seed = steering, inputs, seed
+        self._new_plans = plans(self._space, inputs)
         self._numbers = count()
 
     @property
     def is_empty(self) -> bool:
         return not self._space.sites and self._inputs is None
 
-    def next_round(self) -> Round:
-        extensions = self._steering.extensions(self._faults, ROUND)
-        choices = [plans(self._space, self._inputs, extension) for extension in extensions]
+    def next_plan(self, seen: Container[object]) -> tuple[Plan, Draw] | None:
+        """None if Hypothesis found only plans with keys that were seen."""
+        extension = self._steering.next_extension()
         seed = int.from_bytes(hashlib.sha256(f"{self._seed} {next(self._numbers)}".encode()).digest()[:8])
-        return Round(st.sampled_from(choices).flatmap(lambda chosen: chosen), seed)
+        draw = Draw(extended(self._space, extension) if extension else self._new_plans, seed)
+        plan = draw.plan(seen)
+        if plan and extension:
+            self._steering.drawn(extension, plan)
+        return plan and (plan, draw)

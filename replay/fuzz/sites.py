@@ -69,25 +69,25 @@ class Paths:
             self._seen[self._models].add(id)
 
     def around(self) -> dict[Site, object]:
-        """For each site, what ran from the model's last call to its next, and whether in a later turn."""
+        """For each site, what ran until the model's next call, and whether it is in a later turn."""
         paths: dict[Site, object] = {}
         models = turns = 0
         for event in self._events:
-            before = frozenset(self._seen[models])
             models += isinstance(event, ModelCall)
             turns += isinstance(event, Turn)
             if isinstance(event, Call):
-                paths[event.address] = before, frozenset(self._seen[models]), turns > 1
+                paths[event.address] = frozenset(self._seen[models]), turns > 1
         return paths
 
 
 def first_alike(reached: dict[Site, Reached], paths: dict[Site, object]) -> dict[Site, Site]:
     """For each site, the first with the same tool or endpoint, the same shape of reply and the same code."""
     first: dict[object, Site] = {}
-    return {
-        site: first.setdefault((site.name, _kind_of(call.target), call.circumstances, paths.get(site)), site)
-        for site, call in reached.items()
-    }
+    alike = {}
+    for site, call in reached.items():
+        kind = site.name, _kind_of(call.target), call.circumstances - {"repeat"}, paths.get(site)
+        alike[site] = first.setdefault(kind, site)
+    return alike
 
 
 def _kind_of(target: Target) -> object:

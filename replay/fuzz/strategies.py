@@ -33,7 +33,6 @@ _MARK = {"replay_marker": 1}
 _COUNTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8)
 _TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
 _LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
-_MORE_ADDED = (0, 1, 2, 2, 3, 3)
 _STEPS = 96
 """Between the ends of an option's `spread`."""
 
@@ -125,15 +124,7 @@ def _chance(draw: st.DrawFn, hits: int, of: int) -> bool:
 
 
 @st.composite
-def plans(
-    draw: st.DrawFn,
-    space: Space,
-    inputs: st.SearchStrategy[Any] | None = None,
-    extension: Extension | None = None,
-) -> Plan:
-    """A new plan, or with `extension`, one that builds on a lead."""
-    if extension:
-        return draw(_extended(space, extension))
+def plans(draw: st.DrawFn, space: Space, inputs: st.SearchStrategy[Any] | None = None) -> Plan:
     given = NO_INPUT if inputs is None else draw(inputs)
     alone = inputs is not None and not _chance(draw, 2, 3)
     drawn = () if alone else draw(fault_lists(space))
@@ -142,16 +133,11 @@ def plans(
 
 
 @st.composite
-def _extended(draw: st.DrawFn, space: Space, extension: Extension) -> Plan:
-    """Several faults are tried in one run, as long as the agent was seen to get past each."""
+def extended(draw: st.DrawFn, space: Space, extension: Extension) -> Plan:
+    """Plans that build on a lead."""
     sites = {str(site.site): site for site in space.sites}
-    added = [_pick(draw, extension.faults)]
-    for _ in range(_pick(draw, _MORE_ADDED)):
-        struck = {fault.site for fault in added}
-        fitting = [fault for fault in extension.faults if fault.site not in struck]
-        more = [fault for fault in fitting if fault in sites[fault.site].survivable]
-        if more and added[0] in sites[added[0].site].survivable:
-            added.append(_pick(draw, more))
+    first, *others = extension.choices
+    added = [_pick(draw, first), *(_pick(draw, choice) for choice in others if _chance(draw, 3, 4))]
     behind = [fault for each in added for fault in sites[each.site].behind]
     order = {name: number for number, name in enumerate(sites)}
     every = dict.fromkeys((*extension.plan.faults, *behind, *added))

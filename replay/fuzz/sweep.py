@@ -58,8 +58,10 @@ class Sweep:
         self.skipped: dict[str, tuple[str, ...]] = {}
         self._rest = [site for site in targets if site not in self.faults]
         self._reaction = "give_up" if self._rest and not improvised else "follow"
-        self._alike = alike
+        self._alike, self._improvised = alike, improvised
         self._sequels: set[object] = set()
+        self._followed: dict[tuple[Fault, ...], object] = {}
+        """How the first run of each fault went."""
         self._observe = observe
         self._clean_names = {site.name for site in targets}
         self._fallbacks: set[tuple[str, bool]] = set()
@@ -90,20 +92,43 @@ class Sweep:
                 self.failing.add(fault)
             elif trial.went_on or (self._rest and trial.asked_stand_in):
                 self.survivable.add(fault)
-        # A fault that takes every call of the model leaves the stand-in no turn, so one reaction will do.
-        repeats = fault.address.name == MODEL and plan.reaction != self._reaction
-        for_ever = trial.called_again and attempts(fault) == 1 and not (repeats or fault.traits.interrupts)
-        if for_ever and self._is_first(trial, "for ever", fault.name, repr(fault.options)):
-            yield self._deepen(replace(plan, faults=(*base, replace(fault, times=None))))
-        if trial.asked_stand_in and self._deepened[plan.key]:
-            for reaction in (*swept_reactions(), *fault.kind.fuzzing.reactions):
-                # Giving up ends the run, so nothing can build on how one kind of fault differs from another.
-                if self._is_first(trial, reaction, fault.traits if reaction == "give_up" else fault.name):
-                    yield from self._under(plan, reaction)
-        if fault.traits.endless and not base:
-            yield from self._piles(trial)
         if not base:
             yield from self._on_fallbacks(trial)
+        if fault.traits.endless and not base:
+            yield from self._piles(trial)
+        if self._deepened[plan.key]:
+            self._followed[plan.faults] = trial.course, trial.branches
+        elif plan.reaction == "retry" and plan.faults in self._followed and self._alike:
+            if self._followed[plan.faults] == (trial.course, trial.branches):
+                return  # The stand-in saw nothing to ask for again.
+            yield from self._under(plan, "rephrase")
+        yield from self._for_ever(trial)
+        if trial.asked_stand_in and self._deepened[plan.key]:
+            yield from self._reactions(trial)
+
+    def _for_ever(self, trial: Trial) -> Iterator[Plan]:
+        *base, fault = trial.plan.faults
+        if not trial.called_again or attempts(fault) != 1 or fault.traits.interrupts:
+            return
+        # A fault that takes every call of the model leaves the stand-in no turn, so one reaction will do.
+        if fault.kind.fuzzing.harmless or (
+            fault.address.name == MODEL and trial.plan.reaction != self._reaction
+        ):
+            return
+        # A retry hides how a fault's variants differ, until none of the attempts gets through.
+        variant = repr(fault.options) if trial.retried and not fault.traits.made_up else None
+        if self._is_first(trial, "for ever", fault.name, variant):
+            yield self._deepen(replace(trial.plan, faults=(*base, replace(fault, times=None))))
+
+    def _reactions(self, trial: Trial) -> Iterator[Plan]:
+        fault = trial.plan.faults[-1]
+        fuzzing = fault.kind.fuzzing
+        for reaction in ("follow",) if fuzzing.harmless else (*swept_reactions(), *fuzzing.reactions):
+            if reaction == "rephrase" and self._alike and not self._rest:
+                continue  # It comes after `retry`, if that made a difference.
+            # Giving up ends the run, so nothing can build on how one kind of fault differs from another.
+            if self._is_first(trial, reaction, fault.traits if reaction == "give_up" else fault.name):
+                yield from self._under(trial.plan, reaction)
 
     def _is_first(self, trial: Trial, *sequel: object) -> bool:
         """No run that went like this one has had this sequel."""
@@ -122,6 +147,8 @@ class Sweep:
         return plan
 
     def _under(self, plan: Plan, reaction: str) -> Iterator[Plan]:
+        if self._improvised and reaction == "give_up":
+            return  # The stand-in answers from the start, so the run would end before its fault.
         if self._rest:
             fault = plan.faults[-1]
             if reaction in ("retry", "rephrase") and not fault.kind.fuzzing.invites_retry:

@@ -73,6 +73,7 @@ class Trials:
         self._snapshot = snapshot
         self._limits = runner.setup().limits
         self._last_site = next((call.address for call in reversed(clean.run.trace.model_calls)), None)
+        self._counts = _counts(clean.run.trace)
         self._stalling: set[str] = set()
         """Kinds of fault after which the watchdog had to end a run."""
         self.branches: dict[str, probes.Branch] = {}
@@ -149,7 +150,7 @@ class Trials:
             why = str(run.halt).partition("\n")[0]
             return Trial(plan, replace(record, why=why), left_recording=not run.off_script)
         calls = [event for event in trace.events if isinstance(event, Call)]
-        tools: dict[str, ToolCall] = {}
+        counts, tools = _counts(trace), dict[str, ToolCall]()
         for call in calls:
             if isinstance(call, ToolCall):
                 tools.setdefault(call.name, call)
@@ -159,6 +160,7 @@ class Trials:
             hits=tuple((call.fault, call.site) for call in calls if call.fault),
             asked_stand_in=any(isinstance(c, ModelCall) and c.origin == "simulated" for c in calls),
             called_again=bool(plan.faults) and _called_again(calls, str(plan.faults[-1])),
+            retried=any(counts[f.address.name] > self._counts[f.address.name] for f in plan.faults[-1:]),
             went_on=self._went_on(trace, calls),
             tools={call.site: call.asked_by is not None for call in tools.values()},
             untested=_untested(played, calls),
@@ -208,6 +210,10 @@ def _untested(played: Played, calls: Sequence[Call]) -> str | None:
     return verdict.message if verdict.outcome == "inconclusive" else ""
 
 
+def _counts(trace: Trace) -> Counter[str]:
+    return Counter(event.address.name for event in trace.events if isinstance(event, Call))
+
+
 def _course(trace: Trace, calls: Sequence[Call]) -> object:
     """How often each thing was called, how faulted calls and turns ended, and what the model was told."""
     last = max((index for index, call in enumerate(calls) if call.fault), default=len(calls))
@@ -216,7 +222,7 @@ def _course(trace: Trace, calls: Sequence[Call]) -> object:
         [each for message in asked[0].request.messages[-1:] for each in message.tool_results] if asked else []
     )
     return (
-        frozenset(Counter(call.address.name for call in calls).items()),
+        frozenset(_counts(trace).items()),
         frozenset(call.took_effect for call in calls if call.fault and isinstance(call, ToolCall)),
         tuple((turn.finished, turn.interrupted) for turn in trace.turns),
         frozenset(

@@ -223,7 +223,8 @@ class _Prober(ast.NodeTransformer):
         line: int | None = None,
     ) -> list[ast.stmt]:
         probe = ast.Expr(self._probe(decision, name, handling, line))
-        return [_placed(probe, block[0] if block else decision), *block]
+        running = (each for each in block if not isinstance(each, ast.Global | ast.Nonlocal))
+        return [_placed(probe, next(running, decision)), *block]
 
     def _value(self, decision: ast.stmt | ast.expr, name: str, value: ast.expr) -> ast.expr:
         """A probe gives None, so `probe or value` is the value."""

@@ -8,10 +8,13 @@ from pathlib import Path
 import pytest
 from hypothesis import strategies as st
 
+import replay
 from replay import faults
 from replay.engine import injected
+from replay.fuzz.campaign import fuzz
+from replay.fuzz.options import Options
 from tests.fuzz.small import Careful, Fragile
-from tests.quality import cases
+from tests.quality import cases, chains
 
 _SOURCE = """
 from tests.fuzz.small import Careful
@@ -138,3 +141,39 @@ def test_extra_calls_do_not_pile_up_under_retries(record):
     broken = [faults.error("lookup", times=None), faults.extra_calls("model", count=4, times=None)]
     trace = record(Careful).run_sync(faults=broken, reaction="retry").trace
     assert [len(call.tool_calls) for call in trace.model_calls] == [5, 5, 5]
+
+
+def test_a_finding_that_is_accepted_at_one_place_still_fails_at_another(record):
+    other = replay.tool(chains.track, effect="read")
+
+    class Unguarded(Careful):
+        tools = (*Careful.tools, other)
+
+        def result(self, use):
+            result = Fragile.result(self, use)
+            chains.track("A7")
+            return result
+
+    def never_times_out(trace):
+        return not any(call.error for call in trace.get_all_tool_calls())
+
+    scenario = record(Unguarded, may_raise=TimeoutError, checks=[never_times_out])
+    with cases.only({"timeout"}):
+        (finding,) = scenario.fuzz(examples=0).findings
+        assert finding.places == ("lookup", "track") and finding.faults == [faults.timeout("lookup")]
+        at = {place: f"{finding.id}@{place}" for place in ("lookup", "track", "gone")}
+        partly = replace(scenario, known=[at["lookup"], at["gone"]]).fuzz(examples=0)
+        wholly = replace(scenario, known=[at["lookup"], at["track"]]).fuzz(examples=0)
+    assert not partly.ok and partly.findings[0].faults == [faults.timeout("track")]
+    assert partly.fixed == [at["gone"]] and wholly.ok and not wholly.fixed
+
+
+def test_a_finding_is_told_and_saved_while_the_fuzz_goes_on(record):
+    heard, told = [], []
+
+    def found(finding):
+        told.append((finding.id, len(heard), [path.stem for path in Path(".replay/findings/shop").iterdir()]))
+
+    report = fuzz(record(Fragile), Options(examples=0, progress=heard.append, found=found))
+    ((id, after, on_disk),) = told
+    assert [id] == on_disk == [finding.id for finding in report.findings] and heard[after].stage == "sweep"
