@@ -34,7 +34,8 @@ class Patches:
     """Changes, undone last first. As a context manager, it undoes them at the end of the block."""
 
     def __init__(self) -> None:
-        self._undos: list[Callable[[], object]] = []
+        self._undos: list[Callable[[], object] | tuple[object, str, object, object]] = []
+        """An attribute's is plain data, since each run sets and undoes over a hundred."""
 
     def __enter__(self) -> Self:
         return self
@@ -44,19 +45,14 @@ class Patches:
 
     def set(self, owner: object, name: str, value: object) -> None:
         """Sets an attribute. One that was inherited is inherited again afterwards."""
-        before = _own(owner, name)
+        if type(owner) is FunctionType and name in ("__code__", "__defaults__"):
+            was = getattr(owner, name)
+            setattr(owner, name, value)
+            self.on_undo(lambda: setattr(owner, name, was) if getattr(owner, name) is value else None)
+            return
+        before = owner.__dict__.get(name, _ABSENT)
         setattr(owner, name, value)
-
-        def undo() -> None:
-            # A patch that someone else has put on top of ours is theirs to remove.
-            if _own(owner, name) is not value:
-                return
-            if before is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, before)
-
-        self._undos.append(undo)
+        self._undos.append((owner, name, before, value))
 
     def set_item(self, mapping: MutableMapping[Any, Any], key: object, value: object) -> None:
         """Sets an item. If the program changes it meanwhile, the program's value stays."""
@@ -96,14 +92,19 @@ class Patches:
         self._undos.append(undo)
 
     def undo(self) -> None:
-        while self._undos:
-            self._undos.pop()()
-
-
-def _own(owner: object, name: str) -> Any:
-    if type(owner) is FunctionType and name in ("__code__", "__defaults__"):
-        return getattr(owner, name)
-    return vars(owner).get(name, _ABSENT)
+        undos = self._undos
+        while undos:
+            last = undos.pop()
+            if not isinstance(last, tuple):
+                last()
+                continue
+            owner, name, before, value = last
+            # A patch that someone else has put on top of ours is theirs to remove.
+            if owner.__dict__.get(name) is value:
+                if before is _ABSENT:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, before)
 
 
 def _pass(*args: Any, _replay_next: Any, **kwargs: Any) -> Any:
