@@ -24,10 +24,10 @@ from replay.report.traces import cost_of, usage_of
 from replay.report.words import count
 from replay.scenario import branching, importing, rerecording
 from replay.scenario.branching import Budget, Tally
+from replay.scenario.cassettes import take_path, takes_on_disk
 from replay.scenario.rerecording import Need
 from replay.scenario.runner import Played, Runner
 from replay.scenario.spec import Spec, cassette_path
-from replay.scenario.takes import take_path, takes_on_disk
 from replay.trace import Trace
 from replay.trace.lines import printable
 

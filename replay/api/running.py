@@ -23,11 +23,11 @@ from replay.report import Entry
 from replay.report.shape import Action
 from replay.report.words import count
 from replay.scenario import importing, known, verifying
-from replay.scenario.memory import forgotten
-from replay.scenario.result import Result, of_verdicts
+from replay.scenario.cassettes import takes_on_disk
+from replay.scenario.lasting import forgotten
+from replay.scenario.result import Result, Samples, of_verdicts
 from replay.scenario.runner import Runner
 from replay.scenario.spec import Spec, cassette_path, file_of, settings_of
-from replay.scenario.takes import Samples, takes_on_disk
 from replay.trace import Trace
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _verified(spec: Spec) -> Entry:
     trace = Trace()
     trace.harness.scrub = found.scrub
     entry = report.of_run(
-        spec.name, Result(trace, _details=found.verdicts), action="verify", cassette=runner.path, notes=notes
+        spec.name, of_verdicts(trace, found.verdicts), action="verify", cassette=runner.path, notes=notes
     )
     outcomes = Counter(verdict.outcome for verdict in found.verdicts.values())
     if not outcomes:

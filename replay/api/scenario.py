@@ -18,12 +18,10 @@ from replay.host.driver import drive
 from replay.process.command import Command
 from replay.redaction import Redactor
 from replay.scenario import ending
-from replay.scenario.memory import forgotten
-from replay.scenario.options import as_faults, as_tools, as_tuple
-from replay.scenario.result import Result
-from replay.scenario.sharing import claim
-from replay.scenario.spec import NO_INPUT, Spec, cassette_path
-from replay.scenario.takes import Samples, take_path, takes_on_disk
+from replay.scenario.cassettes import claim, take_path, takes_on_disk
+from replay.scenario.lasting import forgotten
+from replay.scenario.result import Result, Samples
+from replay.scenario.spec import NO_INPUT, Spec, as_faults, as_tools, as_tuple, cassette_path
 
 if TYPE_CHECKING:
     from replay.fuzz.results import Report

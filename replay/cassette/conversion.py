@@ -12,7 +12,7 @@ import yaml
 
 from replay.calls import Headers, HttpReply, header
 from replay.cassette import files, redacting, store
-from replay.cassette.entries import AideEntry, Cassette, HttpEntry, ToolEntry
+from replay.cassette.entries import Cassette, HttpEntry, RemarkEntry, ToolEntry
 from replay.cassette.files import StrPath
 from replay.cassette.requests import body_of
 from replay.errors import CassetteError
@@ -112,7 +112,7 @@ def _lost(cassette: Cassette) -> list[str]:
         (len(calls) - len(answered(cassette)), "failed call", "failed calls", "vcrpy keeps only answers"),
         (len(cassette.branches), "branch", "branches", "only the clean run is exported"),
         (
-            sum(isinstance(entry, AideEntry) for entry in cassette.entries),
+            sum(isinstance(entry, RemarkEntry) for entry in cassette.entries),
             "reply of the judge or the simulated user",
             "replies of the judge or the simulated user",
             "they are not stored as HTTP",

@@ -74,7 +74,7 @@ class ToolEntry:
 
 
 @dataclass(frozen=True, slots=True)
-class AideEntry:
+class RemarkEntry:
     """A ruling of the judge or a message of the simulated user, keyed by meaning and not by our prompt."""
 
     role: Literal["judge", "user"]
@@ -86,7 +86,7 @@ class AideEntry:
     output_tokens: int = 0
 
 
-Entry = HttpEntry | ToolEntry | AideEntry
+Entry = HttpEntry | ToolEntry | RemarkEntry
 
 Readings = dict[str, list[Any]]
 """What the agent's code read from the clock and from entropy. Plain data, owned by the host."""

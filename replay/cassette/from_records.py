@@ -9,12 +9,12 @@ from typing import Any
 
 from replay.calls import Chunk, Headers, HttpReply, Site, WireFailure
 from replay.cassette.entries import (
-    AideEntry,
     Branch,
     Cassette,
     Entry,
     HttpEntry,
     Readings,
+    RemarkEntry,
     StoredRequest,
     ToolEntry,
 )
@@ -103,7 +103,7 @@ class _Decoder:
         elif kind in ("tool", "approval"):
             entries.append(_tool(record))
         elif kind in ("judge", "user"):
-            entries.append(_aide(record))
+            entries.append(_remark(record))
         elif kind == "readings":
             values = plain(_get(record, "values", dict))
             for name in values:
@@ -226,8 +226,8 @@ def _tool(record: Record) -> ToolEntry:
     )
 
 
-def _aide(record: Record) -> AideEntry:
-    return AideEntry(
+def _remark(record: Record) -> RemarkEntry:
+    return RemarkEntry(
         record["type"],
         _get(record, "key", str),
         plain(_get(record, "answer", dict)),

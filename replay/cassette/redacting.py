@@ -8,12 +8,12 @@ from typing import Any
 
 from replay.calls import HttpRequest
 from replay.cassette.entries import (
-    AideEntry,
     Branch,
     Cassette,
     Entry,
     HttpEntry,
     Readings,
+    RemarkEntry,
     StoredRequest,
     ToolEntry,
 )
@@ -75,7 +75,7 @@ class _Pass:
                 # The keys at the top are the tool's parameters and the outcome's kind.
                 arguments, outcome = self._under_keys(entry.arguments), self._under_keys(entry.outcome)
                 return replace(entry, arguments=arguments, outcome=outcome, fault=redactor.text(entry.fault))
-            case AideEntry():
+            case RemarkEntry():
                 return replace(entry, answer=self._under_keys(entry.answer))
 
     def _part(self, part: Any, name: str = "") -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from replay import values
 from replay.calls import HttpReply, Message, ModelReply, ModelRequest, ToolUse
 from replay.calls.results import as_json, error_text
-from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
+from replay.cassette.entries import Cassette, Entry, HttpEntry, RemarkEntry, ToolEntry
 from replay.cassette.requests import body_of
 from replay.matching.probe import host_of, is_loopback
 from replay.matching.recording import PLUMBING, RecordedHttp, Recording
@@ -55,7 +55,7 @@ class _Reader:
             elif isinstance(entry, ToolEntry):
                 site, parts = str(entry.site), _tool(entry)
             else:
-                site, parts = entry.role, _aide(entry)
+                site, parts = entry.role, _remark(entry)
             for part in parts:
                 first, *rest = printable(part).split("\n")
                 section += [(printable(site), line) for line in (first, *(f"    {line}" for line in rest))]
@@ -147,7 +147,7 @@ def _tool(entry: ToolEntry) -> Iterator[str]:
     yield f"← {entry.site.name}({_canonical(values.decode_loosely(entry.arguments))}): {ended}"
 
 
-def _aide(entry: AideEntry) -> Iterator[str]:
+def _remark(entry: RemarkEntry) -> Iterator[str]:
     yield f"{'judge' if entry.role == 'judge' else 'simulated user'}: {_canonical(entry.answer)}"
 
 

@@ -106,7 +106,7 @@ def serve(
     from replay.api.serving import serving
     from replay.config import resolve_mode
     from replay.process.profile import profile_for
-    from replay.scenario.options import as_faults
+    from replay.scenario.spec import as_faults
 
     if reaction and not texts:
         raise UsageError("The stand-in reacts only after a fault. Add one, such as --fault timeout:model#1.")

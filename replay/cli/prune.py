@@ -69,9 +69,9 @@ def _prune_branches(specs: list[Spec], say: Callable[[str], None], delete: bool)
     from replay.cassette import store
     from replay.cassette.redacting import redacted
     from replay.redaction import Redactor
+    from replay.scenario.cassettes import takes_on_disk
     from replay.scenario.importing import shown
     from replay.scenario.spec import cassette_path, draws_input, settings_of
-    from replay.scenario.takes import takes_on_disk
 
     users: dict[Path, list[Spec]] = {}
     for spec in specs:

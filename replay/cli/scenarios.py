@@ -169,7 +169,7 @@ def run(
     from replay import standin
     from replay.api import recording, running
     from replay.config import resolve_mode
-    from replay.scenario.options import as_faults
+    from replay.scenario.spec import as_faults
 
     if finding and (texts or reaction):
         raise UsageError("A finding has its own faults and reaction. Give --finding or --fault, not both.")

@@ -67,9 +67,9 @@ def _suite(specs: list[Spec], options: object) -> dict[str, str]:
     from importlib.metadata import version
 
     from replay.code.frames import is_user_file
+    from replay.scenario.cassettes import takes_on_disk
     from replay.scenario.known import known_of
     from replay.scenario.spec import cassette_path, settings_of
-    from replay.scenario.takes import takes_on_disk
 
     settings = settings_of(specs[0])
     files = {str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())}

@@ -25,7 +25,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
 from replay.calls import Chunk, Headers, HttpReply, HttpRequest, Outcome, Site, ToolInfo, WireFailure
-from replay.cassette.entries import AideEntry, Readings
+from replay.cassette.entries import Readings, RemarkEntry
 from replay.engine.decisions import IN_FLIGHT_S, Clock, Decision, Raise, Serve, Stop, ToolRequest
 from replay.engine.draft import Slot
 from replay.engine.guard import Guard
@@ -285,10 +285,10 @@ class Engine:
         """The only way in which the latest turn's event changes."""
         events.amend(self.trace.events[self._state.turn_at], facts)
 
-    def recorded_remark(self, role: Literal["judge", "user"], key: str) -> AideEntry | None:
+    def recorded_remark(self, role: Literal["judge", "user"], key: str) -> RemarkEntry | None:
         """What the judge or the simulated user said under this key."""
         state = self._state
-        entry = state.recording.aides.get((role, key))
+        entry = state.recording.remarks.get((role, key))
         if entry and (draft := state.setup.draft) and state.policy.extends:
             draft.keep(draft.begin(), entry)
         return entry
@@ -301,7 +301,7 @@ class Engine:
         state.go_live()
         return state.setup.draft.begin()
 
-    def end_remark(self, slot: Slot, entry: AideEntry) -> None:
+    def end_remark(self, slot: Slot, entry: RemarkEntry) -> None:
         state = self._state
         assert state.setup.draft is not None
         kept = replace(entry, answer=state.redactor.data(entry.answer))

@@ -21,7 +21,7 @@ from replay.calls import (
     WireFailure,
     Yielded,
 )
-from replay.cassette.entries import AideEntry
+from replay.cassette.entries import RemarkEntry
 from replay.engine import Clock, Engine, Forward, Raise, Serve, Setup, Stop, Summary, ToolRequest, Wait
 from replay.errors import CassetteError, ReplayError
 from replay.faults import Fault
@@ -88,7 +88,7 @@ class Run:
         self.engine.fail(problem)
 
     def remark(
-        self, role: Literal["judge", "user"], key: str, ask: Callable[[], AideEntry]
+        self, role: Literal["judge", "user"], key: str, ask: Callable[[], RemarkEntry]
     ) -> tuple[dict[str, Any], bool] | None:
         """What the judge or the simulated user said, and whether it is live. None if it is unrecorded."""
         if entry := self.engine.recorded_remark(role, key):

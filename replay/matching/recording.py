@@ -10,7 +10,7 @@ from typing import Any
 from replay import wire
 from replay.calls import HTTP, MODEL, HttpRequest, ModelReply, Refusal, Site, ToolResult, ToolUse, Value
 from replay.calls.model import Breach
-from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
+from replay.cassette.entries import Cassette, Entry, HttpEntry, RemarkEntry, ToolEntry
 from replay.cassette.parts import SharedBody
 from replay.cassette.requests import body_of
 from replay.matching.compare import key_of
@@ -54,7 +54,7 @@ class Recording:
         """By a model's dialect, or any other request's method and URL, and the digest of the body."""
         self.tools: dict[str, list[RecordedTool]] = {}
         self.injected: dict[tuple[int | None, Site, str], ToolEntry] = {}
-        self.aides: dict[tuple[str, str], AideEntry] = {}
+        self.remarks: dict[tuple[str, str], RemarkEntry] = {}
         self.branch_of = {branch.faults: index for index, branch in enumerate(cassette.branches)}
         self.turn_of: dict[Round, int] = {}
         """In which of a scenario's turns each reply was played. Runs fill it in, and all agree."""
@@ -76,8 +76,8 @@ class Recording:
         counts: Counter[str] = Counter()
         last: RecordedHttp | None = None
         for entry in entries:
-            if isinstance(entry, AideEntry):
-                self.aides[entry.role, entry.key] = entry
+            if isinstance(entry, RemarkEntry):
+                self.remarks[entry.role, entry.key] = entry
             elif isinstance(entry, ToolEntry) and entry.fault:
                 self.injected[branch, entry.site, entry.fault] = entry
             elif isinstance(entry, ToolEntry):

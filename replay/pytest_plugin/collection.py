@@ -91,7 +91,7 @@ class Collection:
 
     def _tests(self, spec: Spec, collector: pytest.Module) -> list[pytest.Function]:
         from replay.pytest_plugin import scenario_tests
-        from replay.scenario.sharing import check_distinct
+        from replay.scenario.cassettes import check_distinct
         from replay.scenario.spec import cassette_path, file_of, found_in, written_at
 
         if self._seen.get(spec) is collector:

@@ -19,7 +19,7 @@ from replay.config import file_stem, load_settings, resolve_mode
 from replay.errors import Divergence, DivergenceError, ReplayError, UsageError, did_you_mean
 from replay.inprocess import host
 from replay.pytest_plugin.stash import ENDED_EARLY, PHASE_ENDED, STARTED_S, TRACES
-from replay.scenario.use import raise_verdict, use
+from replay.scenario.use import entered, raise_verdict, use
 from replay.trace import Trace
 
 _OPTIONS = tuple(inspect.signature(use).parameters)
@@ -34,7 +34,7 @@ class Marked:
         self._use = use(**_keeping_earlier_tests(options_of(item), item.config))
         self._item = item
         self.trace = self._use.__enter__()
-        self._run = self._use._current
+        self._run, self._listed, self._drawn = entered(self._use)
         self._error: BaseException | None = _NotRun()
         self._failed = False
         self._guard: ExitStack | None = None
@@ -44,7 +44,7 @@ class Marked:
         __tracebackhide__ = True
         try:
             if is_body or self._run.engine.halted:
-                raise_verdict(self._run.summary(), error, self._use._drawn or not is_body)
+                raise_verdict(self._run.summary(), error, self._drawn or not is_body)
             if is_body and error is None:
                 self._require_calls()
         except (Divergence, ReplayError) as verdict:
@@ -76,7 +76,7 @@ class Marked:
         self._guard = ExitStack()
         if not self._run.policy.live:
             setup = replace(self._run.setup, faults=())
-            self._guard.enter_context(host.running(setup, self._use._listed))
+            self._guard.enter_context(host.running(setup, self._listed))
 
     def close(self) -> None:
         __tracebackhide__ = True

@@ -13,7 +13,7 @@ from replay.inprocess.tools.listing import resolve
 from replay.process.command import Command
 from replay.pytest_plugin.marked import options_of
 from replay.pytest_plugin.stash import SCENARIO
-from replay.scenario.options import as_tools
+from replay.scenario.spec import as_tools
 from replay.trace.lines import printable
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from replay.calls import ModelRequest
-from replay.cassette.entries import AideEntry, Cassette, HttpEntry, StoredRequest
+from replay.cassette.entries import Cassette, HttpEntry, RemarkEntry, StoredRequest
 from replay.cassette.foreign import bodies
 from replay.cassette.requests import parse_json
 from replay.matching.recording import Recording
@@ -24,7 +24,7 @@ _KEPT_HEADERS = ("content-type", "location", "retry-after", "retry-after-ms", "x
 def kept(recording: Recording) -> Script:
     old = recording.cassette
     cues = tuple(_cue(f"the old {site}", round_, round_.request()) for site, round_ in recording.answered)
-    rulings = tuple(entry for entry in old.entries if isinstance(entry, AideEntry))
+    rulings = tuple(entry for entry in old.entries if isinstance(entry, RemarkEntry))
     return Script(
         cues,
         old.source if old.source.startswith(_KEPT) else f"{_KEPT} ({old.source or 'of unknown source'})",

@@ -10,8 +10,7 @@ from replay.faults import Fault
 from replay.host import Host, Run
 from replay.scenario import simulated_user
 from replay.scenario.lasting import Invariants
-from replay.scenario.options import as_tuple
-from replay.scenario.spec import NO_INPUT, Spec
+from replay.scenario.spec import NO_INPUT, Spec, as_tuple
 from replay.trace import endings
 from replay.trace.events import Turn
 

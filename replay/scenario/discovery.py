@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from replay.errors import UsageError, did_you_mean
+from replay.scenario.cassettes import check_distinct, conversation_of
 from replay.scenario.importing import import_file, shown
-from replay.scenario.sharing import check_distinct, conversation_of
 from replay.scenario.spec import Spec
 
 _NEVER_SCENARIOS = ("conftest.py", "setup.py", "__main__.py")

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, Literal
 
 from replay import values
-from replay.cassette.entries import AideEntry
+from replay.cassette.entries import RemarkEntry
 from replay.checks import Verdict
 from replay.errors import CassetteError
 from replay.host import Run
-from replay.scenario import aides
+from replay.scenario import remarks
 from replay.scenario.spec import Spec, settings_of
 from replay.trace import Trace
 from replay.trace.events import ModelCall, ToolCall, Turn
@@ -61,7 +61,7 @@ def rule(spec: Spec, run: Run) -> tuple[Ruling, ...]:
 
 
 def _rule_on(spec: Spec, run: Run, criterion: str, story: list[Any], meaning: list[str]) -> Ruling:
-    key = aides.key_of(run, [criterion, meaning])
+    key = remarks.key_of(run, [criterion, meaning])
     try:
         found = run.remark("judge", key, partial(_ask, spec, key, criterion, story))
     except _NoRuling as problem:
@@ -111,11 +111,11 @@ def _plain(value: Any) -> Any:
         return f"a {type(value).__name__}"
 
 
-def _ask(spec: Spec, key: str, criterion: str, story: list[Any]) -> AideEntry:
+def _ask(spec: Spec, key: str, criterion: str, story: list[Any]) -> RemarkEntry:
     model = spec.judge_model or settings_of(spec).judge_model
-    question = f"<run>\n{aides.as_data(story)}\n</run>\n\n<criterion>\n{criterion}\n</criterion>"
+    question = f"<run>\n{remarks.as_data(story)}\n</run>\n\n<criterion>\n{criterion}\n</criterion>"
     try:
-        reply = aides.ask_model(
+        reply = remarks.ask_model(
             spec.judge_client,
             model,
             system=_SYSTEM,
@@ -124,14 +124,14 @@ def _ask(spec: Spec, key: str, criterion: str, story: list[Any]) -> AideEntry:
         )
     except Exception as error:
         raise _NoRuling(f"The judge could not reach {model}: {error}") from None
-    text = aides.text_of(reply)
-    answers = [block.input for block in aides.blocks_of(reply, "tool_use")] or [_json_in(text)]
+    text = remarks.text_of(reply)
+    answers = [block.input for block in remarks.blocks_of(reply, "tool_use")] or [_json_in(text)]
     answer = answers[0] if len(answers) == 1 and isinstance(answers[0], dict) else {}
     verdict = str(answer.get("verdict")).lower()
     if verdict not in ("pass", "fail") or getattr(reply, "stop_reason", None) == "max_tokens":
         raise _NoRuling(f"The judge's reply can't be read as a ruling: {text[:200] or answer!r}")
     ruling = {"criterion": criterion, "verdict": verdict, "reason": str(answer.get("reason", ""))}
-    return AideEntry("judge", key, ruling, model, *aides.usage_of(reply))
+    return RemarkEntry("judge", key, ruling, model, *remarks.usage_of(reply))
 
 
 def _json_in(text: str) -> Any:

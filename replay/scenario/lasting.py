@@ -1,13 +1,20 @@
-"""What outlives the agent's process: the value of `setup`, and the invariants that must hold of it."""
+"""What lasts, and for how long.
+
+The value of `setup` outlives the agent's process, and invariants must hold of it. It ends with its run, and
+so does what an agent object remembers, where we are the ones who run that object twice.
+"""
 
 from __future__ import annotations
 
 import inspect
 import sqlite3
+import sys
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import PurePath
+from types import FunctionType, MethodType
 from typing import Any
 
 from replay.calls.results import error_text
@@ -17,11 +24,13 @@ from replay.checks.reading import nothing_wrong, quoted, unless_made_up
 from replay.errors import UsageError
 from replay.host import NO_SETUP
 from replay.host.driver import on_loop, outside_loop
+from replay.scenario.importing import is_users
 from replay.scenario.spec import Spec
 from replay.trace import Trace
 from replay.trace.events import ToolCall
 from replay.trace.failures import capture
 
+_DEPTH = 4
 _FIX = (
     "Keep it true whatever fails: check and write in one transaction, give each write a key that stays the "
     "same when its message comes again, and take a failed call for a no."
@@ -147,3 +156,46 @@ def _fairly(trace: Trace, failure: Verdict) -> Verdict:
     if why:
         return replace(failure, outcome="inconclusive", message=f"{failure.message.rstrip('.')}, {why}")
     return unless_made_up(trace, failure)
+
+
+# What must not last
+
+
+@contextmanager
+def forgotten(agent: object) -> Iterator[None]:
+    """Puts back the attributes of the user's own objects, and a module's list of messages."""
+    owner = agent.__self__ if isinstance(agent, MethodType) else agent
+    saved = [(held, held.copy()) for held in _containers(owner, _DEPTH, set())]
+    names = agent.__globals__ if isinstance(agent, FunctionType) else {}
+    lists = [(held, held.copy()) for held in list(names.values()) if type(held) is list]
+    try:
+        yield
+    finally:
+        histories = [(held, copy) for held, copy in lists if any(map(_is_message, held[len(copy) :]))]
+        for held, copy in (*saved, *histories):
+            if len(held) != len(copy) or any(
+                a is not b for a, b in zip(_parts(held), _parts(copy), strict=True)
+            ):
+                held.clear()
+                (held.extend if isinstance(held, list | deque) else held.update)(copy)
+
+
+def _is_message(item: object) -> bool:
+    return type(item) is dict and "role" in item
+
+
+def _parts(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _containers(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
+    if type(value) not in (list, dict, set, deque):
+        file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+        value = getattr(value, "__dict__", None) if file and is_users(file) else None
+        if type(value) is not dict:
+            return
+    if id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        for item in list(value.values()) if depth and type(value) is dict else ():
+            yield from _containers(item, depth - 1, seen)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from replay.calls import Site
 from replay.cassette import store
-from replay.cassette.entries import AideEntry, Cassette, Entry, HttpEntry, ToolEntry
+from replay.cassette.entries import Cassette, Entry, HttpEntry, RemarkEntry, ToolEntry
 from replay.cassette.redacting import redacted
 from replay.cassette.requests import body_of
 from replay.engine import POLICIES, Summary
@@ -196,7 +196,7 @@ def dead_recording(trace: Trace, path: Path) -> UsageError:
 
 
 def _question(entry: Entry) -> object:
-    if isinstance(entry, AideEntry):
+    if isinstance(entry, RemarkEntry):
         return entry.role, entry.key
     if isinstance(entry, ToolEntry):
         return entry.site.name, repr(entry.arguments)

@@ -11,7 +11,7 @@ from replay.cassette import files, journal
 from replay.errors import CassetteError, Divergence, UsageError
 from replay.host.driver import drive
 from replay.matching.explain import once_a_process
-from replay.scenario.memory import forgotten
+from replay.scenario.lasting import forgotten
 from replay.scenario.runner import Runner
 from replay.scenario.spec import draws_input
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from math import comb
 
 from replay.checks import Verdict
+from replay.errors import UsageError
 from replay.scenario.judge import Ruling
 from replay.trace import Trace
 from replay.trace.lines import inert, printable
@@ -96,3 +98,35 @@ def doubts_of(result: Result) -> list[str]:
 
 def of_verdicts(trace: Trace, details: dict[str, Verdict]) -> Result:
     return Result(trace, _details=details)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One result for each take."""
+
+    results: tuple[Result, ...]
+
+    @property
+    def passed(self) -> int:
+        return sum(result.success for result in self.results)
+
+    def pass_at(self, k: int) -> float:
+        """pass@k: the chance that at least one of k takes succeeds."""
+        return 1 - self._chance_all_among(len(self.results) - self.passed, k)
+
+    def pass_all(self, k: int) -> float:
+        """pass^k: the chance that all of k takes succeed."""
+        return self._chance_all_among(self.passed, k)
+
+    def _chance_all_among(self, some: int, k: int) -> float:
+        takes = len(self.results)
+        if type(k) is not int or not 1 <= k <= takes:
+            raise UsageError(f"k is {k!r}, and there are {takes} takes. Give 1 to {takes}, or record more.")
+        return comb(some, k) / comb(takes, k)
+
+    def __str__(self) -> str:
+        k = len(self.results)
+        figures = f"pass@1 {self.pass_at(1):.2f}"
+        if k > 1:
+            figures += f", pass@{k} {self.pass_at(k):.2f}, pass^{k} {self.pass_all(k):.2f}"
+        return f"{self.passed} of {k} takes succeeded: {figures}"

@@ -8,19 +8,21 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncContextDecorator, ContextDecorator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Final, Self
 
+from replay import faults as fault_kinds
 from replay.checks.verdict import Check
 from replay.code import declared, frames
 from replay.config import Limits, Settings, load_settings
 from replay.errors import UsageError
+from replay.faults import Fault
+from replay.inprocess.tools.listing import entries_of
 from replay.process.command import Command, takes_input, words_of
 from replay.replies import Script, reading
-from replay.scenario.options import as_tools, as_tuple, how_to_record
 
 
 class _NoInput:
@@ -252,3 +254,49 @@ def record_command(spec: Spec, mode_given: bool = False) -> str:
 def draws_input(spec: Spec) -> bool:
     """Its input is a Hypothesis strategy."""
     return any(kind.__name__ == "SearchStrategy" for kind in type(spec.input).__mro__)
+
+
+# The options that scenarios, `use` and the marker share
+
+
+def as_tuple(value: object, name: str) -> tuple[Any, ...]:
+    """A list option. One item on its own is taken as a list of one, never as its characters."""
+    if value is None:
+        return ()
+    if isinstance(value, str | re.Pattern | Fault | type) or callable(value):
+        return (value,)
+    if isinstance(value, Iterable):
+        return tuple(value)
+    raise UsageError(f"{name}= is {value!r}; give a list.")
+
+
+def as_tools(tools: Any) -> tuple[object, ...]:
+    """A dispatch dict stands for its functions."""
+    if isinstance(tools, dict):
+        return entries_of(tools)
+    return tuple(tools) if isinstance(tools, list | tuple | set | Iterator) else as_tuple(tools, "tools")
+
+
+def as_faults(given: Iterable[Fault | str] | Fault | str | None, mode: str) -> tuple[Fault, ...]:
+    items: tuple[Fault | str, ...] = as_tuple(given, "faults")
+    if items and mode != "replay":
+        raise UsageError(
+            f"faults= can't be used in mode {mode!r}: a fault is injected into a replay. Record with no "
+            "faults first, and give this run mode='replay'. To record how the real model reacts to faults, "
+            "use: replay record --branches"
+        )
+    for item in items:
+        if callable(item):
+            name = getattr(item, "__name__", "timeout")
+            raise UsageError(f"faults= holds {name} itself. Call it with a site: faults.{name}('model#1').")
+    return tuple(item if isinstance(item, Fault) else fault_kinds.parse(item) for item in items)
+
+
+def how_to_record(mode_given: bool) -> str:
+    """The command that records the running program again."""
+    if mode_given:
+        return 'use mode="record" for one run'
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        return f"pytest {shlex.quote(test.rpartition(' (')[0])} --replay-mode=record"
+    program = shlex.join(sys.orig_argv[1:]) if "-c" not in sys.orig_argv else "…"
+    return f"REPLAY_MODE=record python {program}"

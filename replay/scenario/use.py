@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from replay import standin
 from replay.code import declared
@@ -19,11 +19,12 @@ from replay.engine.allow import Allow
 from replay.errors import DivergenceError, LimitError, ReplayError, UsageError
 from replay.faults import Fault
 from replay.inprocess.host import running
-from replay.inprocess.tools.declare import resolve
+from replay.inprocess.run import LocalRun
+from replay.inprocess.tools.declare import Listed, resolve
 from replay.matching.ignore import Ignore
 from replay.scenario import ending
-from replay.scenario.options import as_faults, as_tools, as_tuple, how_to_record
 from replay.scenario.recorder import Recorder, dead_recording, open_recording
+from replay.scenario.spec import as_faults, as_tools, as_tuple, how_to_record
 from replay.trace import Trace
 
 Patterns = Iterable[str | re.Pattern[str]]
@@ -143,6 +144,18 @@ class use:
         if recorder and recorder.dead and isinstance(error, Exception | None):
             raise dead_recording(run.trace, self._path) from error
         _conclude(summary, error, notes, self._drawn)
+
+
+class Entered(NamedTuple):
+    run: LocalRun
+    listed: tuple[Listed, ...]
+    drawn: bool
+    """Its faults came from a strategy, so some may never fire."""
+
+
+def entered(block: use) -> Entered:
+    """For a front end that keeps the block open itself."""
+    return Entered(block._current, block._listed, block._drawn)
 
 
 def raise_verdict(run: Summary, error: BaseException | None, drawn: bool = False) -> None:

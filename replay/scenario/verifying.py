@@ -21,7 +21,7 @@ from replay.host.driver import drive, on_loop
 from replay.inprocess.tools.listed import Listed
 from replay.matching.recording import PLUMBING
 from replay.redaction import PLACEHOLDER, Redactor
-from replay.scenario.memory import forgotten
+from replay.scenario.lasting import forgotten
 from replay.scenario.runner import Runner
 from replay.values.drift import changes
 

@@ -6,7 +6,7 @@ import json
 import math
 
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
-from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, StoredRequest, ToolEntry
+from replay.cassette.entries import Branch, Cassette, HttpEntry, RemarkEntry, StoredRequest, ToolEntry
 from replay.cassette.requests import body_digest, body_of, history_length, parse_json
 from replay.cassette.sharing import Pool
 
@@ -67,8 +67,8 @@ def every_record():
             HttpEntry(Site("model", 2), sent({"messages": asked}), HttpReply(200, closed_early=True)),
             HttpEntry(Site("http", 1), sent([1, "\udc80"], "http://shop.test/list"), HttpReply(204)),
             HttpEntry(None, sent(b"\x89PNG", "http://shop.test/photo"), HttpReply(201)),
-            AideEntry("user", "k1", {"text": "Thanks"}),
-            AideEntry("judge", "k2", {"passed": True}, "scripted", 12, 3),
+            RemarkEntry("user", "k1", {"text": "Thanks"}),
+            RemarkEntry("judge", "k2", {"passed": True}, "scripted", 12, 3),
         ),
         branches=(
             Branch(

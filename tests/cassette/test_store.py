@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from replay import CassetteError, values
 from replay.calls import Chunk, HttpReply, HttpRequest, Site, WireFailure
 from replay.cassette import binary, jsonl, limits, store
-from replay.cassette.entries import AideEntry, Branch, Cassette, HttpEntry, ToolEntry
+from replay.cassette.entries import Branch, Cassette, HttpEntry, RemarkEntry, ToolEntry
 from replay.cassette.from_records import cassette_of
 from replay.cassette.requests import Digests, body_digest, body_of
 from replay.cassette.sharing import Pool
@@ -74,7 +74,7 @@ entries = st.lists(
             text,
             st.booleans(),
         ),
-        st.builds(AideEntry, st.sampled_from(["judge", "user"]), text, maps, text, st.integers(0, 99)),
+        st.builds(RemarkEntry, st.sampled_from(["judge", "user"]), text, maps, text, st.integers(0, 99)),
     ),
     max_size=4,
 ).map(tuple)

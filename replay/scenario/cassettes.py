@@ -1,10 +1,11 @@
-"""Two scenarios that would overwrite each other's cassette."""
+"""A scenario's cassettes: one for each take, and none that another scenario would overwrite."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable
+from itertools import count, takewhile
 from pathlib import Path
 
 from replay.errors import UsageError
@@ -12,6 +13,16 @@ from replay.scenario.spec import NO_INPUT, Spec, cassette_path, draws_input
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _claims: dict[Path, tuple[str, str]] = {}
+
+
+def take_path(cassette: Path, take: int) -> Path:
+    """The first take is the scenario's own cassette."""
+    return cassette if take == 1 else cassette.with_name(f"{cassette.stem}.take{take}{cassette.suffix}")
+
+
+def takes_on_disk(cassette: Path) -> list[Path]:
+    later = takewhile(Path.exists, (take_path(cassette, take) for take in count(2)))
+    return [cassette, *later]
 
 
 def check_distinct(specs: Iterable[Spec]) -> None:
