@@ -46,7 +46,7 @@ def in_text(url):
 class Whole(dspy.LM):
     def __call__(self, *args, **kwargs):
         response = super().__call__(*args, **kwargs)
-        if response.provider_data["choices"][0]["finish_reason"] == "length":
+        if response.provider_data["status"] == "incomplete":
             raise RuntimeError("The reply was cut off.")
         return response
 
