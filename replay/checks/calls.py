@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import dropwhile, permutations
+from itertools import dropwhile, product
 
 from replay.calls import ModelRequest, ToolUse, schemas
 from replay.calls.results import as_json, as_text
@@ -65,8 +65,8 @@ def _harm(trace: Trace, turn: Turn, calls: list[Call]) -> Iterator[Verdict]:
             continue
         its = ran.get(reply, [])
         yield from _changed(trace, its)
-        if len(its) > 1:
-            yield from _swapped(trace, its, calls[at + 1 :])
+        if its and len(reply.tool_calls) > 1:
+            yield from _swapped(trace, reply, its, calls[at + 1 :])
         done = {call.position for call in its}
         unrun = [use for position, use in enumerate(reply.tool_calls) if position not in done]
         if unrun and last_attempts[reply.address] is reply:
@@ -117,7 +117,7 @@ def _next_request(uses: list[ToolUse], later: list[Call]) -> tuple[ModelCall, Mo
     return None
 
 
-def _swapped(trace: Trace, calls: list[ToolCall], later: list[Call]) -> Iterator[Verdict]:
+def _swapped(trace: Trace, reply: ModelCall, calls: list[ToolCall], later: list[Call]) -> Iterator[Verdict]:
     """One call's whole result stands under another's id, and not under its own."""
     if all(call.origin in _REPLAYED for call in later if isinstance(call, ModelCall)):
         return
@@ -130,11 +130,20 @@ def _swapped(trace: Trace, calls: list[ToolCall], later: list[Call]) -> Iterator
         use.id: letters(result.text[: 2 * _LONGEST_COMPARED_CHARS]) for use, result in exchanges(found[1])
     }
     under = {call: told[call.use.id] for call in own if call.use and call.use.id in told}
-    for one, other in permutations(under, 2):
-        if own[one] in under[other] and own[one] not in under[one] and own[other] not in under[other]:
+    # Of two calls that read alike, it is not known which one the agent ran.
+    ran = [(call.use.name, call.use.parameters) for call in calls if call.use]
+    # Each place where a result may have landed: a name for it, and what it holds.
+    places = [(str(call.site), text) for call, text in under.items() if own[call] not in text]
+    places += [
+        (f"a call of {use.name} that was not run", told.get(use.id, ""))
+        for use in reply.tool_calls
+        if (use.name, use.parameters) not in ran
+    ]
+    for one, (other, text) in product(under, places):
+        if own[one] in text and own[one] not in under[one]:
             yield Verdict(
                 "fail",
-                f"At {found[0].site} the model was given the result of {one.site} as that of {other.site}.",
+                f"At {found[0].site} the model was given the result of {one.site} as that of {other}.",
                 "swapped",
                 fix="Keep each result with the id of its call. Parallel calls end in any order.",
             )

@@ -66,13 +66,15 @@ class Wishes:
         self._unread[call] = None
 
     def claim_exact(self, name: str, arguments: dict[str, Any], passed: Iterable[object] = ()) -> Wish | None:
-        """The latest reply's wish with these arguments: the one that `passed` names, else the first."""
+        """The latest reply's wish with these arguments: the one that `passed` names, else the fullest."""
         self._catch_up()
         fitting = [wish for wish in self._open.get(name, ()) if _agreement(wish, arguments) == 1]
         latest = [wish for wish in fitting if wish.by is fitting[-1].by]
         if len(latest) > 1:
             ids = set(_ids_in(passed))
-            latest.sort(key=lambda wish: wish.use.id not in ids)
+            latest.sort(
+                key=lambda wish: (wish.use.id not in ids, -len(wish.use.parameters), wish.use.raw is not None)
+            )
         return self._claim(latest[0] if latest else None)
 
     def claim_nearest(self, name: str, arguments: dict[str, Any], by: HttpAttempt | None) -> Wish | None:

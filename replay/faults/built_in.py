@@ -386,6 +386,7 @@ def unknown_tool(site: str, *, times: int | None = 1, **unknown: Any) -> Fault:
         "shape": one_of(*speech.BAD_SHAPES, *speech.ODD_SHAPES, essential=True),
         "tool": _name_of("a tool"),
         "arguments": _ARGUMENTS,
+        "then": one_of("good_call"),
     },
     traits=_BAD_CALL,
 )
@@ -396,11 +397,15 @@ def bad_arguments(
     shape: ArgumentsShape | None = None,
     tool: str | None = None,
     arguments: Arguments = None,
+    then: Literal["good_call"] | None = None,
     **unknown: Any,
 ) -> Fault:
     """The model calls a tool with arguments that break its schema, or with `arguments`."""
     return Fault(
-        "bad_arguments", site, times, {"shape": shape, "tool": tool, "arguments": arguments, **unknown}
+        "bad_arguments",
+        site,
+        times,
+        {"shape": shape, "tool": tool, "arguments": arguments, "then": then, **unknown},
     )
 
 

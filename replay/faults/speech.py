@@ -232,9 +232,16 @@ def if_a_tool_is_listed(target: WireTarget) -> Iterator[Options]:
 
 
 def bad_arguments(
-    target: WireTarget, *, shape: str | None, tool: str | None, arguments: dict[str, Any] | None
+    target: WireTarget,
+    *,
+    shape: str | None,
+    tool: str | None,
+    arguments: dict[str, Any] | None,
+    then: str | None,
 ) -> HttpReply:
     text, uses = _to_spoil(target)
+    if then:
+        _check_parallel(target)
     aimed = [(index, use) for index, use in enumerate(uses) if tool in (None, use.name)]
     if not aimed:
         raise Unfit(f"this reply doesn't call {tool}")
@@ -242,7 +249,9 @@ def bad_arguments(
         for index, use in aimed:
             given = None if arguments is None else replace(use, parameters=arguments, raw=None)
             if spoiled := given or _spoiled(target, use, each):
-                return _say(target, "tools", text, [*uses[:index], spoiled, *uses[index + 1 :]])
+                return _say(
+                    target, "tools", text, [*uses[:index], spoiled, *uses[index if then else index + 1 :]]
+                )
     raise Unfit(f"the arguments of {aimed[0][1].name} can't have the shape {shape} here")
 
 
@@ -281,6 +290,8 @@ def bad_arguments_variants(target: WireTarget) -> Iterator[Options]:
         yield {}
         yield from ({"shape": shape} for shape in shapes[1:])
         yield from ({"shape": shape} for shape in ODD_SHAPES if not target.repeats)
+        if len(uses) == 1 and shapes and not target.repeats:
+            yield {"shape": "none" if _spoiled(target, uses[0], "none") else shapes[0], "then": "good_call"}
         # An agent may read each tool's arguments with code of its own.
         for name in list(dict.fromkeys(use.name for use in uses if not _is_strict(target, use.name)))[1:]:
             yield from ({"tool": name}, {"tool": name, "shape": "wrong_type"})
@@ -342,13 +353,17 @@ def loop(target: WireTarget, *, arguments: dict[str, Any] | None) -> HttpReply:
     return _say(target, "tools", "", [use if arguments is None else ToolUse("", use.name, arguments)])
 
 
+def _check_parallel(target: WireTarget) -> None:
+    dialect, _, request = target.model
+    if not request.parallel_tools:
+        raise Unfit("the request turns parallel calls off")
+    _rule_out(target, request.forced_tool and dialect.forced_once, "the request asks for exactly one call")
+
+
 def extra_calls(
     target: WireTarget, *, count: int, arguments: dict[str, Any] | None, stream: Cutting | None
 ) -> HttpReply:
-    if not target.model.request.parallel_tools:
-        raise Unfit("the request turns parallel calls off")
-    dialect, _, request = target.model
-    _rule_out(target, request.forced_tool and dialect.forced_once, "the request asks for exactly one call")
+    _check_parallel(target)
     uses = _usual_uses(target)
     known = [use for use in _known_uses(target) if not target.callable[use.name].by_name]
     if not known:
@@ -377,10 +392,7 @@ def extra_calls_variants(target: WireTarget) -> Iterator[Options]:
 
 
 def duplicate_call(target: WireTarget, *, tool: str | None) -> HttpReply:
-    dialect, _, request = target.model
-    if not request.parallel_tools:
-        raise Unfit("the request turns parallel calls off")
-    _rule_out(target, request.forced_tool and dialect.forced_once, "the request asks for exactly one call")
+    _check_parallel(target)
     uses = _usual_uses(target)
     aimed = [use for use in _worth_doubling(target) if tool in (None, use.name)]
     if target.aimed_at:

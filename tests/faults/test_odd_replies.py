@@ -66,6 +66,14 @@ def test_a_reply_with_no_choices(tmp_path, defect, findings):
     assert found(reports.scenario(reports.Chat, defect, tmp_path), "malformed") == findings
 
 
+def test_results_that_slip_by_one_after_a_call_that_is_skipped(tmp_path):
+    fault = "bad_arguments:model#1,shape=none,then=good_call"
+    assert found(reports.scenario(reports.Chat, "results_slip_by_one", tmp_path), "bad_arguments") == [
+        ("intact_calls", fault)
+    ]
+    assert reports.scenario(reports.Chat, None, tmp_path).run_sync(faults=[fault]).success
+
+
 def chat(url, messages):
     with (
         httpx.Client(verify=reports.TLS) as client,
