@@ -1,0 +1,1 @@
+"""Examples that need more than replay itself. Install the `test` extra."""

@@ -1,0 +1,1 @@
+"""A support desk with a database, before and after it is mended."""
