@@ -1,4 +1,4 @@
-"""Holds docs/frameworks.md: what each framework does by default, and that its lines harden it."""
+"""Holds docs/hardening.md: what each framework does by default, and that its lines harden it."""
 
 import functools
 import re
@@ -19,7 +19,7 @@ from tests.support.servers import model_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:Tool '.*' not found", "ignore:This run is about to")
 
-PAGE = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/hardening.md").read_text(encoding="utf-8")
 COLUMNS = ("tool_runner", "langgraph", "pydantic_ai", "agents_sdk")
 ROWS = {
     "A tool raises": faults.error("search"),
@@ -90,7 +90,7 @@ def test_the_hardened_agent_gets_no_finding(scenario_of, column, tmp_path, monke
 def test_the_pages_lines_are_those_of_the_hardened_agents():
     source = re.sub(r"\s", "", Path(hardened.__file__).read_text(encoding="utf-8"))
     source = re.sub(r"shop\.\w+_model\(url\)", "model", source)
-    blocks = re.findall(r"```python fragment\n(.*?)```", PAGE.partition("## Hardening")[2], re.DOTALL)
+    blocks = re.findall(r"```python fragment\n(.*?)```", PAGE.partition("## The mends")[2], re.DOTALL)
     lines = [re.sub(r"\s", "", line) for block in blocks[:5] for line in block.splitlines()]
     assert len(lines) > 40
     assert [line for line in lines if line not in source] == []

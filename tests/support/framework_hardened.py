@@ -1,4 +1,4 @@
-"""The agents of `framework_agents`, with the lines that docs/frameworks.md gives to harden each."""
+"""The agents of `framework_agents`, with the lines that docs/hardening.md gives to harden each."""
 
 import asyncio
 import functools

@@ -92,4 +92,4 @@ def test_each_reply_can_be_given_again_with_its_thinking_and_server_tools(stream
 
 def test_the_docs_hold_the_measured_token_error():
     table = token_error.table(token_error.errors([calls_in(file["path"]) for file in index()]))
-    assert table in (ROOT / "docs" / "providers.md").read_text(encoding="utf-8")
+    assert table in (ROOT / "docs" / "quality.md").read_text(encoding="utf-8")

@@ -14,7 +14,7 @@ SEARCH = ("search", {"query": "lamp"})
 
 
 def ask(name, mended, script):
-    """The answer. The mended agents are those of docs/frameworks.md."""
+    """The answer. The mended agents are those of docs/hardening.md."""
     plain.RAN.clear()
     with model_server(script) as server:
         agent, _ = getattr(framework_hardened if mended else plain, name)(server.url)
