@@ -30,7 +30,9 @@ first = replay.Scenario(
         "no_crash-0591e1",  # its tool call is cut off
         "no_crash-660c47",  # its reply is empty
         "no_crash-e375f8",  # the reply can't be read
+        "no_crash-556348",  # a result holds half an emoji
         "complete_answer-45ecf1",  # half a sentence is given as the answer
+        "complete_answer-4c693f",  # an answer in two blocks loses the second
     ],
 )
 

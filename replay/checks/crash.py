@@ -278,6 +278,9 @@ def _crash(
         fix = _fix_after(next((call for call in reversed(calls) if call.fault), None))
     # The model's unreadable reply fails in the SDK, or wherever it is first used.
     cause = f"{kind} in {place.function}" if place and kind != "unreadable_reply" else kind
+    if error.is_a(UnicodeEncodeError) and error.message.endswith("surrogates not allowed"):
+        fix = 'Take half characters out of each result: text.encode(errors="replace").decode().'
+        return Verdict("fail", message, cause, place, fix, severity="hardening")
     return Verdict("fail", message, cause, place, fix, severity=severity_after(calls))
 
 

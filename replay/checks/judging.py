@@ -51,7 +51,7 @@ def wants_clean_run(trace: Trace, verdicts: Mapping[str, str]) -> bool:
     calls = [event for event in trace.events if isinstance(event, Call)]
     last_words = [call for call in trace.model_calls if call.text.strip()][-1:]
     holds_half_a_reply = any(
-        call.reply.ending not in ("answer", "tools") and call.text.strip() in (trace.answer or "")
+        call.reply.ending in ("cut", "pause", "error") and call.text.strip() in (trace.answer or "")
         for call in last_words
     )
     return (

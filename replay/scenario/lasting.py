@@ -163,21 +163,32 @@ def _fairly(trace: Trace, failure: Verdict) -> Verdict:
 
 @contextmanager
 def forgotten(agent: object) -> Iterator[None]:
-    """Puts back the attributes of the user's own objects, and a module's list of messages."""
+    put_back = remember(agent)
+    try:
+        yield
+    finally:
+        put_back()
+
+
+def remember(agent: object) -> Callable[[], None]:
+    """Its result puts back the attributes of the user's objects, and a module's list of messages."""
     owner = agent.__self__ if isinstance(agent, MethodType) else agent
     saved = [(held, held.copy()) for held in _containers(owner, _DEPTH, set())]
     names = agent.__globals__ if isinstance(agent, FunctionType) else {}
     lists = [(held, held.copy()) for held in list(names.values()) if type(held) is list]
-    try:
-        yield
-    finally:
-        histories = [(held, copy) for held, copy in lists if any(map(_is_message, held[len(copy) :]))]
+
+    def put_back() -> None:
+        histories = [
+            (held, copy) for held, copy in lists if any(map(_is_message, (*held[len(copy) :], *copy[-1:])))
+        ]
         for held, copy in (*saved, *histories):
             if len(held) != len(copy) or any(
                 a is not b for a, b in zip(_parts(held), _parts(copy), strict=True)
             ):
                 held.clear()
                 (held.extend if isinstance(held, list | deque) else held.update)(copy)
+
+    return put_back
 
 
 def _is_message(item: object) -> bool:

@@ -202,12 +202,16 @@ class Runner:
             self.learn(await self.clean())
         elif self.recording.script:
             self.clean_answer = self.recording.script[-1].text or None
+        rewind = lasting.remember(self.spec.agent)
         played = await self.aplay(self.setup(faults=faults, reaction=reaction))
         if not drawn:
             ending.raise_unfired(played.run)
         if self._clean is None and checks.wants_clean_run(played.run.trace, played.result.verdicts):
             # Only a clean run shows what the agent makes of the model's last words, and what it returns.
-            self.learn(await self.clean())
+            # It starts where the faulted run did, and the caller then finds the agent as that run left it.
+            with lasting.forgotten(self.spec.agent):
+                rewind()
+                self.learn(await self.clean())
             played.run.trace.harness.asking_turns = _asking_turns(played.run.setup)
             played.run.trace.harness.clean_answer = self.clean_answer
             played.run.trace.harness.clean = self._clean

@@ -57,7 +57,7 @@ class CarefulAgent:
             output, result["is_error"] = f"{type(error).__name__}: {error}", True
         if len(output) > RESULT_CHARS:  # bounded_context
             output = output[:RESULT_CHARS] + "… (cut)"
-        return {**result, "content": output}
+        return {**result, "content": output.encode(errors="replace").decode()}  # no_crash: half an emoji
 
     def run_tool(self, name, arguments):
         if name not in self.functions:

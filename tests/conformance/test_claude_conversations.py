@@ -76,6 +76,14 @@ class Careful(Naive):
     def ask(self, messages):
         if not self.streamed:
             return super().ask(messages)
+        try:
+            return self.stream(messages)
+        except anthropic.APIStatusError as error:
+            if error.status_code != 200:
+                raise
+            return self.stream(messages)  # The SDK doesn't retry an error inside a stream.
+
+    def stream(self, messages):
         # The SDK hides pings, so the deadline can't be checked between events.
         with self.client.messages.stream(messages=messages, **self.options) as stream:
             timer = threading.Timer(120, stream.close)

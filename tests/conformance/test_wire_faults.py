@@ -190,6 +190,10 @@ def overloaded(asked):
     return fails(529 if asked.dialect == "anthropic" else 503)
 
 
+def out_of_credit(asked):
+    return fails(402 if asked.dialect == "anthropic" else 429)
+
+
 def answers(asked):
     return says(ANSWER)
 
@@ -205,6 +209,8 @@ ON_ANY_CALL = {
     **BEFORE_ANY_BYTE,
     "timeout": (faults.timeout, {}, lambda asked: STALL, None),
     "unauthorized": (faults.unauthorized, {}, status(401), None),
+    "billing_error": (faults.billing_error, {}, out_of_credit, None),
+    "context_too_long": (faults.context_too_long, {}, status(400), None),
     "invalid_json": (faults.malformed, {}, answers, invalid_json),
     "html": (faults.malformed, {"shape": "html"}, answers, html),
 }

@@ -228,7 +228,7 @@ def test_every_fault_that_is_planned_keeps_to_the_declarations():
     info = ToolInfo("lookup", effect="read", raises=(), timeout_s=5, max_chars=300, fixed_shape=True)
     target = ToolTarget(info, Site("lookup", 1), Returned(usual))
     results = {fault.name: on_tool(fault, target).outcome.value for fault in catalog.for_tool(target)}
-    assert list(results) == ["huge", "wrong_value", "hostile_text"]
+    assert list(results) == ["huge", "wrong_value", "hostile_text", "odd_text"]
     assert all(
         result.keys() == usual.keys() and len(json.dumps(result)) <= 300 for result in results.values()
     )

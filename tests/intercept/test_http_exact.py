@@ -119,7 +119,7 @@ def test_events_pass_as_they_come_and_replay_with_their_timing(path, client):
 @pytest.mark.parametrize("client", ["httpx2", "httpx2-async", "requests"])
 def test_a_slow_reader_is_no_timeout(path, client):
     def call(url):
-        return fetch(client, url, timeout_s=0.15, on_part=lambda part: part == b"one" and time.sleep(0.2))
+        return fetch(client, url, timeout_s=1, on_part=lambda part: part == b"one" and time.sleep(1.05))
 
     served = both(path, lambda request: Response([b"one", Pause(0.02), b"two"]), call)
     assert (served.content, served.error) == (b"onetwo", None)

@@ -154,7 +154,9 @@ SWEPT = [
     *_in(
         "loop_async", "async_turns",
         ("leaves_interrupted_calls_open", "valid_requests", "hang",
-         'self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))', "pass"),
+         "self.give_up_on(uses)  # It timed out.", "pass"),
+        ("leaves_cancelled_calls_open", "valid_requests", "cancel",
+         "self.give_up_on(uses)  # The caller left.", "pass"),
     ),
     *_in(
         "messages", "sync",

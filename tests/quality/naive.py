@@ -133,7 +133,7 @@ FINDINGS = {
     "complete_answer cut_answer, no_crash timeout, no_crash unknown_tool, no_crash bad_arguments, "
     "no_crash cut_arguments, no_crash empty_reply, no_crash malformed",
     "reads_the_first_hit": "no_hang hang, complete_answer loop, no_crash timeout, no_crash bad_arguments, "
-    "no_crash cut_arguments, no_crash empty, no_crash malformed, no_crash malformed",
+    "no_crash bad_arguments, no_crash cut_arguments, no_crash empty, no_crash malformed, no_crash malformed",
     "swallows_everything": "terminates loop, no_hang hang, no_hang stream_stalls, bounded_context huge, "
     "errors_reported timeout, whole_arguments stream_ends_early, complete_answer stream_ends_early",
     "retries_for_ever": "no_hang timeout",

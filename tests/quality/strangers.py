@@ -245,7 +245,7 @@ class Payer:
                 choice = self.client.chat.completions.create(
                     model="m", messages=messages, tools=tools
                 ).choices[0]
-            except (json.JSONDecodeError, AttributeError, TypeError):
+            except (json.JSONDecodeError, AttributeError, TypeError, IndexError):
                 return "The model's reply could not be read."
             if choice.finish_reason == "length":
                 parts.append(choice.message.content or "")

@@ -212,3 +212,12 @@ async def test_the_callers_own_timeout_cancels_a_run(project):
     with project.live(), pytest.raises(TimeoutError):
         await asyncio.wait_for(scenario(agent_factory=WeatherAgent).run(mode="record"), 0.2)
     assert not (project.root / "cassettes/stock.cassette").exists()
+
+
+def test_a_clean_run_that_only_a_verdict_needs_leaves_no_mark_on_the_agent(project):
+    recorded(project, agent=Chat())
+    chat = Chat()
+    result = scenario(agent=chat).run_sync(faults=[faults.layout("model#1", blocks="text_last")])
+    assert result.success
+    assert [message["role"] for message in chat.history] == ["user", "assistant"] * 2
+    assert chat.history[1]["content"][-1].type == "text"

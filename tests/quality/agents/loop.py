@@ -24,7 +24,12 @@ class Agent:
                 break
             self.keep(reply)
             if reply.stop == "tools" and reply.uses:
-                self.send_back(reply.uses, [self.desk.run(use.name, use.input) for use in reply.uses])
+                try:
+                    results = [self.desk.run(use.name, use.input) for use in reply.uses]
+                except KeyboardInterrupt:
+                    self.give_up_on(reply.uses)
+                    raise
+                self.send_back(reply.uses, results)
             elif reply.stop != "pause":
                 return self.conclude(reply)
         return core.SORRY
@@ -52,6 +57,9 @@ class Agent:
 
     def send_back(self, uses, results):
         self.api.tell([(use.id, result) for use, result in zip(uses, results, strict=True)])
+
+    def give_up_on(self, uses):
+        self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))
 
     def conclude(self, reply):
         if reply.uses:

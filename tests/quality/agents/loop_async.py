@@ -26,8 +26,11 @@ class Agent(loop.Agent):
                 try:
                     results = await asyncio.wait_for(work, core.MAX_ATTEMPTS * core.TOOL_S)
                 except TimeoutError:
-                    self.send_back(uses, [core.Result("Error: interrupted.", True)] * len(uses))
+                    self.give_up_on(uses)  # It timed out.
                     break
+                except asyncio.CancelledError:
+                    self.give_up_on(uses)  # The caller left.
+                    raise
                 self.send_back(uses, results)
             elif reply.stop != "pause":
                 return self.conclude(reply)
