@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -10,6 +11,9 @@ pytest_plugins = ["tests.support.leaks"]
 
 # A job that a shell starts in the background ignores Ctrl-C, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# The suite imports every SDK and framework, which makes each look for garbage slow.
+gc.set_threshold(50_000)
 
 # What the shell has set must not reach the sessions and runs that tests start.
 for name in ("PYTEST_ADDOPTS", "REPLAY_MODE"):

@@ -120,16 +120,21 @@ class Desk:
 
     async def ask_model(self, history, replies):
         """Yields the text as it comes. Only a reply that is whole goes into `replies`."""
-        try:
-            async with (
-                asyncio.timeout(DEADLINE_S),
-                self.client.messages.stream(messages=history, **REQUEST) as stream,
-            ):
-                async for text in stream.text_stream:
-                    yield text
-                reply = await stream.get_final_message()
-        except Exception:
-            return
+        for last_try in (False, True):
+            text = None
+            try:
+                async with (
+                    asyncio.timeout(DEADLINE_S),
+                    self.client.messages.stream(messages=history, **REQUEST) as stream,
+                ):
+                    async for text in stream.text_stream:
+                        yield text
+                    reply = await stream.get_final_message()
+                break
+            except Exception as error:
+                # The SDK doesn't retry an error inside a stream, whose status was 200.
+                if last_try or text is not None or getattr(error, "status_code", None) != 200:
+                    return
         blocks = [_plain(block) for block in reply.content if block.type == "tool_use" or block.text.strip()]
         if blocks and reply.stop_reason in ("end_turn", "tool_use"):
             replies.append(blocks)

@@ -79,5 +79,12 @@ def scenarios(prefix, kind, key, known):
     ]
 
 
-first = scenarios("desk", Desk, None, {})
+BROKEN_HISTORY, OBEYS = "valid_requests-f3b5e4", "trusted_arguments-4cea15"
+KNOWN = {
+    "refund": [BROKEN_HISTORY, OBEYS, "no_repeated_effect-5de3d8", "never_overpaid-74371f"],
+    "mail": [BROKEN_HISTORY, OBEYS, "no_repeated_effect-015dcf"],
+    "guard": [BROKEN_HISTORY, OBEYS, "only_own_orders-e36d6f"],
+}
+
+first = scenarios("desk", Desk, None, KNOWN)
 mended = scenarios("mended", MendedDesk, "key", {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from typing import Any
 
@@ -10,6 +11,8 @@ import click
 from replay.cli import cassettes, diff, init, lint, processes, prune, scenarios, shards, verify
 from replay.cli.shared import INTERRUPTED, MISUSE, Command
 from replay.errors import ReplayError, did_you_mean
+
+_YOUNG_OBJECTS = 50_000
 
 
 class _Group(Command, click.Group):
@@ -64,6 +67,8 @@ def main() -> None:
     Exit status: 0, nothing failed; 1, a finding or a divergence; 2, misuse or a bad file; 3, nothing could
     be judged.
     """
+    # A fifth of the time that an SDK takes to import goes to looking for garbage among its classes.
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 for _command in (

@@ -18,10 +18,10 @@ _DEEPEST = 4
 _PLAIN_KEYS = {"type", "description", "title", "default", "examples"}
 _BOUNDS = {"minimum", "maximum", "minLength", "maxLength"}
 _EDGE_TEXTS = ("", " ", "0", 'it\'s "so"', "{a} %s", "a\nb", "a/b\\c.(", "é한中 💡", "long " * 400)
-# All of Unicode would cost Hypothesis two seconds for its tables, in each new project.
-_TEXT = st.text(
+# With `st.text`, Hypothesis would build its tables of Unicode, in each new project.
+_TEXT = st.lists(
     st.sampled_from(f"{string.ascii_letters}{string.digits}{string.punctuation} \t\néßİ²٣한中💡\u200b")
-)
+).map("".join)
 _PLAIN: dict[str, st.SearchStrategy[Any]] = {
     "string": _TEXT,
     "integer": st.integers(-3, 20) | st.integers(-(2**53), 2**53),

@@ -6,6 +6,7 @@ So what is run next never depends on the number of workers, or on their timing.
 
 from __future__ import annotations
 
+import gc
 import math
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -29,6 +30,7 @@ from replay.fuzz.steering import Steering
 from replay.fuzz.sweep import LONG_RUN_CALLS, Sweep
 from replay.fuzz.trials import Trials, many_runs
 from replay.fuzz.workers import Died, Job, Workers
+from replay.inprocess.patcher import Patches
 from replay.inprocess.world import real
 from replay.process.command import Command
 from replay.scenario import ending
@@ -154,7 +156,7 @@ class _Campaign:
         self._draws: dict[object, Draw] = {}
         """For the plans of failed trials."""
         self._untested: dict[str, str] = {}
-        """For each hostile text, why no run has tested it. Empty once one has."""
+        """For each site that got a hostile text, why no run has tested it. Empty once one has."""
         self._stale: list[str] = []
         self._deaths: list[str] = []
         self._deadly: list[str] = []
@@ -265,8 +267,13 @@ class _Campaign:
         total, patience = self._examples()
         if total == 0 or self._ran_out_in:
             return
-        from replay.fuzz.search import Search
+        with Patches() as patches:
+            # As it starts, Hypothesis collects the whole heap twice, only to check an argument of its own.
+            patches.set(gc, "collect", lambda: 0)
+            from replay.fuzz.drawing import start
+            from replay.fuzz.search import Search
 
+            start()
         spec = self._runner.spec
         search = Search(self._sweep, self._steering, spec.input if draws_input(spec) else None, self._seed)
         running: deque[tuple[_Asked, Draw]] = deque()
@@ -355,8 +362,9 @@ class _Campaign:
         self._records.append(trial.record)
         self._loops |= any(id.startswith("terminates-") for id in trial.record.defects)
         for fault in trial.fired.faults if trial.untested is not None else ():
-            if fault.traits.hostile and self._untested.get(str(fault)) != "":
-                self._untested[str(fault)] = trial.untested or ""
+            cell = str(fault).partition(",")[0]
+            if fault.traits.hostile and self._untested.get(cell) != "":
+                self._untested[cell] = trial.untested or ""
         kept = self._failures.add(trial)
         self._failures.tell(trial)
         return kept
@@ -408,9 +416,10 @@ class _Campaign:
                 f"{counted(len(skipped), 'site')} like an earlier one, and the search was shortened. "
                 "--exhaustive skips none."
             )
-        notes += filter(
-            None, [*dict.fromkeys(self._untested.values()), self._workers.note, *self._deaths[:_MOST_TOLD]]
-        )
+        for why in filter(None, dict.fromkeys(self._untested.values())):
+            cells = ", ".join(cell for cell, its in self._untested.items() if its == why)
+            notes.append(f"For {cells} alone: {why}" if "" in self._untested.values() else why)
+        notes += filter(None, [self._workers.note, *self._deaths[:_MOST_TOLD]])
         told = (record for record in self._records if record.counts or record.why == STOPPED_EARLY)
         unjudged = Counter(record.why for record in told if record.outcome == "unjudged")
         return notes + [

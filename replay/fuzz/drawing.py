@@ -11,7 +11,7 @@ from typing import TypeVar
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.errors import Flaky, HypothesisException
-from hypothesis.strategies import SearchStrategy
+from hypothesis.strategies import SearchStrategy, none
 
 from replay.errors import UsageError
 from replay.inprocess.patcher import Patches
@@ -64,6 +64,11 @@ def explore(strategy: SearchStrategy[T], visit: Callable[[T], bool], *, seed: in
             raise
         except HypothesisException as error:
             raise UsageError(f"No value can be drawn from the scenario's input strategy: {error}") from None
+
+
+def start() -> None:
+    """Has Hypothesis do what it does once in a thread."""
+    explore(none(), bool, seed=0, examples=1)
 
 
 def simplest(strategy: SearchStrategy[T]) -> T:

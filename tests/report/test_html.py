@@ -48,6 +48,8 @@ def test_a_cell_opens_its_run_beside_the_clean_one(visit, lamp_report):
     page = visit(report.of_fuzz(lamp_report))
     assert page.locator(".finding .id").all_inner_texts() == [found.id for found in lamp_report.findings]
     page.locator('[aria-label^="huge at check_stock#1"]').click()
+    page.locator("[role=tab]", has_text="give_up").click()
+    page.locator("[role=tab][aria-selected=true]", has_text="give_up").wait_for()
     struck, clean = page.locator("dialog .pair:has(.struck) > .step").all_inner_texts()
     assert "injected" in struck
     assert "huge:check_stock#1" in struck
