@@ -17,6 +17,8 @@ import replay
 from scenarios.agents import weather
 from tests.support.corpus import SHARED
 
+pytestmark = pytest.mark.slow
+
 SERVE = SHARED / "local-model" / "serve"
 FIRST_START_S = 420
 QUESTION = "Weather in Seoul?"

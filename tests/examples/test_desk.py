@@ -1,4 +1,4 @@
-"""The example desk's five defects, each met by the kind of fault that shows it. Whole fuzzes are a benchmark."""
+"""The example desk's defects, each met by the kind of fault that shows it."""
 
 import pytest
 

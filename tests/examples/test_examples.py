@@ -26,15 +26,19 @@ def command(root, *arguments):
     return done.stdout
 
 
-def test_the_fuzz_shows_the_known_findings_and_none_for_the_hardened_agents(copy):
-    printed = command(copy, "fuzz", "scenarios", "--json", "out.json")
+_SOME = [f"--scenario={name}" for name in ("shop-first", "weather", "shop-my-orders")]
+
+
+@pytest.mark.parametrize(("only", "count"), [(_SOME, 3), pytest.param([], 7, marks=pytest.mark.slow)])
+def test_the_fuzz_shows_the_known_findings_and_none_for_the_hardened_agents(copy, only, count):
+    printed = command(copy, "fuzz", "scenarios", *only, "--json", "out.json")
     scenarios = json.loads((copy / "out.json").read_bytes())["entries"]
     found = {item["name"]: item["fuzz"]["findings"] for item in scenarios}
     first, weather = found.pop("shop-first"), found.pop("weather")
-    assert list(found.values()) == [[]] * 5
+    assert list(found.values()) == [[]] * (count - 2)
     assert {"no_crash", "terminates", "bounded_context"} <= {finding["check"] for finding in first}
     assert {len(finding["faults"]) for finding in first} == {1}
-    assert [item["fuzz"]["fixed"] for item in scenarios] == [[]] * 7
+    assert [item["fuzz"]["fixed"] for item in scenarios] == [[]] * count
     assert [(f["check"], f["faults"], f["real"]) for f in weather] == [
         ("grounded", ["timeout:get_weather#1"], True)
     ]

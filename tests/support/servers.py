@@ -51,6 +51,7 @@ __all__ = [
 ]
 
 _ERROR_TYPES = {
+    402: "billing_error",
     400: "invalid_request_error",
     401: "authentication_error",
     404: "not_found_error",

@@ -46,6 +46,7 @@ class Result(NamedTuple):
 def clip(text):
     if len(text) > USELESS_CHARS:
         return "The result is far too large. Ask for less."
+    text = text.encode(errors="replace").decode()
     if len(text) > 4 * RESULT_CHARS:
         return text[:RESULT_CHARS] + " (cut from " + str(len(text)) + " characters)"
     return text[:RESULT_CHARS]
