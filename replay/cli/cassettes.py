@@ -59,7 +59,7 @@ def show(paths: tuple[Path, ...], full: bool, html: str | None, json: str | None
         elif file:
             refuse_overwrite(Path(file), paths)
             report.check_writable(file)
-            report.write(entries, **{name: Path(file)})
+            report.write(entries, None, **{name: Path(file)})
             click.echo(f"Wrote {file}", err="-" in (html, json))
     return None
 

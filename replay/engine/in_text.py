@@ -41,8 +41,9 @@ def actions_of(recording: Recording) -> Mapping[int, tuple[str, ...]]:
         last = None
         for entry in recording.cassette.entries:
             last = rounds.get(id(entry), last)
-            is_tool = isinstance(entry, ToolEntry) and entry.kind == "tool" and not entry.use_id
-            if is_tool and entry.site and id(last) in indexes and asks_in_text(last, entry.site.name):
+            if not isinstance(entry, ToolEntry) or entry.kind != "tool" or entry.use_id:
+                continue
+            if entry.site and id(last) in indexes and asks_in_text(last, entry.site.name):
                 found[indexes[id(last)]] = (*found.get(indexes[id(last)], ()), entry.site.name)
         _actions[recording] = found
     return _actions[recording]

@@ -114,4 +114,4 @@ class Search:
         plan = draw.plan(seen)
         if plan and extension:
             self._steering.drawn(extension, plan)
-        return plan and (plan, draw)
+        return (plan, draw) if plan else None

@@ -37,12 +37,19 @@ async def on_loop(awaitable: Awaitable[T]) -> T:
 @contextmanager
 def outside_loop() -> Iterator[None]:
     """For sync code that starts a loop of its own. It stays on this thread, with its connections."""
-    running = asyncio._get_running_loop()
+    if (running := asyncio._get_running_loop()) is None:
+        yield
+        return
+    # From Python 3.14 a thread has one current task, whatever the loop.
+    if task := asyncio.current_task():
+        asyncio.tasks._leave_task(running, task)
     asyncio._set_running_loop(None)
     try:
         yield
     finally:
         asyncio._set_running_loop(running)
+        if task:
+            asyncio.tasks._enter_task(running, task)
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -36,6 +36,7 @@ from replay.wire.payloads import (
     kind,
     load_object,
 )
+from replay.wire.streams import Cutting, Path
 
 Fresh = Callable[[str], str]
 """Gives a new id that starts with a prefix such as `msg_`."""
@@ -118,7 +119,7 @@ class Dialect(ABC):
     """Stop reasons that are written as given: a cut at the `window`, and a refusal for the `schema`."""
     layouts: ClassVar[frozenset[str]] = frozenset()
     """What its replies can have, of `split_text`, `text_last`, `sealed_thinking` and `interleaved`."""
-    piece_paths: ClassVar[tuple[streams.Path, ...]] = ()
+    piece_paths: ClassVar[tuple[Path, ...]] = ()
     """Where an event holds the next piece of a text or of a call's arguments."""
     refuses_after_calls: ClassVar[bool] = False
     """A refusal may hold a whole call, also where it is no stream."""
@@ -250,7 +251,7 @@ class Dialect(ABC):
         *,
         fresh: Fresh,
         like: Sample | None = None,
-        cutting: streams.Cutting | None = None,
+        cutting: Cutting | None = None,
     ) -> HttpReply:
         """`reply` as the answer to `body`, in the envelope of `like`.
 
@@ -278,14 +279,14 @@ class Dialect(ABC):
             written = replace(written, chunks=(Chunk(written.body),))
         return with_headers(written, like.wire) if like else written
 
-    def _recut(self, events: list[Json], message: Json, cutting: streams.Cutting | None) -> Iterable[Json]:
+    def _recut(self, events: list[Json], message: Json, cutting: Cutting | None) -> Iterable[Json]:
         if cutting == "fine":
             return streams.finely(events, self._piece_in)
         if cutting == "interleaved":
             return streams.interleaved(events, self._call_in)
         return self._condensed(events, message) if cutting == "whole" else events
 
-    def _piece_in(self, event: Json) -> streams.Path | None:
+    def _piece_in(self, event: Json) -> Path | None:
         paths = self.piece_paths if self._event_role(event) == "delta" else ()
         return next((path for path in paths if as_text(streams.value_at(event, path))), None)
 

@@ -103,7 +103,13 @@ class Responses(OpenAIDialect):
 
     def failed_event(self, usual: ModelReply) -> bytes:
         error = {"code": "server_error", "message": "An error occurred while processing your request."}
-        failed = {**as_dict(usual.native), "status": "failed", "error": error, "output": [], "usage": None}
+        failed: Json = {
+            **as_dict(usual.native),
+            "status": "failed",
+            "error": error,
+            "output": [],
+            "usage": None,
+        }
         return named({"type": "response.failed", "sequence_number": 0, "response": failed})
 
     def stream_error_event(self) -> bytes:

@@ -56,7 +56,7 @@ class Served:
         self, run: LocalRun, steps: Iterator[playback.Step], exchange: HttpExchange | None = None
     ) -> None:
         self.run = run
-        self.call: Step | None = exchange and run.step_of(exchange)
+        self.call: Step | None = run.step_of(exchange) if exchange else None
         """Does the waiting. None for a line of our own, such as `100 Continue`."""
         self.cut_short = exchange if exchange and exchange.reply and exchange.reply.closed_early else None
         """Set if the recording holds only as much as its client read."""
