@@ -160,7 +160,7 @@ def _dropped(
     if not owed or (found and found[0].refusal) or not _all_good(reply):
         return
     echoed = {use.id: use for message in found[1].messages for use in message.tool_uses} if found else {}
-    faulted = [call for call in trace.events if isinstance(call, Call) and call.origin == "injected"]
+    faulted = [call for call in trace.events if isinstance(call, Call) and call.fault]
     undisturbed = turn.finished and not trace.stop and all(call.traits.same_reply for call in faulted)
     for use in owed:
         echo, usual = echoed.get(use.id), _as_in_the_clean_run(trace, use) is not None

@@ -13,6 +13,7 @@ import yaml
 
 import replay
 from replay.cassette import conversion
+from tests.support.newer import needs
 from tests.support.servers import Response, Server
 
 ARCHIVE = gzip.compress(b"a,b", mtime=0)
@@ -63,6 +64,8 @@ def by_aiohttp(url, word):
 @pytest.mark.parametrize("client", [by_requests, by_aiohttp])
 @pytest.mark.parametrize("recorder", RECORDERS)
 def test_the_same_request_matches_and_another_does_not(tmp_path, recorder, client):
+    if (recorder, client) == ("vcrpy", by_aiohttp):
+        needs("vcrpy>=8")  # An older one stores no body for `json=`.
     source, imported = tmp_path / "a.yaml", tmp_path / "a.cassette"
     with Server(lambda request: request.path) as server, RECORDERS[recorder](str(source)):
         answers = [send() for send in client(server.url, "red")]

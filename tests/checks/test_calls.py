@@ -288,3 +288,41 @@ def test_nor_is_it_blamed_for_a_write_that_the_model_then_asks_for_again(tmp_pat
     scenario = plain.recorded(StartsOver, tmp_path, Careful.script, tools=tools)
     result = scenario.run_sync(faults=[faults.context_too_long("model#2")], reaction="follow")
     assert result.success and len(result.trace.get_all_tool_calls()) == 2
+
+
+class NeverAfterAnInterruption(Careful):
+    """It closes the calls that were open when its caller left, and turns them down if they come again."""
+
+    interrupted = False
+
+    def run(self, question):
+        try:
+            return super().run(question)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            if self.last:
+                self.extend(self.last, [self.result(use) for use in self.last.content])
+            raise
+
+    def ask(self):
+        self.last = None
+        self.last = super().ask()
+        return self.last
+
+    def call(self, use):
+        if self.interrupted:
+            raise PermissionError("This may have been tried before.")
+        return super().call(use)
+
+
+def test_a_call_that_is_turned_down_after_a_cancel_is_not_dropped(tmp_path):
+    script = (calls(("lookup", {"key": "desk"}), ("lookup", {"key": "lamp"})), *Careful.script[1:])
+    scenario = plain.recorded(
+        NeverAfterAnInterruption, tmp_path, script, tools=Careful.tools, turns=["Two prices?"]
+    )
+    result = scenario.run_sync(faults=[faults.cancel("lookup")], reaction="retry,follow")
+    assert "This may have been tried before." in str(result.trace)
+    # Only a fuzz knows the clean run here.
+    with cases.only({"cancel"}):
+        report = scenario.fuzz(examples=0, exhaustive=True)
+    assert report.ok, str(report)

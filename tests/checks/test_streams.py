@@ -3,6 +3,7 @@
 import json
 
 import anthropic
+import httpx
 import pytest
 
 from replay import faults
@@ -34,7 +35,7 @@ class Joins:
             with self.client.messages.stream(model=model, max_tokens=200, messages=messages) as stream:
                 yield from stream.text_stream
                 whole = stream.get_final_message().stop_reason == "end_turn"
-        except (anthropic.APIError, AssertionError) as error:
+        except (anthropic.APIError, httpx.TransportError, AssertionError) as error:
             raise Broken from error
         if not whole:
             raise Broken

@@ -10,12 +10,12 @@ import threading
 from dataclasses import dataclass, field, replace
 
 import anthropic
-import httpx2
 import pytest
 
 import replay
 from replay import faults
 from replay.faults import at_wire
+from tests.support.newer import needs
 from tests.support.servers import RESET, STALL, Pause, Response, fails, model_server, says
 from tests.support.servers_dialects import event
 
@@ -46,8 +46,8 @@ class Caller:
         self.asynchronous = asynchronous
         prefix = "Async" * asynchronous
         hooks = {"request": [self._hook(self._count)], "response": [self._hook(self._status)]}
-        http = getattr(httpx2, f"{prefix}Client")(event_hooks=hooks, verify=NO_CERTIFICATES)
         sdk, name = (anthropic, "Anthropic") if dialect == "anthropic" else (openai, "OpenAI")
+        http = getattr(sdk, f"Default{prefix}HttpxClient")(event_hooks=hooks, verify=NO_CERTIFICATES)
         self.client = getattr(sdk, prefix + name)(
             base_url=url, api_key="test", max_retries=1, timeout=timeout_s, http_client=http
         )
@@ -240,6 +240,8 @@ def injected(recorded, fault, dialect, asynchronous, streamed, **options):
     [(case, False) for case in ON_ANY_CALL | ON_JSON] + [(case, True) for case in ON_ANY_CALL | ON_STREAMS],
 )
 def test_a_fault_on_every_attempt(recorded, dialect, asynchronous, case, streamed):
+    if (case, dialect) == ("stream_reset", "anthropic"):
+        needs("anthropic>=2")  # An older one shows the cause of httpx's error, and ours has none.
     fault, options, script, tamper = CASES[case]
     with model_server(script, tamper=tamper) as server:
         real = Caller(server.url, dialect, asynchronous, streamed, 0.1 if case == "timeout" else 60).call()
@@ -293,6 +295,8 @@ def test_a_sync_reader_of_a_stalled_stream_gets_ping_after_ping(recorded, dialec
 
 @every_dialect
 def test_closing_a_stalled_stream_from_a_timer_ends_the_read(recorded, dialect):
+    needs("anthropic>=2")
+
     def read(url, deadline_s):
         caller = Caller(url, dialect, False, True)
         with caller.client, caller.method("stream")() as stream, pytest.raises(Exception) as raised:

@@ -9,6 +9,7 @@ import pytest
 import replay
 from replay import faults
 from tests.quality import plain, shop
+from tests.support.newer import needs
 from tests.support.servers import Server
 
 
@@ -86,6 +87,7 @@ def test_stream_error_is_inside_a_200(streamed, after):
 
 
 def test_stream_reset(streamed):
+    needs("anthropic>=2")
     assert type(raised(streamed, faults.stream_reset("model#3"))) is anthropic.APIConnectionError
 
 

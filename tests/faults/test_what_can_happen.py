@@ -10,6 +10,7 @@ import pytest
 import replay
 from replay import faults
 from replay.faults.fault import Planned
+from tests.support.newer import needs
 from tests.support.servers import calls, model_server, says
 
 DIALECTS = ("anthropic", "chat", "responses")
@@ -207,6 +208,7 @@ def test_the_rest_of_the_request_rules_faults_out(record, dialect, settings, fau
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_refusal_says_why(record, stream):
+    needs("anthropic>=2")
     agent = Agent("anthropic", stream)
     record(agent).run_sync(faults=[faults.refusal("model")])
     _, events, reply = agent.seen[0]

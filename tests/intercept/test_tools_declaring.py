@@ -17,6 +17,7 @@ import replay
 from replay import faults
 from replay.errors import UsageError
 from replay.inprocess.tools.declare import resolve
+from tests.support.newer import needs
 from tests.support.servers import calls, model_server, says
 
 RAN = []
@@ -133,6 +134,7 @@ def run_tool(name, arguments):
 
 
 def in_toolsets():
+    pytest.importorskip("pydantic_ai")
     from pydantic_ai import Tool
     from pydantic_ai.toolsets import CombinedToolset, FunctionToolset
 
@@ -144,7 +146,7 @@ def in_toolsets():
     [
         lambda: [replay.tool(pay, **PROMISED)],
         lambda: [replay.tool(f"{__name__}:pay", **PROMISED)],
-        lambda: [replay.tool(anthropic.beta_tool(pay), **PROMISED)],
+        lambda: needs("anthropic>=2") or [replay.tool(anthropic.beta_tool(pay), **PROMISED)],
         lambda: [replay.tool(run_tool, name=lambda name: name, **PROMISED)],
         lambda: [replay.tool(run_tool, name=lambda name: name), replay.tool("pay", **PROMISED)],
         lambda: [replay.tool("pay", effect="local", **PROMISED)],

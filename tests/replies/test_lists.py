@@ -109,6 +109,7 @@ def test_every_dialect_is_recorded_with_no_key(nowhere, monkeypatch, api, stream
 
 @pytest.mark.parametrize("build", [framework_agents.pydantic_ai, framework_agents.agents_sdk])
 def test_a_frameworks_agent(nowhere, build):
+    pytest.importorskip("pydantic_ai")
     scenario = lamp([STOCK, "3 are left."], agent=build(nowhere)[0], tools=())
     scenario.run_sync(mode="record")
     assert [call.output for call in scenario.run_sync().trace.get_all_tool_calls()] == ["3 left"]

@@ -8,6 +8,7 @@ import pytest
 import replay
 from replay import faults
 from tests.quality import plain, shop
+from tests.support.newer import needs
 from tests.support.servers import calls, says
 
 ONCE = [faults.error("check_stock")]
@@ -152,6 +153,7 @@ def test_follow_does_not_begin_again_when_the_history_is_trimmed(tmp_path):
 
 
 def test_giving_up_keeps_to_the_output_schema(tmp_path):
+    needs("anthropic>=2")
     schema = {"type": "object", "properties": {"text": {"type": "string"}, "count": {"type": "integer"}}}
 
     class Structured(plain.Catching):

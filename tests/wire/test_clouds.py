@@ -12,6 +12,7 @@ from replay.calls import Site
 from replay.cassette import store
 from tests.support import cloud_agents
 from tests.support.cloud_agents import ClaudeOnBedrock, ClaudeOnVertex, Converse, Gemini, hardened, naive
+from tests.support.newer import needs
 from tests.support.servers import calls, says
 from tests.support.servers_clouds import cloud_server
 
@@ -135,6 +136,8 @@ SEEN = {
 
 @pytest.mark.parametrize(("at", "api"), list(enumerate([Gemini, Converse, ClaudeOnBedrock])))
 def test_faults_come_in_the_providers_own_shapes(tmp_path, at, api):
+    if api is ClaudeOnBedrock:
+        needs("anthropic>=2")
     scenario = recorded(tmp_path, api, True, reports, [says("It is in stock.")])
     seen = {name: scenario.run_sync(faults=[f"{name}:model#1,times=all"]).answer for name in SEEN}
     assert seen == {name: each[at] for name, each in SEEN.items()}

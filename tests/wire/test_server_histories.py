@@ -9,6 +9,7 @@ import pytest
 
 import replay
 from replay import faults
+from tests.support.newer import needs
 from tests.support.servers import Server, calls, model_server, says
 from tests.wire.examples import SCHEMA
 
@@ -21,6 +22,7 @@ def stock(sku: str) -> str:
 
 
 def threaded(url):
+    needs("anthropic>=2")
     with anthropic.Anthropic(base_url=url, api_key="test") as client:
         runner = client.beta.messages.tool_runner(
             model="model-1",

@@ -9,6 +9,7 @@ import pytest
 
 from replay import wire
 from replay.calls import Chunk, HttpRequest, ModelReply, ToolUse
+from tests.support.newer import needs
 from tests.wire import sdks
 from tests.wire.examples import (
     ANTHROPIC,
@@ -44,6 +45,8 @@ def sdk_of(dialect):
 @whole_and_streamed
 @pytest.mark.parametrize("name", REPLIES)
 def test_the_sdk_reads_what_was_written(dialect, stream, name):
+    if (dialect, name) == (ANTHROPIC, "refusal"):
+        needs("anthropic>=2")
     reply = replace(REPLIES[name], input_tokens=30, output_tokens=7)
     written = write(dialect, reply, stream=stream, stream_options={"include_usage": True})
     sdks.validate(dialect, written)
@@ -190,7 +193,7 @@ def test_a_full_context_is_a_bad_request_but_not_malformed(dialect):
     assert not refusal.malformed
     with pytest.raises(sdk_of(dialect).BadRequestError) as raised:
         sdks.ask(dialect, dialect.write_refusal(refusal), stream=False)
-    assert raised.value.type == "invalid_request_error"
+    assert raised.value.response.json()["error"]["type"] == "invalid_request_error"
     if dialect == ANTHROPIC:
         assert "prompt is too long: 201 tokens > 200 maximum" in str(raised.value)
     else:

@@ -78,10 +78,11 @@ class Anthropic(Adapter):
         stainless.token_group(
             "anthropic.lib.credentials._cache", "TokenCache.get_token", "TokenCache.async_get_token"
         ),
-        stainless.token_group(
-            "anthropic._cloud_clients.vertex._client",
-            "AnthropicVertex._ensure_access_token",
-            "AsyncAnthropicVertex._ensure_access_token",
+        *(
+            stainless.token_group(
+                module, "AnthropicVertex._ensure_access_token", "AsyncAnthropicVertex._ensure_access_token"
+            )
+            for module in ("anthropic._cloud_clients.vertex._client", "anthropic.lib.vertex._client")
         ),
     )
 

@@ -2,9 +2,12 @@
 
 import time
 
+import httpx
+
 from . import core
 
-UNREADABLE = (core.Unusable, ValueError, AssertionError, TimeoutError)
+# An older SDK lets the error of a broken stream through as httpx raised it.
+UNREADABLE = (core.Unusable, ValueError, AssertionError, TimeoutError, httpx.TransportError)
 
 
 class Agent:
