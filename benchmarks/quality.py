@@ -107,11 +107,12 @@ def measure(job):
         if group == "styles":
             scenario = styles.scenario(name, Path(folder))
         elif group == "chains":
-            scenario = chains.scenario(agent := getattr(chains, name), Path(folder))
+            scenario = chains.scenario(getattr(chains, name), Path(folder))
         else:
             scenario = cases.scenario(defect.build if defect else name, api, Path(folder), defect)
         if group == "chains":
-            cells = searched(scenario, seeds, chains.finding_in, partial(chains.is_shrunk, agent))
+            # By number, not by site: bad arguments from the model make a tool fail as well as its own fault.
+            cells = searched(scenario, seeds, chains.finding_in, lambda finding: len(finding.faults) == 4)
         elif group == "searched":
             cells = searched(scenario, seeds, defect.finding_in, partial(is_shrunk, defect))
         else:
