@@ -67,4 +67,6 @@ class _Conversation:
 
     async def take(self, turn: Any) -> Any:
         self.context = self.context or sys.modules["llama_index.core.workflow"].Context(self.agent)
-        return await self.agent.run(user_msg=turn, ctx=self.context)
+        # A context is serialised between runs, and drops a memory that can't be, with only a warning.
+        memory = await self.context.store.get("memory", default=None)
+        return await self.agent.run(user_msg=turn, ctx=self.context, memory=memory)
