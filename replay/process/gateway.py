@@ -155,6 +155,7 @@ class Gateway:
         """What the caller is told, if anything. It must not be blamed for a failure of ours."""
         if not isinstance(error, Halt):
             bug = ReplayError(f"replay failed on a request with {error!r}. That is a bug; please report it.")
+            bug.__cause__ = error
             self.run.give_up(error if isinstance(error, ReplayError) else bug)
         if self._on_halt is None:
             return ""

@@ -290,12 +290,13 @@ class _Session:
         return self._tools.get(name) or _Tool({"name": name}, self._transport)
 
     def _call_tool(self, params: Json, has_left: HasLeft) -> Json:
+        given = params.get("arguments")
+        if not isinstance(given, dict | None):  # A client may pass on whatever the model wrote.
+            return {"error": {"code": -32602, "message": "Invalid params: arguments must be an object"}}
         servers, tool = self._servers, self._find(params, has_left)
         info, envelope = servers.info(tool), Envelope(tool.entry.get("outputSchema"), self._stamp)
         ignored = servers.options(tool).get("ignore_args", ())
-        arguments = {
-            key: value for key, value in (params.get("arguments") or {}).items() if key not in ignored
-        }
+        arguments = {key: value for key, value in (given or {}).items() if key not in ignored}
         exchange = self._run.begin_tool(info, info.name, arguments)
         if (outcome := exchange.outcome) is None:
             return self._live(exchange, "tools/call", params, has_left, envelope.open)

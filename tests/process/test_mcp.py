@@ -69,6 +69,16 @@ def test_a_protocol_error_replays_and_extend_starts_the_server_only_for_a_new_ca
     assert log.read_text().split() == ["initialize", "notifications/initialized", "tools/call"]
 
 
+@pytest.mark.parametrize("arguments", [["A1"], "A1", 7])
+def test_arguments_that_are_no_object_are_refused_as_a_server_refuses_them(record, command, log, arguments):
+    def echo(asked):
+        return says(asked.results[-1]) if asked.results else calls(("shop__check_stock", arguments))
+
+    record(scenario(command), echo)
+    assert "tools/call" not in log.read_text()
+    assert scenario(command).run_sync().answer == "Invalid params: arguments must be an object"
+
+
 def test_a_write_needs_leave_on_the_command_line(project, log, monkeypatch):
     project.script["agent"] = lambda asked: says("Done.") if asked.results else calls(("shop__order", {}))
     monkeypatch.setenv("MCP", mcp(*PYTHON, AGENTS / "shop.py", log))

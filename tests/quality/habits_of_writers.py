@@ -85,7 +85,8 @@ class TrimsAfterAWrite(_NeverTriesAgain):
         # What leaves the history is still named, or the model could not know that it has written.
         dropped = [
             block.name
-            for old in self.messages[1:-2:2]
+            for old in self.messages[1:-2]
+            if old["role"] == "assistant"
             for block in old["content"]
             if block.type == "tool_use"
         ]

@@ -136,4 +136,7 @@ def test_it_is_fuzzed(name, tmp_path):
     report = recorded(words, use, tmp_path).fuzz(examples=0, seconds=FUZZ_S)
     print(report)
     assert report.runs > 10
-    assert not [finding for finding in report.findings if finding.check in ("no_crash", "valid_requests")]
+    broken = [each for each in report.findings if each.check in ("no_crash", "valid_requests")]
+    # After a reset stream, Gemini CLI asks again, runs both calls, and sends two results for one.
+    expected = {"stream_reset"} if name == "gemini" else set()
+    assert {fault.kind for each in broken for fault in each.faults} <= expected
