@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from replay.calls import Site
@@ -289,6 +290,12 @@ class _Campaign:
             spent = examples >= min(total or math.inf, news_at + patience)
             return not (spent or search.is_empty) and real.monotonic() < self._deadline_s
 
+        for plan in islice(search.opening(seen), total and total // 2):
+            if not wants_more():
+                break
+            seen.add(plan.key)
+            self._steering.learn(run(plan))
+            news_at = examples
         while running or wants_more():
             for _ in range(_DRAWN_AHEAD - len(running)):
                 if not wants_more():

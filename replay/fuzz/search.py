@@ -7,7 +7,7 @@ then. So the search goes the same way however many processes run its plans.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -15,10 +15,10 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from replay.fuzz.drawing import explore
+from replay.fuzz.drawing import explore, simplest
 from replay.fuzz.plans import Plan, Trial
 from replay.fuzz.steering import Steering
-from replay.fuzz.strategies import Space, extended, plans, site_faults
+from replay.fuzz.strategies import Space, edges, extended, plans, site_faults
 from replay.fuzz.sweep import Sweep
 from replay.scenario.spec import NO_INPUT
 from replay.standin import swept_reactions
@@ -105,6 +105,9 @@ class Search:
     @property
     def is_empty(self) -> bool:
         return not self._space.sites and self._inputs is None
+
+    def opening(self, seen: Container[object]) -> Iterator[Plan]:
+        return (plan for plan in map(simplest, edges(self._space)) if plan.key not in seen)
 
     def next_plan(self, seen: Container[object]) -> tuple[Plan, Draw] | None:
         """None if Hypothesis found only plans with keys that were seen."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -35,13 +35,16 @@ _TIMES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, None)
 _LAST_TIMES = (1, 1, 1, 1, 2, 3, 4, None)
 _STEPS = 96
 """Between the ends of an option's `spread`."""
+_RUNG = 3
+"""Each size on the ladder down a `spread` is this many times the next."""
 
 
 @dataclass(frozen=True, slots=True)
 class Arguments:
-    """A fault that can carry a tool's arguments, with that tool's schema and its recorded arguments."""
+    """A fault that can carry a tool's arguments, with that tool's name, schema and recorded arguments."""
 
     fault: Fault
+    tool: str
     schema: dict[str, Any]
     usual: dict[str, Any]
 
@@ -108,7 +111,7 @@ def _arguments(target: Target, fault: Fault) -> Arguments | None:
             if tool.name == name and tool.schema.get("properties"):
                 uses = (*(target.reply.tool_uses if target.reply else ()), *target.last_uses)
                 usual = next((use.parameters for use in uses if use.name == name), {})
-                return Arguments(fault, tool.schema, usual)
+                return Arguments(fault, tool.name, tool.schema, usual)
     return None
 
 
@@ -191,13 +194,30 @@ def _fault(draw: st.DrawFn, site: SiteFaults, among: Sequence[Fault], counts: Se
 
 
 def _with_arguments(draw: st.DrawFn, carrier: Arguments) -> Fault:
-    schema, kept = carrier.schema, {}
     if carrier.usual and not _chance(draw, 1, 3):
-        # With one value changed, the call gets past the checks on the others.
-        name = _pick(draw, list(schema["properties"]))
-        schema = {**schema, "properties": {name: schema["properties"][name]}, "required": [name]}
-        kept = carrier.usual
-    return carrier.fault.with_options(arguments={**kept, **draw(arguments(schema))})
+        return draw(_one_changed(carrier, _pick(draw, list(carrier.schema["properties"]))))
+    return carrier.fault.with_options(arguments=draw(arguments(carrier.schema)))
+
+
+def _one_changed(carrier: Arguments, name: str) -> st.SearchStrategy[Fault]:
+    """With one value changed, the call gets past the checks on the others."""
+    schema = {**carrier.schema, "properties": {name: carrier.schema["properties"][name]}, "required": [name]}
+    return arguments(schema).map(lambda value: carrier.fault.with_options(arguments=carrier.usual | value))
+
+
+def edges(space: Space) -> Iterator[st.SearchStrategy[Plan]]:
+    """The simplest plan of each is one that chance would miss: a size on a ladder, or an argument of 0."""
+    sites = [site for site in space.sites if not site.behind]
+    sized = {fault.name: fault for site in reversed(sites) for fault in reversed(site.survivable)}
+    for fault in sized.values():
+        for name, option in fault.kind.options.items():
+            least, size = option.spread or (1, 0)
+            while (size := size // _RUNG) >= least:
+                yield st.just(Plan((fault.with_options(**{name: size}),), "follow"))
+    carriers = (each for site in reversed(sites) for each in site.arguments if each.usual)
+    for carrier in {each.tool: each for each in carriers if each.fault.name == "bad_arguments"}.values():
+        for name in carrier.schema["properties"]:
+            yield _one_changed(carrier, name).map(lambda fault: Plan((fault,), "follow"))
 
 
 # What `replay.strategies` offers

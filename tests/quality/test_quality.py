@@ -56,6 +56,17 @@ def test_the_sweep_finds_one_finding_and_shrinks_it(tmp_path, defect, api):
         assert [fault.times for fault in finding.faults] == defect.times
 
 
+@pytest.mark.parametrize("name", ["a_result_of_middling_size", "an_argument_of_zero"])
+def test_the_search_opens_with_the_values_that_chance_would_miss(tmp_path, name):
+    (defect,) = (each for each in defects.SEARCHED if each.name == name)
+    scenario = cases.scenario(defect.build, "Messages", tmp_path, defect)
+    with cases.only(defect.kinds):
+        report = scenario.fuzz(examples=30)
+    _assert_found(defect, scenario, report)
+    searched = [run for run in report.harness.records if run.stage == "search"]
+    assert any(run.findings for run in searched[:7])
+
+
 @pytest.mark.parametrize("defect", defects.SEARCHED, ids=lambda defect: defect.name)
 def test_only_the_search_finds(tmp_path, defect):
     scenario = cases.scenario(defect.build, "Messages", tmp_path, defect)
