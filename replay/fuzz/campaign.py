@@ -260,9 +260,10 @@ class _Campaign:
         share = (LONG_RUN_CALLS / self._calls) ** 1.5 if self._thinned else 1
         if given is None and isinstance(self._runner.spec.agent, Command):
             share /= 5  # Each run starts a process.
-        return math.ceil(
-            share * (EXAMPLES if given is None else given)
-        ), _PATIENCE if given is None else math.inf
+        # A drawn input seldom opens a branch before the one that crashes.
+        may_end_early = given is None and not draws_input(self._runner.spec)
+        total = math.ceil(share * (EXAMPLES if given is None else given))
+        return total, _PATIENCE if may_end_early else math.inf
 
     def _search(self) -> None:
         total, patience = self._examples()
