@@ -4,13 +4,14 @@ Time is skipped only while a call is *held*, which is to say that its reply is k
 failed and until the next is made. So back-off and deadlines pass quickly, and ordinary work is not hurried.
 
 Only a process that has loaded `timers.cjs` can be made to skip. It is told how far it may go, fires its
-timers up to there in order if it is idle, and says how far it went. Each step is twice the last, so a
-process that only looked idle for a moment loses little.
+timers up to there in order if it is idle, and says how far it went before each fires. Each step is twice the
+last, so a process that only looked idle for a moment loses little.
 """
 
 from __future__ import annotations
 
 import math
+import select
 import socket
 import threading
 import time
@@ -45,17 +46,22 @@ class SkippingClock:
         self._holds: set[Hold] = set()
         self._failed = self._stopped = False
         self._steered: list[socket.socket] = []
+        self._answering = select.poll()
+        """The processes that have an order to carry out."""
 
     # For the engine
 
     def elapsed_s(self) -> float:
-        return time.monotonic() - self._started_s + self._skipped_s
+        with self._changed:
+            self._catch_up()
+            return self._known_s()
 
     def real_time_s(self) -> float:
         return time.time()
 
     def progress(self, new_site: bool) -> None:
         with self._changed:
+            self._catch_up()
             self._called_s, self._failed, self._step_s = time.monotonic(), False, _FIRST_STEP_S
             if new_site:
                 self._skipped_at_site_s = self._skipped_s
@@ -140,28 +146,49 @@ class SkippingClock:
         """Until the process has gone. Of several, the latest to have called is the one that waits."""
         self._steered.append(process)
         try:
-            with process.makefile("rb") as answers:
-                while order := self._next_order(process):
-                    process.sendall(order)
-                    if not (answer := answers.readline().split()):
-                        return
-                    with self._changed:
-                        skipped_s, woke = float(answer[0]) / 1000, answer[1] == b"1"
-                        self._skipped_s += skipped_s
-                        if woke:
-                            self._step_s = _FIRST_STEP_S
-                        elif skipped_s:
-                            self._step_s = min(2 * self._step_s, 1000.0)
-                        self._changed.notify_all()
+            while (order := self._next_order(process)) and self._carry_out(order, process):
+                pass
         finally:
             with self._changed:
                 self._steered.remove(process)
                 self._changed.notify_all()
 
+    def _carry_out(self, order: bytes, process: socket.socket) -> bool:
+        """The answer is a line for each skip, in ms, and then a word. False if the process has gone."""
+        with self._changed:
+            self._answering.register(process, select.POLLIN)
+        try:
+            process.sendall(order)
+            unread = b""
+            # Read only under the lock, so that what was said is either counted or still to be seen waiting.
+            while process.recv(1, socket.MSG_PEEK):
+                with self._changed:
+                    *lines, unread = (unread + process.recv(4096)).split(b"\n")
+                    self._changed.notify_all()
+                    for line in lines:
+                        if line.isalpha():
+                            steps_s = {b"woke": _FIRST_STEP_S, b"slept": min(2 * self._step_s, 1000.0)}
+                            self._step_s = steps_s.get(line, self._step_s)
+                            return True
+                        self._skipped_s += float(line) / 1000
+            return False
+        finally:
+            with self._changed:
+                self._answering.unregister(process)
+                self._changed.notify_all()
+
+    def _known_s(self) -> float:
+        return time.monotonic() - self._started_s + self._skipped_s
+
+    def _catch_up(self) -> None:
+        """A call that a timer set going comes on another thread, and must not overtake news of the skip."""
+        while not self._stopped and self._answering.poll(0):
+            self._changed.wait(_POLL_S)
+
     def _next_order(self, process: socket.socket) -> bytes:
         with self._changed:
             while not self._stopped:
-                due_s = min((hold.until_s for hold in self._holds), default=math.inf) - self.elapsed_s()
+                due_s = min((hold.until_s for hold in self._holds), default=math.inf) - self._known_s()
                 if self._steered[-1] is process and (self._holds or self._failed) and due_s > 0:
                     most_ms = math.ceil(1000 * min(self._step_s, due_s))
                     held = bool(self._holds)

@@ -177,26 +177,30 @@ function whenIdle(quietMs, then) {
 
 // It stops at the first timer that does not start itself again, since that one sets something going.
 function skip(mostMs, report) {
-  const start = skipped;
-  const finish = (woke) => {
+  const end = skipped + mostMs;
+  const advance = (ms) => {
+    skipped += ms;
+    report(ms);
+  };
+  const finish = (how) => {
     for (const timer of pending) timer.arm();
-    report(skipped - start, woke);
+    report(how);
   };
   const step = () => {
     let next;
     for (const timer of pending) if (!next || timer.due < next.due) next = timer;
     const wait = next ? Math.max(0, next.due - now()) : Infinity;
-    if (skipped + wait > start + mostMs) {
-      skipped = start + mostMs;
-      return finish(false);
+    if (skipped + wait > end) {
+      advance(end - skipped);
+      return finish("slept");
     }
-    skipped += wait;
+    advance(wait);
     const timersBefore = new Set(pending);
     real.setImmediate(() => next.fire());
     real.setImmediate(() => {
       const isTick = pending.has(next) && [...pending].every((timer) => timersBefore.has(timer));
       if (isTick) step();
-      else finish(true);
+      else finish("woke");
     });
   };
   step();
@@ -214,13 +218,13 @@ function follow() {
   link = connect.call(new net.Socket(), { host: address.hostname, port: address.port, noDelay: true });
   link.on("error", () => {}).unref();
   link.write(`GET ${address.pathname} HTTP/1.1\r\nhost: replay\r\n\r\n`);
-  const report = (ms, woke) => link.write(`${ms} ${Number(woke)}\n`);
+  const report = (news) => link.write(`${news}\n`);
   link.on("data", (order) => {
     const [mostMs, quietMs, held] = String(order).trim().split(" ").map(Number);
     if (!mostMs) return;
     whenIdle(quietMs, (idle) => {
       if (idle && (held || keepingAlive())) skip(mostMs, report);
-      else report(0, false);
+      else report("busy");
     });
   });
 }

@@ -3,10 +3,13 @@
 import json
 import shlex
 import shutil
+import socket
+import threading
 
 import pytest
 
 import replay
+from replay.process.clock import SkippingClock
 from tests.support.commands import AGENTS, ANSWER, scenario
 from tests.support.servers import says
 
@@ -105,6 +108,23 @@ def test_back_off_is_skipped_but_not_the_time_of_a_tool_at_work(record):
     first, second = result.trace.model_calls
     assert 60 < second.started_s - first.started_s < 100
     assert result.success
+
+
+def test_a_call_does_not_overtake_the_skip_that_set_it_going():
+    clock = SkippingClock()
+    clock.failed()
+    ours, child = socket.socketpair()
+    with ours, child:
+        steering = threading.Thread(target=clock.steer, args=(ours,))
+        steering.start()
+        child.recv(100)
+        hours = []
+        for _ in range(50):
+            child.sendall(b"3600000\n")
+            hours.append(clock.elapsed_s() // 3600)
+        child.shutdown(socket.SHUT_RDWR)
+        steering.join()
+    assert hours == list(range(1, 51))
 
 
 @needs_node
