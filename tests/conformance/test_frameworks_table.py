@@ -76,6 +76,7 @@ def test_a_cell_says_what_happens(scenario_of, row, column):
         assert re.search("unavailable|error occurred|searhc", str(model_calls[1].request))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", COLUMNS)
 def test_the_hardened_agent_gets_no_finding(scenario_of, column, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -115,6 +115,7 @@ def test_it_replays_and_takes_a_fault_with_no_server(tmp_path, make, transport):
     assert not log.exists()
 
 
+@pytest.mark.slow
 def test_fuzzing_finds_a_destructive_tool_that_nothing_guards(tmp_path):
     scenario, log = record(tmp_path, tool_runner, "http", limits={"model_calls": 15})
     report = scenario.fuzz(examples=0)

@@ -37,6 +37,7 @@ def test_the_seed_decides_the_search(record):
     assert one == again != other
 
 
+@pytest.mark.slow
 def test_also_in_other_processes(record):
     url = str(record(Fragile).agent_factory().client.base_url)
 

@@ -21,10 +21,15 @@ def _apis(number, build, apis=tuple(cases.APIS)):
     return [api for api in apis if api != _OPENAI[number % 2] or not set(_OPENAI) <= set(apis)]
 
 
+def _case(subject, api, first):
+    """Only the first API of each fits in the default run."""
+    return pytest.param(subject, api, marks=() if api == first else pytest.mark.slow)
+
+
 _BUILDS = [(build, api) for number, build in enumerate(cases.BUILDS) for api in _apis(number, build)][1:]
 
 
-@pytest.mark.parametrize(("build", "api"), _BUILDS)
+@pytest.mark.parametrize(("build", "api"), [_case(build, api, "Messages") for build, api in _BUILDS])
 def test_nor_does_any_other_build(tmp_path, build, api):
     """Each meets the faults that its own guards are for, and its share of the rest."""
     own = {kind for defect in defects.SWEPT if defect.build == build != "sync" for kind in defect.kinds}
@@ -45,7 +50,11 @@ def _assert_found(defect, scenario, report):
 
 @pytest.mark.parametrize(
     ("defect", "api"),
-    [(each, api) for at, each in enumerate(defects.SWEPT) for api in _apis(at, each.build, each.apis)],
+    [
+        _case(each, api, _apis(at, each.build, each.apis)[0])
+        for at, each in enumerate(defects.SWEPT)
+        for api in _apis(at, each.build, each.apis)
+    ],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_the_sweep_finds_one_finding_and_shrinks_it(tmp_path, defect, api):
