@@ -15,7 +15,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from replay.fuzz.drawing import explore, simplest
+from replay.fuzz.drawing import explore
 from replay.fuzz.plans import Plan, Trial
 from replay.fuzz.steering import Steering
 from replay.fuzz.strategies import Space, edges, extended, plans, site_faults
@@ -107,7 +107,8 @@ class Search:
         return not self._space.sites and self._inputs is None
 
     def opening(self, seen: Container[object]) -> Iterator[Plan]:
-        return (plan for plan in map(simplest, edges(self._space)) if plan.key not in seen)
+        opening = (Plan((fault,), "follow") for fault in edges(self._space))
+        return (plan for plan in opening if plan.key not in seen)
 
     def next_plan(self, seen: Container[object]) -> tuple[Plan, Draw] | None:
         """None if Hypothesis found only plans with keys that were seen."""

@@ -19,6 +19,7 @@ from replay.faults.registry import kind_named
 from replay.faults.targets import Target, WireTarget
 from replay.fuzz.arguments import arguments
 from replay.fuzz.baseline import first_run, runner_for
+from replay.fuzz.drawing import simplest
 from replay.fuzz.plans import Plan
 from replay.fuzz.results import Faults
 from replay.fuzz.sites import in_order
@@ -205,19 +206,19 @@ def _one_changed(carrier: Arguments, name: str) -> st.SearchStrategy[Fault]:
     return arguments(schema).map(lambda value: carrier.fault.with_options(arguments=carrier.usual | value))
 
 
-def edges(space: Space) -> Iterator[st.SearchStrategy[Plan]]:
-    """The simplest plan of each is one that chance would miss: a size on a ladder, or an argument of 0."""
+def edges(space: Space) -> Iterator[Fault]:
+    """Faults that chance would miss: sizes down a ladder, and each argument at its simplest, such as 0."""
     sites = [site for site in space.sites if not site.behind]
     sized = {fault.name: fault for site in reversed(sites) for fault in reversed(site.survivable)}
     for fault in sized.values():
         for name, option in fault.kind.options.items():
             least, size = option.spread or (1, 0)
             while (size := size // _RUNG) >= least:
-                yield st.just(Plan((fault.with_options(**{name: size}),), "follow"))
+                yield fault.with_options(**{name: size})
     carriers = (each for site in reversed(sites) for each in site.arguments if each.usual)
     for carrier in {each.tool: each for each in carriers if each.fault.name == "bad_arguments"}.values():
         for name in carrier.schema["properties"]:
-            yield _one_changed(carrier, name).map(lambda fault: Plan((fault,), "follow"))
+            yield simplest(_one_changed(carrier, name))
 
 
 # What `replay.strategies` offers
