@@ -154,7 +154,7 @@ class SkippingClock:
                 self._changed.notify_all()
 
     def _carry_out(self, order: bytes, process: socket.socket) -> bool:
-        """The answer is a line for each skip, in ms, and then a word. False if the process has gone."""
+        """False if the process has gone."""
         with self._changed:
             self._answering.register(process, select.POLLIN)
         try:
@@ -165,17 +165,24 @@ class SkippingClock:
                 with self._changed:
                     *lines, unread = (unread + process.recv(4096)).split(b"\n")
                     self._changed.notify_all()
-                    for line in lines:
-                        if line.isalpha():
-                            steps_s = {b"woke": _FIRST_STEP_S, b"slept": min(2 * self._step_s, 1000.0)}
-                            self._step_s = steps_s.get(line, self._step_s)
-                            return True
-                        self._skipped_s += float(line) / 1000
+                    if any(map(self._hear, lines)):
+                        return True
             return False
         finally:
             with self._changed:
                 self._answering.unregister(process)
                 self._changed.notify_all()
+
+    def _hear(self, line: bytes) -> bool:
+        """An answer is a line for each skip, in ms, and then a word. True at the word."""
+        if line == b"woke":
+            self._step_s = _FIRST_STEP_S
+        elif line == b"slept":
+            self._step_s = min(2 * self._step_s, 1000.0)
+        elif line != b"busy":
+            self._skipped_s += float(line) / 1000
+            return False
+        return True
 
     def _known_s(self) -> float:
         return time.monotonic() - self._started_s + self._skipped_s
